@@ -1,0 +1,1 @@
+"""respgate serves the OpenAI Responses API in front of any model server."""
