@@ -1,0 +1,76 @@
+"""What an engine is told about a route. `rust/codec/src/dialect.rs` reads the same fields."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from respgate.codec.words import Words
+
+Protocol = Literal["chat", "messages", "responses"]
+
+# (schema, must be enforced) -> (rewritten schema, can be enforced)
+SchemaRepair = Callable[[bytes, bool], tuple[bytes, bool]]
+
+
+class Quirks(Struct, frozen=True, forbid_unknown_fields=True):
+    """Settings that `profiles.toml` and users change. docs/providers.md explains each."""
+
+    rejects: tuple[str, ...] = ()
+    max_tokens_field: str = "max_tokens"
+    max_tokens: int = 32000
+    late_system: Literal["system", "user"] = "system"
+    user_after_tool: bool = True
+    trailing_assistant: bool = True
+    call_ids: Literal["any", "short", "nine", "plain"] = "any"
+    named_choice: bool = True
+    forced_tools: Literal["yes", "no", "without_thinking"] = "yes"
+    strict_tools: int = 10000
+    schemas: Literal["any", "object_root", "inlined", "claude"] = "any"
+    structured_output: Literal["json_schema", "json_object", "prompt"] = "json_schema"
+    thinking: Literal["effort", "openrouter", "switch", "flag", "budget", "adaptive", "none"] = (
+        "effort"
+    )
+    thinking_off: str = ""
+    thinks_by_default: bool = False
+    efforts: tuple[str, ...] = ()
+    reasoning_field: Literal["auto", "reasoning", "reasoning_content", "none"] = "auto"
+    reasoning_required: bool = False
+    missing_signature: str = ""
+    think_tags: bool = False
+    text_only: bool = False
+    audio_prefix: str = ""
+    always_stream: bool = False
+    fetches: tuple[Literal["image", "pdf", "video"], ...] = ("image", "video")
+
+
+class Effort(Struct, frozen=True):
+    """How one value of `reasoning.effort` is spelled upstream."""
+
+    fields: dict[str, Any] = {}
+    level: str = ""  # Messages: output_config.effort
+    budget: int = 0  # Messages: thinking.budget_tokens, before max_tokens caps it
+    thinks: bool = False
+    note: Literal["", "dropped", "clamped"] = ""
+
+
+class Dialect(Struct, frozen=True):
+    protocol: Protocol
+    model: str
+    public_name: str
+    issuer: str  # sealed reasoning goes back only to the issuer that made it
+    quirks: Quirks
+    efforts: dict[str, Effort]  # "" is a request that names no effort
+    default_max_tokens: int | None
+    cache_ttls: tuple[str, ...]
+    body: dict[str, Any]
+    words: Words = Words()
+
+
+class Plan(Struct, frozen=True):
+    """What the gateway decided about one attempt."""
+
+    stream: bool
+    store: bool = False
+    lead: bytes = b""  # an output item that goes ahead of the upstream's
+    covering: bool = False  # the summary will stand in for every item before it

@@ -1,0 +1,7 @@
+"""The fallback engine. Each module mirrors the file of the same name in `rust/codec/src`."""
+
+from respgate.codec.pure.convert import Convertible as parse
+from respgate.codec.pure.dialect import Target as make_target
+from respgate.codec.pure.seal import Sealer as make_sealer
+
+__all__ = ["make_sealer", "make_target", "parse"]

@@ -1,0 +1,188 @@
+"""Writes a Chat Completions request."""
+
+from typing import Any
+
+from respgate.codec.dialect import Dialect
+from respgate.codec.pure.content import Part, split_data_url
+from respgate.codec.pure.controls import Controls, Format
+from respgate.codec.pure.fields import Notes
+from respgate.codec.pure.history import Call, History, Turn
+from respgate.codec.pure.json import Object, array_of, encode, object_of, text_of
+from respgate.codec.pure.request import Request
+from respgate.codec.pure.tools import Tool
+
+_SAME_NAME = (
+    "temperature",
+    "top_p",
+    "frequency_penalty",
+    "presence_penalty",
+    "service_tier",
+    "user",
+    "safety_identifier",
+    "prompt_cache_key",
+    "prompt_cache_retention",
+    "prompt_cache_options",
+)
+_AUDIO_FORMATS = {"mpeg": "mp3", "x-wav": "wav", "wave": "wav", "mp4": "m4a"}
+
+
+def write(
+    request: Request,
+    history: History,
+    controls: Controls,
+    dialect: Dialect,
+    stream: bool,
+    notes: Notes,
+) -> bytes:
+    body: Object = {"model": dialect.model}
+    if stream:
+        body["stream"] = True
+        if "stream_options" not in dialect.quirks.rejects:
+            body["stream_options"] = {"include_usage": True}
+    if controls.max_tokens:
+        body[dialect.quirks.max_tokens_field] = controls.max_tokens
+    for name in _SAME_NAME:
+        if request.root.get(name) is not None and controls.keeps(name):
+            body[name] = request.root[name]
+    text = request.fields.text
+    if text and text.verbosity is not None and controls.keeps("text.verbosity"):
+        body["verbosity"] = text.verbosity
+    if controls.format:
+        body["response_format"] = _format(controls.format)
+    if tools := history.tools.enabled():
+        if history.tools.named:
+            body["tool_choice"] = {"type": "function", "function": {"name": history.tools.named}}
+        elif history.tools.choice != "auto":
+            body["tool_choice"] = history.tools.choice
+        parallel = request.fields.parallel_tool_calls
+        if parallel is not None and controls.keeps("parallel_tool_calls"):
+            body["parallel_tool_calls"] = parallel
+    body |= controls.effort.fields | dialect.body
+    if tools:
+        body["tools"] = [_tool(tool) for tool in tools]
+    body["messages"] = _messages(history, dialect, notes)
+    return encode(body)
+
+
+def _format(wanted: Format) -> Object:
+    if wanted.type == "json_object":
+        return {"type": "json_object"}
+    schema: Object = {"name": wanted.name or "response"}
+    if wanted.description is not None:
+        schema["description"] = wanted.description
+    if wanted.strict is not None:
+        schema["strict"] = wanted.strict
+    return {"type": "json_schema", "json_schema": schema | {"schema": wanted.schema}}
+
+
+def _tool(tool: Tool) -> Object:
+    function: Object = {"name": tool.name}
+    if tool.description:
+        function["description"] = tool.description
+    function["parameters"] = tool.parameters
+    if tool.strict:
+        function["strict"] = True
+    return {"type": "function", "function": function}
+
+
+def _messages(history: History, dialect: Dialect, notes: Notes) -> list[Object]:
+    messages: list[Object] = []
+
+    def say(role: str, parts: list[Part], joint: str = "\n") -> None:
+        if not dialect.quirks.user_after_tool and messages and messages[-1]["role"] == "tool":
+            messages.append({"role": "assistant", "content": dialect.words.acknowledge})
+        messages.append({"role": role, "content": _content(parts, joint, dialect)})
+
+    if history.system:
+        say("system", history.system, "\n\n")
+    for turn in history.turns:
+        if turn.role != "assistant":
+            say(turn.role, turn.parts())
+            continue
+        messages.append(_assistant(turn, dialect, notes))
+        # Tool messages hold only text, so attachments follow the last result.
+        attached: list[Part] = []
+        for call in turn.calls():
+            texts = [part for part in call.result or [] if part.kind == "text"]
+            if media := [part for part in call.result or [] if part.kind != "text"]:
+                texts.append(Part("text", dialect.words.media_follows))
+                attached += [Part("text", f"{dialect.words.media_intro}{call.id}:"), *media]
+            content = _content(texts, "\n", dialect)
+            messages.append({"role": "tool", "tool_call_id": call.id, "content": content})
+        if attached:
+            say("user", attached)
+    if (
+        not messages
+        or messages[-1]["role"] == "assistant"
+        and not dialect.quirks.trailing_assistant
+    ):
+        say("user", [Part("text", dialect.words.carry_on)])
+    return messages
+
+
+def _content(parts: list[Part], joint: str, dialect: Dialect) -> str | list[Object]:
+    if all(part.kind == "text" and part.cache is None for part in parts):
+        return joint.join(part.body for part in parts)
+    return [_part(part, dialect) for part in parts]
+
+
+def _part(part: Part, dialect: Dialect) -> Object:
+    kind: str = part.kind
+    value: Any = part.body
+    if kind == "file":
+        value = {"filename": part.label or "file.pdf", "file_data": part.body}
+    elif kind == "audio" and (inline := split_data_url(part.body)):
+        encoding = inline[0].removeprefix("audio/")
+        kind = "input_audio"
+        value = {
+            "data": dialect.quirks.audio_prefix + inline[1],
+            "format": _AUDIO_FORMATS.get(encoding, encoding),
+        }
+    elif kind != "text":
+        kind, value = f"{kind}_url", {"url": part.body}
+        if part.label:
+            value["detail"] = "high" if part.label == "original" else part.label
+    written = {"type": kind, kind: value}
+    return written if part.cache is None else written | {"cache_control": part.cache}
+
+
+def _assistant(turn: Turn, dialect: Dialect, notes: Notes) -> Object:
+    quirks = dialect.quirks
+    thoughts = [block for block in turn.blocks if isinstance(block, dict)]
+    spoken = [thought for thought in thoughts if text_of(thought, "text")]
+    reasoning = "".join(thought["text"] for thought in spoken)
+    spelling = text_of(spoken[0], "kind") if spoken else ""
+    if quirks.reasoning_field != "auto":
+        spelling = quirks.reasoning_field
+    parts = turn.parts()
+    if spelling == "tags":
+        parts.insert(0, Part("text", f"<think>{reasoning}</think>"))
+    message: Object = {
+        "role": "assistant",
+        "content": _content(parts, "\n", dialect) if parts else None,
+    }
+    if spelling == "parts":
+        thinking = {"type": "thinking", "thinking": [{"type": "text", "text": reasoning}]}
+        message["content"] = [thinking, *(_part(part, dialect) for part in parts)]
+    elif spelling in ("reasoning", "reasoning_content") and (
+        reasoning or quirks.reasoning_required
+    ):
+        message[spelling] = reasoning
+    elif spelling == "none" and reasoning:
+        notes.drop("input.reasoning")
+    if details := [detail for thought in thoughts for detail in array_of(thought, "details")]:
+        message["reasoning_details"] = details
+    if calls := turn.calls():
+        extras = {k: v for thought in thoughts for k, v in object_of(thought, "extras").items()}
+        if quirks.missing_signature and not extras:
+            extras = {
+                calls[0].client_id: {"google": {"thought_signature": quirks.missing_signature}}
+            }
+        message["tool_calls"] = [_call(call, extras.pop(call.client_id, None)) for call in calls]
+    return message
+
+
+def _call(call: Call, extra: Object | None) -> Object:
+    function = {"name": call.name, "arguments": call.arguments}
+    written = {"id": call.id, "type": "function", "function": function}
+    return written if extra is None else written | {"extra_content": extra}

@@ -1,0 +1,114 @@
+"""Settles what Chat and Messages share: effort, forced tools, output format and output limit."""
+
+from typing import Any
+
+from msgspec import Raw, Struct
+
+from respgate.codec.pure.content import Part
+from respgate.codec.pure.dialect import Target
+from respgate.codec.pure.fields import Notes, required, shaped, under, unknown
+from respgate.codec.pure.history import History
+from respgate.codec.pure.json import Object, encode
+from respgate.codec.pure.request import Reasoning, Request
+
+
+class Format(Struct):
+    type: str | None = None
+    name: str | None = None
+    description: str | None = None
+    strict: bool | None = None
+    schema: Any = None
+
+
+class Controls:
+    def __init__(self, request: Request, history: History, target: Target, notes: Notes) -> None:
+        self._target = target
+        self._history = history
+        self._notes = notes
+        dialect = target.dialect
+        if (history.effort or "") not in dialect.efforts:
+            raise unknown("reasoning.effort", history.effort or "")
+        self.effort = dialect.efforts[history.effort or ""]
+        if self.effort.note == "dropped":
+            notes.drop("reasoning.effort")
+        elif self.effort.note:
+            notes.repair("effort_clamped")
+        self._choose(request)
+        self.format = None
+        if history.format is not None and not request.compacts:
+            self.format = under("text.format", lambda: self._format(history.format))
+        self._name_the_rest(request)
+        reasoning = request.fields.reasoning or Reasoning()
+        reasons = reasoning.summary is not None or history.effort not in (None, "none")
+        needs_room = request.compacts or reasons or self.effort.thinks or history.tools.declared
+        default = None if needs_room else dialect.default_max_tokens
+        self.max_tokens = request.fields.max_output_tokens or default
+
+    def keeps(self, name: str) -> bool:
+        if name in self._target.dialect.quirks.rejects:
+            self._notes.drop(name)
+            return False
+        return True
+
+    def stop_thinking(self) -> None:
+        self._notes.drop("reasoning.effort")
+        self.effort = self._target.dialect.efforts["none"]
+
+    def _choose(self, request: Request) -> None:
+        tools, quirks = self._history.tools, self._target.dialect.quirks
+        tools.choose(request.fields.tool_choice)
+        if request.compacts:
+            tools.choice, tools.named = "none", ""
+        forced = tools.choice == "required"
+        if tools.named and (not quirks.named_choice or quirks.forced_tools == "no"):
+            tools.narrow([tools.named])
+            tools.named = ""
+        if forced and quirks.forced_tools == "no":
+            self._notes.drop("tool_choice")
+            self._history.system.append(Part("text", self._target.dialect.words.must_call))
+            tools.choice = "auto"
+        elif forced and quirks.forced_tools == "without_thinking" and self.effort.thinks:
+            self.stop_thinking()
+        tools.fit(self._target)
+
+    def _format(self, value: Object | None) -> Format | None:
+        """The format that the upstream enforces; what it cannot is asked for in the prompt."""
+        wanted = shaped(value, Format)
+        dialect, repair = self._target.dialect, self._target.repair
+        support, prompt = dialect.quirks.structured_output, dialect.words.json_prompt
+        has_json_mode = support != "prompt" and dialect.protocol == "chat"
+        match required(wanted.type, "type"):
+            case "text":
+                return None
+            case "json_object" if has_json_mode:
+                return wanted
+            case "json_object":
+                pass
+            case "json_schema":
+                schema, enforced = encode(required(wanted.schema, "schema")), True
+                prompt += dialect.words.schema_prompt + schema.decode()
+                if repair and dialect.protocol == "messages":
+                    schema, enforced = repair(schema, True)
+                if enforced and support == "json_schema":
+                    wanted.schema = Raw(schema)
+                    return wanted
+            case other:
+                raise unknown("type", other)
+        self._notes.repair("format_prompted")
+        self._history.system.append(Part("text", prompt))
+        return Format("json_object") if has_json_mode else None
+
+    def _name_the_rest(self, request: Request) -> None:
+        for name in self._target.dialect.words.untranslated:
+            value = request.root.get(name)
+            if value is not None and not (name == "top_logprobs" and value == 0):
+                self._notes.drop(name)
+        if "message.output_text.logprobs" in (request.fields.include or []):
+            self._notes.drop("include.logprobs")
+        reasoning = request.fields.reasoning or Reasoning()
+        if reasoning.context not in (None, "auto", "all_turns"):
+            self._notes.drop("reasoning.context")
+        if reasoning.mode is not None:
+            self._notes.drop("reasoning.mode")
+        if reasoning.experimental is not None:
+            self._notes.drop("reasoning.experimental")

@@ -1,0 +1,43 @@
+"""Picks the writer and the reader for a route's protocol."""
+
+from respgate.codec.dialect import Plan
+from respgate.codec.pure import chat_writer, messages_writer, responses_writer
+from respgate.codec.pure.builder import Builder
+from respgate.codec.pure.chat_reader import ChatReader
+from respgate.codec.pure.controls import Controls
+from respgate.codec.pure.dialect import Target
+from respgate.codec.pure.envelope import Envelope
+from respgate.codec.pure.fields import Notes, unsupported
+from respgate.codec.pure.history import History
+from respgate.codec.pure.messages_reader import MessagesReader
+from respgate.codec.pure.reply import Reader, Reply
+from respgate.codec.pure.request import Request
+from respgate.codec.pure.responses_reader import ResponsesReader
+from respgate.codec.pure.seal import Sealer
+
+
+class Convertible(Request):
+    def convert(
+        self, target: Target, sealer: Sealer, turn_id: str, now: int, plan: Plan
+    ) -> tuple[bytes, Reply]:
+        dialect, notes = target.dialect, Notes()
+        if self.generate and not self.input and not self.fields.instructions:
+            raise unsupported("input", "is empty")
+        if self.mended:
+            notes.repair("lone_surrogate")
+        stream = plan.stream or dialect.quirks.always_stream
+        reader: Reader
+        if dialect.protocol == "responses":
+            body = responses_writer.write(self, dialect, sealer, stream, notes)
+            origins, reader = {}, ResponsesReader()
+        else:
+            history = History(self, target, sealer, notes)
+            controls = Controls(self, history, target, notes)
+            is_chat = dialect.protocol == "chat"
+            write = chat_writer.write if is_chat else messages_writer.write
+            body = write(self, history, controls, dialect, stream, notes)
+            origins = history.tools.origins()
+            reader = ChatReader(dialect.quirks.think_tags) if is_chat else MessagesReader()
+        envelope = Envelope(self, dialect.public_name, turn_id, now, plan)
+        builder = Builder(envelope, sealer, dialect.issuer, origins, self.compacts, plan.covering)
+        return body, Reply(reader, builder, notes)

@@ -1,0 +1,182 @@
+"""The response object and the events that carry it: numbering, the opening and the ending."""
+
+import time
+from typing import Any
+
+from msgspec import Raw
+
+from respgate.codec.dialect import Plan
+from respgate.codec.interface import Tokens
+from respgate.codec.pure.json import Object, decode, encode, object_of, text_of
+from respgate.codec.pure.request import Request
+
+_ECHO_DEFAULTS: Object = {
+    "instructions": None,
+    "max_output_tokens": None,
+    "max_tool_calls": None,
+    "parallel_tool_calls": True,
+    "temperature": 1,
+    "top_p": 1,
+    "presence_penalty": 0,
+    "frequency_penalty": 0,
+    "top_logprobs": 0,
+    "truncation": "disabled",
+    "service_tier": "default",
+    "metadata": {},
+    "safety_identifier": None,
+    "prompt_cache_key": None,
+    "tool_choice": "auto",
+}
+_OURS = (
+    "id",
+    "object",
+    "created_at",
+    "completed_at",
+    "status",
+    "model",
+    "store",
+    "background",
+    "previous_response_id",
+    "incomplete_details",
+    "error",
+    "output",
+    "usage",
+)
+
+
+def filled(value: Any, defaults: Object) -> Any:
+    """The object with a default after its own members for each that is absent or null."""
+    if type(value) is not dict:
+        return value
+    kept = {key: v for key, v in value.items() if v is not None or key not in defaults}
+    return kept | {key: v for key, v in defaults.items() if key not in kept}
+
+
+def _echo(root: Object) -> Object:
+    echo = {key: v if root.get(key) is None else root[key] for key, v in _ECHO_DEFAULTS.items()}
+    if text_of(echo["tool_choice"], "type") == "allowed_tools":
+        echo["tool_choice"] = filled(echo["tool_choice"], {"mode": "auto"})
+    function = {"description": None, "parameters": None, "strict": False}
+    echo["tools"] = [
+        filled(tool, function) if text_of(tool, "type") == "function" else tool
+        for tool in root.get("tools") or []
+    ]
+    echo["reasoning"] = filled(object_of(root, "reasoning"), {"effort": None, "summary": None})
+    text = object_of(root, "text")
+    wanted = object_of(text, "format") or {"type": "text"}
+    if text_of(wanted, "type") == "json_schema":
+        wanted = filled(wanted, {"name": "response", "description": None, "strict": False})
+    verbosity = text_of(text, "verbosity")
+    echo["text"] = {"format": wanted} | ({"verbosity": verbosity} if verbosity else {})
+    return echo
+
+
+class Envelope:
+    def __init__(self, request: Request, model: str, turn_id: str, now: int, plan: Plan) -> None:
+        self.turn_id = turn_id
+        self.sequence = 0
+        self.status = "in_progress"
+        self.incomplete_reason = ""
+        self.cause: bytes | None = None
+        self.failure: Object | None = None
+        self.usage: Tokens | None = None
+        self.usage_extras: Object = {}
+        self.written = 0
+        self.output: list[Any] = [decode(plan.lead)] if plan.lead else []
+        self.first = len(self.output)  # where the upstream's items begin
+        self._lead_due = bool(plan.lead)
+        self._stream = plan.stream
+        self._out: list[bytes] = []
+        self._completed_at: int | None = None
+        self._echo = _echo(request.root)
+        self._head = {
+            "id": f"resp_{turn_id}",
+            "object": "response",
+            "created_at": now,
+            "model": model,
+            "store": plan.store,
+            "background": False,
+            "previous_response_id": request.previous_response_id,
+        }
+
+    def adopt(self, response: Object) -> None:
+        """Takes over what a native upstream says of its own response."""
+        for key, value in response.items():
+            if key not in _OURS and (value is not None or key not in self._echo):
+                self._echo[key] = value
+
+    def emit(self, kind: str, fields: Object) -> None:
+        if not self._stream:
+            return
+        if not self.sequence:
+            self.heartbeat()
+        if self._lead_due:
+            self._lead_due = False
+            for step in ("added", "done"):
+                self._write(
+                    f"response.output_item.{step}", {"output_index": 0, "item": self.output[0]}
+                )
+        self._write(kind, fields)
+
+    def _write(self, kind: str, fields: Object) -> None:
+        event = encode({"type": kind, "sequence_number": self.sequence, **fields})
+        self._out.append(b"event: %s\ndata: %s\n\n" % (kind.encode(), event))
+        self.sequence += 1
+
+    def take(self) -> bytes:
+        taken = b"".join(self._out)
+        self._out.clear()
+        return taken
+
+    def heartbeat(self) -> None:
+        opening = {"response": Raw(encode(self._response(final=False)))}
+        if not self.sequence:
+            self._write("response.created", opening)
+        self._write("response.in_progress", opening)
+
+    def settle(self, status: str) -> None:
+        self.status = status
+        self._completed_at = int(time.time()) if status == "completed" else None
+
+    def end(self) -> bytes:
+        response = self._final()
+        if not self._stream:
+            return encode(response)
+        if self.failure:
+            # SDKs raise on the nested form, and type the flat one.
+            flat = {key: value for key, value in self.failure.items() if key != "type"}
+            self.emit("error", flat | {"error": self.failure})
+        self.emit(f"response.{self.status}", {"response": response})
+        return self.take() + b"data: [DONE]\n\n"
+
+    def snapshot(self) -> tuple[bytes, bytes]:
+        return encode(self._final()), encode(self.output)[1:-1]
+
+    def _final(self) -> Object:
+        if self.status == "in_progress":  # a warm-up, which asks no upstream
+            self.settle("completed")
+        return self._response(final=True)
+
+    def _response(self, final: bool) -> Object:
+        incomplete = final and self.status == "incomplete"
+        return {
+            **self._head,
+            "status": self.status if final else "in_progress",
+            "completed_at": self._completed_at if final else None,
+            "incomplete_details": {"reason": self.incomplete_reason} if incomplete else None,
+            "error": self.failure if final else None,
+            "output": self.output if final else [],
+            "usage": self._usage() if final else None,
+            **self._echo,
+        }
+
+    def _usage(self) -> Object:
+        prompt, cached, cache_writes, output, reasoning = self.usage or (0, 0, 0, 0, 0)
+        return {
+            "input_tokens": prompt,
+            "input_tokens_details": {"cached_tokens": cached, "cache_write_tokens": cache_writes},
+            "output_tokens": output,
+            "output_tokens_details": {"reasoning_tokens": reasoning},
+            "total_tokens": prompt + output,
+            **self.usage_extras,
+        }

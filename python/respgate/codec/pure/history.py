@@ -1,0 +1,262 @@
+"""Input items, repaired into turns that strict upstreams accept.
+
+A result is kept on its call, so writers put it right after the call wherever the client had it.
+"""
+
+from collections import deque
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from respgate.codec.dialect import Dialect
+from respgate.codec.pure.content import Part, read_content
+from respgate.codec.pure.dialect import Target
+from respgate.codec.pure.fields import (
+    Notes,
+    Typed,
+    each,
+    family,
+    required,
+    shaped,
+    under,
+    unknown,
+    unsupported,
+)
+from respgate.codec.pure.json import Object, decode_object, encode, is_blank, text_of
+from respgate.codec.pure.request import Reasoning, Request, Text, is_reference
+from respgate.codec.pure.seal import Sealer
+from respgate.codec.pure.tools import Toolbox, digest, flat_name, sanitise
+from respgate.codec.refusal import Refusal
+from respgate.codec.words import COVERING, REASONING, SUMMARY
+
+
+class Call(Struct):
+    client_id: str
+    id: str
+    name: str
+    arguments: str  # always a JSON object
+    result: list[Part] | None = None
+
+
+class Turn(Struct):
+    role: Literal["system", "user", "assistant"]
+    blocks: list[Part | Call | Object]  # an object is opened reasoning
+    answered: bool = False
+
+    def parts(self) -> list[Part]:
+        return [block for block in self.blocks if isinstance(block, Part)]
+
+    def calls(self) -> list[Call]:
+        return [block for block in self.blocks if isinstance(block, Call)]
+
+
+class Message(Struct):
+    role: str | None = None
+    author: str | None = None
+    content: str | list[Any] | None = None
+
+
+class WireCall(Struct):
+    call_id: str | None = None
+    name: str | None = None
+    namespace: str | None = None
+    input: str | None = None
+    arguments: str | Object | None = None
+
+
+class WireResult(Struct):
+    call_id: str | None = None
+    output: str | list[Any] | None = None
+    tools: list[Any] | None = None
+
+
+class Update(Struct):
+    reasoning: Reasoning | None = None
+    text: Text | None = None
+    tools: Object | None = None
+
+
+def open_reasoning(item: Object, dialect: Dialect, sealer: Sealer) -> Object | None:
+    payload = sealer.open(REASONING, text_of(item, "encrypted_content"))
+    return payload if text_of(payload, "issuer") == dialect.issuer else None
+
+
+def open_summary(item: Object, dialect: Dialect, sealer: Sealer) -> str:
+    token = text_of(item, "encrypted_content")
+    payload = sealer.open(SUMMARY, token) or sealer.open(COVERING, token)
+    if payload is None:
+        problem = "was altered, or was not sealed by this gateway for this key"
+        raise Refusal("invalid_encrypted_content", "encrypted_content", problem)
+    return dialect.words.summary_intro + text_of(payload, "text")
+
+
+class History:
+    def __init__(self, request: Request, target: Target, sealer: Sealer, notes: Notes) -> None:
+        self._dialect = target.dialect
+        self._sealer = sealer
+        self._notes = notes
+        self._summaries: list[Turn] = []
+        self._waiting: dict[str, deque[tuple[Turn, Call]]] = {}
+        self._answered: dict[str, tuple[Turn, Call]] = {}
+        self._ids: set[str] = set()
+        fields = request.fields
+        self.system = [Part("text", fields.instructions)] if fields.instructions else []
+        self.turns: list[Turn] = []
+        self.effort = fields.reasoning.effort if fields.reasoning else None
+        self.format = fields.text.format if fields.text else None
+        self.tools = Toolbox(target, notes)
+        self.tools.declare(fields.tools or [], "tools")
+        each(request.input, "input", self._read)
+        self._finish(request)
+
+    def _read(self, item: Any) -> None:
+        kind = shaped(item, Typed).type
+        if is_reference(item):
+            raise unsupported("id", "refers to an item that is not stored")
+        hosted = kind in ("tool_search_call", "tool_search_output") and (
+            text_of(item, "execution") == "server"
+        )
+        match kind:
+            case None | "message" | "agent_message":
+                self._message(shaped(item, Message), kind == "agent_message")
+            case "function_call" | "custom_tool_call" | "tool_search_call" if not hosted:
+                self._call(shaped(item, WireCall), kind)
+            case "function_call_output" | "custom_tool_call_output":
+                result = shaped(item, WireResult)
+                self._result(result, self._content(required(result.output, "output"), "output"))
+            case "tool_search_output" if not hosted:
+                result = shaped(item, WireResult)
+                names = self.tools.declare(required(result.tools, "tools"), "tools")
+                loaded = self._dialect.words.tools_loaded + (", ".join(names) or "none")
+                self._result(result, [Part("text", loaded)])
+            case "additional_tools":
+                self.tools.declare(required(shaped(item, WireResult).tools, "tools"), "tools")
+            case "reasoning":
+                if payload := open_reasoning(item, self._dialect, self._sealer):
+                    self._assistant().blocks.append(payload)
+                else:
+                    self._notes.drop("input.reasoning")
+            case "compaction":
+                summary = open_summary(item, self._dialect, self._sealer)
+                self._summaries.append(Turn("user", [Part("text", summary)]))
+            case "configuration_update":
+                self._update(shaped(item, Update))
+            case "compaction_trigger":
+                pass
+            case _:
+                name = family(kind, self._dialect.words.hosted_items)
+                if not name:
+                    raise unknown("type", kind)
+                self._notes.drop(f"input.{name}")
+
+    def _content(self, content: str | list[Any], param: str) -> list[Part]:
+        return read_content(content, param, self._dialect, self._notes)
+
+    def _assistant(self) -> Turn:
+        if not self.turns or self.turns[-1].role != "assistant" or self.turns[-1].answered:
+            self.turns.append(Turn("assistant", []))
+        return self.turns[-1]
+
+    def _message(self, message: Message, from_agent: bool) -> None:
+        words = self._dialect.words
+        role = "user" if from_agent else required(message.role, "role")
+        parts = self._content(required(message.content, "content"), "content")
+        only_text = all(part.kind == "text" for part in parts)
+        if from_agent:
+            parts.insert(0, Part("text", f"{words.agent_message}{message.author or ''}:"))
+        if role == "assistant":
+            if not only_text:
+                raise unsupported("content", "of an assistant message must be text")
+            if spoken := [part for part in parts if not is_blank(part.body)]:
+                self._assistant().blocks.extend(spoken)
+        elif role not in ("system", "developer"):
+            self.turns.append(Turn("user", [*parts]))
+        elif only_text and not self.turns:
+            self.system.extend(part for part in parts if not is_blank(part.body))
+        elif only_text and self._dialect.quirks.late_system == "system":
+            self.turns.append(Turn("system", [*parts]))
+        else:
+            for part in parts:
+                if part.kind == "text":
+                    part.body = words.system_open + part.body + words.system_close
+            self.turns.append(Turn("user", [*parts]))
+
+    def _call(self, wire: WireCall, kind: str) -> None:
+        client_id = required(wire.call_id, "call_id")
+        name = "tool_search" if kind == "tool_search_call" else required(wire.name, "name")
+        given = {"input": wire.input or ""} if kind == "custom_tool_call" else wire.arguments or ""
+        if isinstance(given, dict):
+            arguments = encode(given).decode()
+        elif decode_object(given) is not None:
+            arguments = given
+        else:
+            arguments = "{}"
+            if given:
+                self._notes.repair("bad_arguments")
+        call = Call(
+            client_id, self._fit_id(client_id), flat_name(wire.namespace or "", name), arguments
+        )
+        turn = self._assistant()
+        turn.blocks.append(call)
+        waiting = self._waiting.setdefault(client_id, deque())
+        if waiting and waiting[0][0] is not turn:
+            waiting.clear()  # the id was reused, so the earlier call never got its result
+        waiting.append((turn, call))
+
+    def _fit_id(self, given: str) -> str:
+        style = self._dialect.quirks.call_ids
+        fits = {
+            "any": True,
+            "short": len(given.encode()) <= 40,
+            "nine": len(given) == 9 and given.isascii() and given.isalnum(),
+            "plain": len(given) <= 64 and sanitise(given) == given,
+        }[style]
+        fitted = given
+        if not (given and fits) or given in self._ids:
+            self._notes.repair("call_id")
+            hashed = digest(f"{given}#{len(self._ids)}")
+            fitted = hashed[:9] if style == "nine" else f"{sanitise(given[:24])}_{hashed[:9]}"
+        self._ids.add(fitted)
+        return fitted
+
+    def _result(self, wire: WireResult, parts: list[Part]) -> None:
+        call_id = wire.call_id or ""
+        if waiting := self._waiting.get(call_id):
+            self._answered[call_id] = waiting.popleft()
+        if call_id not in self._answered:
+            self._notes.repair("stray_result")
+            self.turns.append(
+                Turn("user", [Part("text", self._dialect.words.stray_result), *parts])
+            )
+            return
+        turn, call = self._answered[call_id]
+        turn.answered = True
+        if call.result is None:
+            call.result = parts
+        else:
+            call.result.extend(parts)
+
+    def _update(self, update: Update) -> None:
+        if update.reasoning and update.reasoning.effort is not None:
+            self.effort = update.reasoning.effort
+        if update.text and update.text.format is not None:
+            self.format = update.text.format
+        if update.tools is not None:
+            under("tools", lambda: self.tools.update(update.tools))
+
+    def _finish(self, request: Request) -> None:
+        words = self._dialect.words
+        turns = self._summaries
+        for turn in self.turns:
+            calls = turn.calls()
+            if turn.role == "assistant" and not calls and not turn.parts():
+                self._notes.drop("input.reasoning")  # no upstream takes reasoning on its own
+                continue
+            turns.append(turn)
+            for call in calls:
+                if call.result is None:
+                    self._notes.repair("missing_result")
+                    call.result = [Part("text", words.aborted)]
+        if request.compacts:
+            turns.append(Turn("user", [Part("text", words.summarise)]))
+        self.turns = turns

@@ -1,0 +1,109 @@
+"""JSON in and out, and lenient access to what upstreams send."""
+
+import re
+from typing import Any
+
+import msgspec
+
+Object = dict[str, Any]
+
+MAX_DEPTH = 128
+encode = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder().decode
+
+_HIGH, _LOW = rb"\\u[dD][89abAB][0-9a-fA-F]{2}", rb"\\u[dD][c-fC-F][0-9a-fA-F]{2}"
+_ESCAPES = re.compile(rb"%s%s|(%s)|(%s)|\\." % (_HIGH, _LOW, _HIGH, _LOW), re.DOTALL)
+_STRINGS = re.compile(r'"(?:[^"\\]++|\\.)*+(")?', re.DOTALL)
+
+
+class TooDeep(ValueError):
+    pass
+
+
+def decode(data: bytes) -> Any:
+    """Raises ValueError."""
+    try:
+        value = _decode(data)
+    except RecursionError:
+        raise TooDeep from None
+    if len(data) > 2 * MAX_DEPTH and data.count(b"[") + data.count(b"{") > MAX_DEPTH:
+        _check_depth(value)
+    return value
+
+
+def _check_depth(value: Any) -> None:
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        containers = [
+            v.values() if type(v) is dict else v for v in level if type(v) in (dict, list)
+        ]
+        if not containers:
+            return
+        level = [child for container in containers for child in container]
+    raise TooDeep
+
+
+def decode_object(text: str) -> Object | None:
+    try:
+        value = decode(text.encode())
+    except ValueError:
+        return None
+    return value if type(value) is dict else None
+
+
+def mend(data: bytes, held: bytes) -> tuple[bytes, bytes]:
+    """Removes lone surrogates.
+
+    One that ends a string is returned, to be passed as `held` with the event that has its other
+    half. The rest become U+FFFD.
+    """
+    kept = b""
+
+    def replace(match: re.Match[bytes]) -> bytes:
+        nonlocal kept
+        if match[1] and data.startswith(b'"', match.end()):
+            kept = match[1]
+            return b""
+        if match[2] and held and data[match.start() - 1] == ord('"'):
+            return held + match[2]
+        return rb"\ufffd" if match[1] or match[2] else match[0]
+
+    return _ESCAPES.sub(replace, data), kept
+
+
+def is_cut(arguments: str) -> bool:
+    """Whether the text stops inside a string or a bracket, as opposed to being merely malformed."""
+    outside = _STRINGS.sub(lambda match: "" if match[1] else '"', arguments)
+    opened, closed = (
+        outside.count("{") + outside.count("["),
+        outside.count("}") + outside.count("]"),
+    )
+    return '"' in outside or opened > closed
+
+
+def is_blank(text: str) -> bool:
+    return not text or text.isspace() and not text.strip(_SPACE)
+
+
+# Unicode's White_Space, which unlike `str.isspace` leaves out U+001C to U+001F.
+_SPACE = "".join(c for c in map(chr, range(0x3001)) if c.isspace() and not "\x1c" <= c <= "\x1f")
+
+
+def text_of(source: Any, key: str) -> str:
+    value = source.get(key) if type(source) is dict else None
+    return value if type(value) is str else ""
+
+
+def object_of(source: Any, key: str) -> Object:
+    value = source.get(key) if type(source) is dict else None
+    return value if type(value) is dict else {}
+
+
+def array_of(source: Any, key: str) -> list[Any]:
+    value = source.get(key) if type(source) is dict else None
+    return value if type(value) is list else []
+
+
+def count_of(source: Any, key: str) -> int | None:
+    value = source.get(key) if type(source) is dict else None
+    return value if type(value) is int and 0 <= value < 2**32 else None

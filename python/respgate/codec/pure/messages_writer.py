@@ -1,0 +1,221 @@
+"""Writes an Anthropic Messages request."""
+
+from msgspec import Raw
+
+from respgate.codec.dialect import Dialect
+from respgate.codec.pure.content import Part, split_data_url
+from respgate.codec.pure.controls import Controls
+from respgate.codec.pure.fields import Notes
+from respgate.codec.pure.history import Call, History, Turn
+from respgate.codec.pure.json import Object, encode, is_blank, text_of
+from respgate.codec.pure.request import Request
+from respgate.codec.pure.tools import Tool
+
+_MIN_BUDGET = 1024
+_MAX_BREAKPOINTS = 4
+_BREAKPOINT = {"type": "ephemeral"}
+_TIERS = {"auto": "auto", "default": "standard_only"}
+_NO_EQUIVALENT = (
+    "frequency_penalty",
+    "presence_penalty",
+    "prompt_cache_retention",
+    "prompt_cache_options",
+)
+
+
+def write(
+    request: Request,
+    history: History,
+    controls: Controls,
+    dialect: Dialect,
+    stream: bool,
+    notes: Notes,
+) -> bytes:
+    max_tokens = controls.max_tokens or dialect.quirks.max_tokens
+    if controls.effort.budget and (max_tokens <= _MIN_BUDGET or _began_unthinking(history.turns)):
+        controls.stop_thinking()
+    effort = controls.effort
+    body: Object = {"model": dialect.model, "max_tokens": max_tokens}
+    if stream:
+        body["stream"] = True
+    body |= _options(request, controls, notes)
+    if effort.budget:
+        budget = max(_MIN_BUDGET, min(effort.budget, max_tokens * 3 // 4))
+        body["thinking"] = {"type": "enabled", "budget_tokens": budget}
+    output: Object = {"effort": effort.level} if effort.level else {}
+    if controls.format:
+        output["format"] = {"type": "json_schema", "schema": controls.format.schema}
+    if output:
+        body["output_config"] = output
+    tools = [_tool(tool) for tool in history.tools.enabled()]
+    if tools and (choice := _choice(request, history)):
+        body["tool_choice"] = choice
+    body |= effort.fields | dialect.body
+
+    marks = _cap_breakpoints(history, notes)
+    system = [_part(part) for part in history.system if not is_blank(part.body)]
+    messages = _messages(
+        history, dialect, prefill=dialect.quirks.trailing_assistant and not effort.thinks
+    )
+    reused = request.fields.prompt_cache_key or any(t.role == "assistant" for t in history.turns)
+    if reused and not marks and "default" in dialect.cache_ttls:
+        # The last message writes the cache; the one before it is where the last turn wrote.
+        recent = [message["content"] for message in messages if message["role"] == "user"][-2:]
+        for blocks in (system or tools, *recent):
+            if blocks:
+                blocks[-1]["cache_control"] = _BREAKPOINT
+    elif request.fields.prompt_cache_key and not marks:
+        notes.drop("prompt_cache_key")
+    if tools:
+        body["tools"] = tools
+    if system:
+        body["system"] = system
+    body["messages"] = messages
+    return encode(body)
+
+
+def _began_unthinking(turns: list[Turn]) -> bool:
+    """A tool loop that began without a thinking block cannot go on with a thinking budget."""
+    first = None
+    for turn in reversed(turns):
+        if turn.role != "assistant":
+            break
+        first = turn
+    return first is not None and not isinstance(first.blocks[0], dict)
+
+
+def _options(request: Request, controls: Controls, notes: Notes) -> Object:
+    fields, options = request.fields, dict[str, object]()
+    for name, value in (("temperature", fields.temperature), ("top_p", fields.top_p)):
+        if value is None:
+            continue
+        if controls.effort.thinks or options:  # never with thinking, and never both
+            notes.drop(name)
+        elif controls.keeps(name):
+            options[name] = min(value, 1)
+            if value > 1:
+                notes.repair("sampling_clamped")
+    if fields.service_tier is not None and controls.keeps("service_tier"):
+        if fields.service_tier in _TIERS:
+            options["service_tier"] = _TIERS[fields.service_tier]
+        else:
+            notes.drop("service_tier")
+    if (user := fields.safety_identifier or fields.user) and controls.keeps("user"):
+        options["metadata"] = {"user_id": user}
+    for name in _NO_EQUIVALENT:
+        if request.root.get(name) is not None:
+            notes.drop(name)
+    if fields.text and fields.text.verbosity is not None:
+        notes.drop("text.verbosity")
+    return options
+
+
+def _choice(request: Request, history: History) -> Object | None:
+    tools = history.tools
+    choice: Object = {"type": "any" if tools.choice == "required" else tools.choice}
+    if tools.named:
+        choice = {"type": "tool", "name": tools.named}
+    if request.fields.parallel_tool_calls is False and tools.choice != "none":
+        return choice | {"disable_parallel_tool_use": True}
+    return None if tools.choice == "auto" else choice
+
+
+def _tool(tool: Tool) -> Object:
+    written: Object = {"name": tool.name}
+    if tool.description:
+        written["description"] = tool.description
+    written["input_schema"] = tool.parameters
+    return written | {"strict": True} if tool.strict else written
+
+
+def _cap_breakpoints(history: History, notes: Notes) -> int:
+    """Keeps the client's last four markers. Returns how many it set."""
+    parts = [*history.system]
+    for turn in history.turns:
+        parts += turn.parts()
+        parts += [part for call in turn.calls() for part in call.result or []]
+    marked = [part for part in parts if part.cache is not None]
+    for part in marked[:-_MAX_BREAKPOINTS]:
+        notes.drop("cache_control")
+        part.cache = None
+    return len(marked)
+
+
+def _messages(history: History, dialect: Dialect, prefill: bool) -> list[Object]:
+    messages: list[Object] = []
+
+    def say(role: str, blocks: list[Object]) -> None:
+        if not blocks:
+            return
+        if not messages and role == "assistant":
+            say("user", [_part(Part("text", dialect.words.carry_on))])
+        if messages and messages[-1]["role"] == role:
+            messages[-1]["content"] += blocks
+        else:
+            messages.append({"role": role, "content": blocks})
+
+    for turn in history.turns:
+        blocks = [_block(block) for block in turn.blocks if not _is_empty(block)]
+        say("assistant" if turn.role == "assistant" else "user", blocks)
+        say("user", [_result(call) for call in turn.calls()])
+    if (
+        not messages
+        or messages[-1]["role"] == "assistant"
+        and not (prefill and _can_prefill(history))
+    ):
+        say("user", [_part(Part("text", dialect.words.carry_on))])
+    return messages
+
+
+def _can_prefill(history: History) -> bool:
+    last = history.turns[-1]
+    block = last.blocks[-1] if last.role == "assistant" else None
+    return isinstance(block, Part) and not is_blank(block.body[-1:])
+
+
+def _is_empty(block: Part | Call | Object) -> bool:
+    return isinstance(block, Part) and block.kind == "text" and is_blank(block.body)
+
+
+def _block(block: Part | Call | Object) -> Object:
+    if isinstance(block, Part):
+        return _part(block)
+    if isinstance(block, Call):
+        return {
+            "type": "tool_use",
+            "id": block.id,
+            "name": block.name,
+            "input": Raw(block.arguments),
+        }
+    signature = text_of(block, "signature")
+    if text_of(block, "kind") == "redacted_thinking":
+        return {"type": "redacted_thinking", "data": signature}
+    return {"type": "thinking", "thinking": text_of(block, "text"), "signature": signature}
+
+
+def _result(call: Call) -> Object:
+    parts = call.result or []
+    written: Object = {"type": "tool_result", "tool_use_id": call.id}
+    if content := [_unmarked(part) for part in parts if not _is_empty(part)]:
+        written["content"] = content
+    # A marker is refused inside a result, so it goes on the result.
+    if marks := [part.cache for part in parts if part.cache is not None]:
+        written["cache_control"] = marks[-1]
+    return written
+
+
+def _part(part: Part) -> Object:
+    written = _unmarked(part)
+    return written if part.cache is None else written | {"cache_control": part.cache}
+
+
+def _unmarked(part: Part) -> Object:
+    if part.kind == "text":
+        return {"type": "text", "text": part.body}
+    source = {"type": "url", "url": part.body}
+    if inline := split_data_url(part.body):
+        media_type = "image/jpeg" if inline[0] == "image/jpg" else inline[0]
+        source = {"type": "base64", "media_type": media_type, "data": inline[1]}
+    if part.kind == "image":
+        return {"type": "image", "source": source}
+    return {"type": "document", "source": source} | ({"title": part.label} if part.label else {})

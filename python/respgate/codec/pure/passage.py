@@ -1,0 +1,50 @@
+"""The message or reasoning item that is being written."""
+
+from typing import Literal
+
+from respgate.codec.pure.json import Object
+
+Prose = Literal["output_text", "refusal", "reasoning_summary_text"]
+
+
+class Passage:
+    def __init__(self, kind: Prose, index: int, item_id: str) -> None:
+        self.kind = kind
+        self.index = index
+        self.item_id = item_id
+        self.thinks = kind == "reasoning_summary_text"
+        self.part_event = "reasoning_summary_part" if self.thinks else "content_part"
+        position = "summary_index" if self.thinks else "content_index"
+        self.place: Object = {"item_id": item_id, "output_index": index, position: 0}
+        self.logprobs: Object = {"logprobs": []} if kind == "output_text" else {}
+        self.has_part = False
+        self.pieces: list[str] = []
+        self.annotations: list[Object] = []
+        self.state: Object = {}  # what the upstream needs back; sealed with the text
+
+    def part(self) -> Object:
+        text = "".join(self.pieces)
+        if self.kind == "output_text":
+            return {
+                "type": self.kind,
+                "text": text,
+                "annotations": self.annotations,
+                "logprobs": [],
+            }
+        return (
+            {"type": "summary_text", "text": text}
+            if self.thinks
+            else {"type": "refusal", "refusal": text}
+        )
+
+    def item(self, status: str) -> Object:
+        parts = [self.part()] if self.has_part else []
+        if self.thinks:
+            return {"type": "reasoning", "id": self.item_id, "summary": parts}
+        return {
+            "type": "message",
+            "id": self.item_id,
+            "status": status,
+            "role": "assistant",
+            "content": parts,
+        }

@@ -1,0 +1,128 @@
+"""Drives a reader over an upstream body, which is either one JSON object or a stream of them."""
+
+from typing import Protocol
+
+from respgate.codec.interface import Tokens
+from respgate.codec.pure import json
+from respgate.codec.pure.builder import Builder
+from respgate.codec.pure.fields import Notes
+from respgate.codec.pure.json import Object
+from respgate.codec.pure.sse import Splitter
+
+_MAX_EVENT = 64 << 20
+_MAX_REPLY = 512 << 20
+
+
+class Reader(Protocol):
+    def event(self, event: Object, builder: Builder) -> None: ...
+
+    def whole(self, body: Object, builder: Builder) -> None: ...
+
+    def finish(self, builder: Builder, said_done: bool) -> None:
+        """The body is over: closes the builder if the reply was whole."""
+
+
+class Reply:
+    def __init__(self, reader: Reader, builder: Builder, notes: Notes) -> None:
+        self._reader = reader
+        self._builder = builder
+        self._envelope = builder.envelope
+        self._splitter = Splitter()
+        self._whole: bytearray | None = None
+        self._received = 0
+        self._half_pair = b""
+        self.notes = notes.dropped, notes.repaired, notes.opaque
+
+    @property
+    def ended(self) -> bool:
+        return self._envelope.status != "in_progress"
+
+    @property
+    def error(self) -> bytes | None:
+        return self._envelope.cause
+
+    @property
+    def sequence(self) -> int:
+        return self._envelope.sequence
+
+    @sequence.setter
+    def sequence(self, sequence: int) -> None:
+        self._envelope.sequence = sequence
+
+    def feed(self, data: bytes, last: bool) -> bytes:
+        if not self.ended:
+            self._read(data)
+        if last and not self.ended:
+            self._finish()
+        return self._envelope.take()
+
+    def _read(self, data: bytes) -> None:
+        if not self._received:
+            data = data.lstrip(b" \t\r\n\xef\xbb\xbf")  # keep-alive padding, or a byte order mark
+            if data.startswith(b"{"):
+                self._whole = bytearray()
+        self._received += len(data)
+        if self._whole is not None:
+            self._whole += data
+        elif data:
+            self._split(data, at_end=False)
+        held = self._splitter.held + len(self._whole or b"")
+        if not self.ended and (held > _MAX_EVENT or self._received > _MAX_REPLY):
+            self._builder.break_off("The upstream's reply is too large.")
+
+    def _split(self, data: bytes, at_end: bool) -> None:
+        for payload, is_error in self._splitter.feed(data):
+            if payload == b"[DONE]":
+                self._close(said_done=True)
+            elif (event := self._decode(payload, is_error, at_end)) is not None:
+                self._reader.event(event, self._builder)
+            if self.ended:
+                return
+
+    def _decode(self, payload: bytes, is_error: bool, may_be_cut: bool) -> Object | None:
+        try:
+            event = json.decode(payload)
+        except ValueError:
+            mended, self._half_pair = json.mend(payload, self._half_pair)
+            event = json.decode_object(mended.decode(errors="replace"))
+        if type(event) is not dict:
+            if is_error:
+                self._builder.break_off(payload.decode(errors="replace"))
+            elif not may_be_cut:
+                self._builder.break_off("The upstream sent something that is not a JSON object.")
+            return None
+        failure = json.object_of(event, "error") or json.text_of(event, "error")
+        if is_error or failure or event.get("type") == "error":
+            self._builder.abort(json.encode(event))
+            return None
+        return event
+
+    def _finish(self) -> None:
+        if self._whole is None:
+            self._split(b"\n\n", at_end=True)  # the last event may lack its blank line
+        elif (body := self._decode(bytes(self._whole), False, False)) is not None:
+            self._reader.whole(body, self._builder)
+        if not self.ended:
+            self._close(said_done=self._whole is not None)
+
+    def _close(self, said_done: bool) -> None:
+        self._reader.finish(self._builder, said_done)
+        if not self.ended:
+            self._builder.break_off("The upstream's reply ended before it was complete.")
+
+    def heartbeat(self) -> bytes:
+        self._envelope.heartbeat()
+        return self._envelope.take()
+
+    def fail(self, kind: str, code: str, message: str) -> None:
+        self._builder.abandon()
+        self._envelope.failure = {"type": kind, "code": code, "message": message, "param": None}
+
+    def end(self) -> bytes:
+        return self._envelope.end()
+
+    def snapshot(self) -> tuple[bytes, bytes]:
+        return self._envelope.snapshot()
+
+    def outcome(self) -> tuple[str, Tokens | None, int]:
+        return self._envelope.status, self._envelope.usage, self._envelope.written

@@ -1,0 +1,207 @@
+"""A request's top level: validation, and what the gateway needs to know before it routes."""
+
+from typing import Any, Self
+
+from msgspec import Raw, Struct
+
+from respgate.codec.pure import json
+from respgate.codec.pure.fields import each, required, shaped, unsupported
+from respgate.codec.pure.json import Object, array_of, encode, text_of
+from respgate.codec.refusal import Refusal
+from respgate.codec.words import COVERING
+
+_MEDIA_FIELDS = ("image_url", "file_data", "audio_url", "video_url")
+_MEDIA_BYTES = 4000  # an attachment costs about 1,000 tokens, whatever its size
+_OPENING_CHARS = 4096
+
+
+class Reasoning(Struct):
+    effort: str | None = None
+    summary: str | None = None
+    context: str | None = None
+    mode: Any = None
+    experimental: Any = None
+
+
+class Text(Struct):
+    format: Object | None = None
+    verbosity: str | None = None
+
+
+class Fields(Struct):
+    model: str | None = None
+    input: str | list[Any] | None = None
+    instructions: str | None = None
+    previous_response_id: str | None = None
+    prompt_cache_key: str | None = None
+    prompt_cache_retention: str | None = None
+    safety_identifier: str | None = None
+    service_tier: str | None = None
+    truncation: str | None = None
+    user: str | None = None
+    background: bool | None = None
+    generate: bool | None = None
+    parallel_tool_calls: bool | None = None
+    store: bool | None = None
+    stream: bool | None = None
+    max_output_tokens: int | None = None
+    max_tool_calls: int | None = None
+    top_logprobs: int | None = None
+    frequency_penalty: int | float | None = None
+    presence_penalty: int | float | None = None
+    temperature: int | float | None = None
+    top_p: int | float | None = None
+    context_management: list[Any] | None = None
+    include: list[Any] | None = None
+    tools: list[Any] | None = None
+    tool_choice: str | Object | None = None
+    metadata: Object | None = None
+    reasoning: Reasoning | None = None
+    text: Text | None = None
+
+
+class Management(Struct):
+    type: str | None = None
+    compact_threshold: int | None = None
+
+
+def decode_body(body: bytes) -> tuple[Any, bool]:
+    """The value, and whether it had lone surrogates."""
+    try:
+        body.isascii() or body.decode()
+    except UnicodeDecodeError:
+        raise Refusal("invalid_json", "", "is not valid UTF-8") from None
+    try:
+        try:
+            return json.decode(body), False
+        except json.TooDeep:
+            raise
+        except ValueError:
+            return json.decode(json.mend(body, b"")[0]), True
+    except json.TooDeep:
+        raise Refusal("invalid_json", "", "nests deeper than 128 levels") from None
+    except ValueError as error:
+        raise Refusal("invalid_json", "", f"is not valid JSON: {error}") from None
+
+
+def _positive(value: int | None, param: str) -> int | None:
+    if value is not None and not 0 < value < 2**32:
+        raise unsupported(param, "must be between 1 and 4294967295")
+    return value
+
+
+def _parts_of(item: Object) -> list[Any]:
+    kind = text_of(item, "type")
+    if kind in ("function_call_output", "custom_tool_call_output"):
+        return array_of(item, "output")
+    return array_of(item, "content") if kind in ("", "message", "agent_message") else []
+
+
+def is_reference(item: Object) -> bool:
+    kind = text_of(item, "type")
+    return (
+        kind == "item_reference"
+        or not (kind or text_of(item, "role"))
+        and bool(text_of(item, "id"))
+    )
+
+
+class Request:
+    def __init__(self, body: bytes) -> None:
+        self.root, self.mended = decode_body(body)
+        self.fields = fields = shaped(self.root, Fields)
+        self.model = required(fields.model, "model")
+        self.size = len(body)
+        self.kind = text_of(self.root, "type")
+        self.stream = fields.stream is True
+        self.store = fields.store is not False
+        self.generate = fields.generate is not False
+        self.previous_response_id = fields.previous_response_id
+        self.metadata = encode(fields.metadata) if fields.metadata else None
+        self.compact_threshold: int | None = None
+        self.compacts = self.covered = False
+        self._check()
+        given = fields.input
+        self.input: list[Any] = (
+            [{"role": "user", "content": given}] if isinstance(given, str) else given or []
+        )
+        self._links: list[tuple[list[Any], int]] = []
+        self.estimate = (len(body) + self._scan()) // 4 + 1
+
+    def _check(self) -> None:
+        fields = self.fields
+        for name in ("conversation", "prompt"):
+            if self.root.get(name) is not None:
+                raise Refusal("unsupported_parameter", name, "is not supported")
+        if fields.background:
+            raise Refusal("unsupported_parameter", "background", "is not supported")
+        if fields.previous_response_id is None and self.generate:
+            required(fields.input, "input")
+        _positive(fields.max_output_tokens, "max_output_tokens")
+        metadata = fields.metadata or {}
+        if len(metadata) > 16 or not all(
+            len(key) <= 64 and type(value) is str and len(value) <= 512
+            for key, value in metadata.items()
+        ):
+            raise unsupported("metadata", "takes 16 strings of 512 characters under keys of 64")
+        each(fields.context_management or [], "context_management", self._manage)
+
+    def _manage(self, value: Any) -> None:
+        entry = shaped(value, Management)
+        if entry.type != "compaction":
+            raise unsupported("type", "must be 'compaction'")
+        self.compact_threshold = _positive(entry.compact_threshold, "compact_threshold") or 0
+
+    def _scan(self) -> int:
+        """Finds the links. Returns how far the body's size is from the prompt's."""
+        correction = 0
+        for index, item in enumerate(self.input):
+            kind = text_of(item, "type")
+            if kind == "compaction_trigger":
+                self.compacts = True
+            elif kind == "compaction":
+                self.covered |= text_of(item, "encrypted_content").startswith(COVERING)
+            elif kind == "reasoning":
+                correction -= len(text_of(item, "encrypted_content"))
+            elif is_reference(item):
+                self._links.append((self.input, index))
+                continue
+            parts = _parts_of(item)
+            for position, part in enumerate(parts):
+                data = text_of(part, "file_data")
+                if text_of(part, "file_id") or data and not data.startswith("data:application/pdf"):
+                    self._links.append((parts, position))
+                for name in _MEDIA_FIELDS:
+                    if media := text_of(part, name):
+                        correction += _MEDIA_BYTES - len(media)
+        return correction
+
+    @property
+    def links(self) -> list[bytes]:
+        return [encode(container[index]) for container, index in self._links]
+
+    def affinity(self) -> str:
+        if self.fields.prompt_cache_key:
+            return self.fields.prompt_cache_key
+        first = next((item for item in self.input if text_of(item, "role") == "user"), None)
+        texts = (text_of(part, "text") for part in array_of(first, "content"))
+        return (text_of(first, "content") or "".join(texts))[:_OPENING_CHARS]
+
+    def items(self, replacements: list[bytes] | None = None) -> bytes:
+        swaps = [
+            (container, index, container[index], Raw(replacement))
+            for (container, index), replacement in zip(
+                self._links, replacements or [], strict=False
+            )
+        ]
+        for container, index, _, replacement in swaps:
+            container[index] = replacement
+        joined = encode(self.input)[1:-1]
+        for container, index, original, _ in swaps:
+            container[index] = original
+        return joined
+
+    def with_items(self, items: bytes) -> Self:
+        changed = type(self)(encode(self.root | {"input": Raw(b"[%s]" % items)}))
+        changed.mended = self.mended
+        return changed

@@ -1,0 +1,47 @@
+"""`encrypted_content`, format 1. docs/security.md specifies it."""
+
+import base64
+import hmac
+import os
+
+from nacl.bindings import crypto_aead_chacha20poly1305_ietf_decrypt as decrypt
+from nacl.bindings import crypto_aead_chacha20poly1305_ietf_encrypt as encrypt
+from nacl.exceptions import CryptoError
+
+from respgate.codec.pure.json import Object, decode, encode
+
+_SALT, _TAG = 16, 16
+_NONCE = bytes(12)  # every message has a key of its own
+
+
+def _to_text(data: bytes) -> str:
+    return base64.urlsafe_b64encode(data).rstrip(b"=").decode()
+
+
+class Sealer:
+    def __init__(self, keys: list[bytes]) -> None:
+        self._keys = keys
+
+    def seal(self, prefix: str, payload: Object) -> str:
+        salt = os.urandom(_SALT)
+        key = hmac.digest(self._keys[0], salt, "sha256")
+        return prefix + _to_text(salt + encrypt(encode(payload), prefix.encode(), _NONCE, key))
+
+    def open(self, prefix: str, token: str) -> Object | None:
+        if not token.startswith(prefix):
+            return None
+        text = token[len(prefix) :]
+        try:
+            sealed = base64.urlsafe_b64decode(text + "==")
+        except ValueError:
+            return None
+        if len(sealed) < _SALT + _TAG or _to_text(sealed) != text:
+            return None
+        for owner_key in self._keys:
+            key = hmac.digest(owner_key, sealed[:_SALT], "sha256")
+            try:
+                payload: Object = decode(decrypt(sealed[_SALT:], prefix.encode(), _NONCE, key))
+            except CryptoError:
+                continue
+            return payload
+        return None

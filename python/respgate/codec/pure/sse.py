@@ -1,0 +1,39 @@
+"""Splits a server-sent event stream, wherever its reads are cut."""
+
+from collections.abc import Iterator
+
+
+class Splitter:
+    def __init__(self) -> None:
+        self._line = bytearray()
+        self._data: list[bytes] = []
+        self._data_size = 0
+        self._is_error = False
+        self._after_cr = False
+
+    @property
+    def held(self) -> int:
+        return len(self._line) + self._data_size
+
+    def feed(self, chunk: bytes) -> Iterator[tuple[bytes, bool]]:
+        """Yields each event's data, and whether the event is named `error`."""
+        if self._after_cr:
+            chunk = chunk.removeprefix(b"\n")
+        self._after_cr = chunk.endswith(b"\r")
+        lines = chunk.splitlines()
+        rest = lines.pop() if lines and not chunk.endswith((b"\n", b"\r")) else b""
+        if lines and self._line:
+            lines[0] = bytes(self._line) + lines[0]
+            self._line.clear()
+        self._line += rest
+        for line in lines:
+            if line.startswith(b"data:"):
+                self._data.append(line[5:])
+                self._data_size += len(line)
+            elif line.startswith(b"event:"):
+                self._is_error = line[6:].strip(b" \t") == b"error"
+            elif not line:
+                event = b"\n".join(self._data).strip(b" \t\n"), self._is_error
+                self._data, self._data_size, self._is_error = [], 0, False
+                if event[0]:
+                    yield event

@@ -1,0 +1,42 @@
+"""Separates a leading `<think>...</think>` from the answer, wherever the chunks are cut."""
+
+from respgate.codec.pure.builder import Builder
+
+_OPEN, _CLOSE = "<think>", "</think>"
+
+
+class ThinkTags:
+    def __init__(self, enabled: bool) -> None:
+        self._state = "start" if enabled else "answer"
+        self._held = ""
+
+    def feed(self, text: str, builder: Builder) -> None:
+        if self._state != "answer":
+            text, self._held = self._held + text, ""
+        if self._state == "start":
+            text = text.lstrip(" \t\r\n")
+            if text.startswith(_OPEN):
+                self._state, text = "thinking", text[len(_OPEN) :]
+            elif _OPEN.startswith(text):
+                self._held = text
+                return
+            else:
+                self._state = "answer"
+        if self._state == "thinking":
+            thought, closed, text = text.partition(_CLOSE)
+            start = thought.rfind("<")
+            if not closed and start >= 0 and _CLOSE.startswith(thought[start:]):
+                thought, self._held = thought[:start], thought[start:]
+            builder.think("tags", thought)
+            if closed:
+                self._state = "gap"
+        if self._state == "gap" and (text := text.lstrip(" \t\r\n")):
+            self._state = "answer"
+        builder.write("output_text", text)
+
+    def flush(self, builder: Builder) -> None:
+        held, self._held = self._held, ""
+        if self._state == "thinking":
+            builder.think("tags", held)
+        else:
+            builder.write("output_text", held)

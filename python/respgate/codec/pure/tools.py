@@ -1,0 +1,249 @@
+"""Every client-run tool as a plain function, and the way back."""
+
+import hashlib
+import re
+from typing import Any, Literal
+
+from msgspec import Raw, Struct
+
+from respgate.codec.pure.dialect import Target
+from respgate.codec.pure.fields import (
+    Notes,
+    Typed,
+    each,
+    family,
+    required,
+    shaped,
+    under,
+    unknown,
+    unsupported,
+)
+from respgate.codec.pure.json import Object, encode, object_of, text_of
+
+Kind = Literal["function", "custom", "tool_search"]
+
+_NAME_LIMIT = 64
+_UNSAFE = re.compile(r"[^A-Za-z0-9_-]")
+_NO_PARAMETERS = {"type": "object", "properties": {}}
+_CUSTOM_PARAMETERS = {
+    "type": "object",
+    "properties": {"input": {"type": "string"}},
+    "required": ["input"],
+    "additionalProperties": False,
+}
+
+
+class Origin(Struct, frozen=True):
+    """A tool as the client knows it."""
+
+    kind: Kind
+    namespace: str
+    name: str
+
+
+class Tool(Struct):
+    origin: Origin
+    name: str
+    description: str
+    parameters: Object | Raw
+    strict: bool
+    enabled: bool = True
+
+
+class WireTool(Struct):
+    name: str | None = None
+    description: str | None = None
+    parameters: Object | None = None
+    strict: bool | None = None
+    format: Object | None = None
+    tools: list[Any] | None = None
+
+
+class Selector(Struct):
+    type: str | None = None
+    name: str | None = None
+    namespace: str | None = None
+    mode: str | None = None
+    tools: list[Any] | None = None
+
+
+class Update(Struct):
+    replace: list[Any] | None = None
+    remove: list[Any] | None = None
+    add: list[Any] | None = None
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def sanitise(text: str) -> str:
+    return _UNSAFE.sub("_", text)
+
+
+def _scope(namespace: str) -> str:
+    return "" if namespace == "functions" else namespace  # the API's name for no namespace
+
+
+def flat_name(namespace: str, name: str) -> str:
+    joined = f"{namespace}__{name}" if _scope(namespace) else name
+    if 0 < len(joined) <= _NAME_LIMIT and not _UNSAFE.search(joined):
+        return joined
+    return f"{sanitise(joined[: _NAME_LIMIT - 9])}_{digest(joined)[:8]}"
+
+
+class Toolbox:
+    def __init__(self, target: Target, notes: Notes) -> None:
+        self._words = target.dialect.words
+        self._notes = notes
+        self._hosted = ""
+        self._preface = ""
+        self.declared: dict[str, Tool] = {}
+        self.choice = "auto"
+        self.named = ""
+
+    def declare(self, values: list[Any], param: str, namespace: str = "") -> list[str]:
+        names: list[str] = []
+        each(values, param, lambda value: names.extend(self._declare(value, namespace)))
+        return names
+
+    def _declare(self, value: Any, namespace: str) -> list[str]:
+        kind = required(shaped(value, Typed).type, "type")
+        if kind == "tool_search" and text_of(value, "execution") == "client":
+            return [self._add(Origin("tool_search", "", kind), shaped(value, WireTool))]
+        if kind not in ("function", "custom", "namespace"):
+            hosted = family(kind, self._words.hosted_tools)
+            if not hosted:
+                raise unknown("type", kind)
+            self._hosted = hosted
+            self._notes.drop(f"tools.{hosted}")
+            return []
+        wire = shaped(value, WireTool)
+        name = required(wire.name, "name")
+        if kind == "namespace":
+            self._preface = wire.description or ""
+            names = self.declare(required(wire.tools, "tools"), "tools", name)
+            self._preface = ""
+            return names
+        return [
+            self._add(Origin("custom" if kind == "custom" else "function", namespace, name), wire)
+        ]
+
+    def _add(self, origin: Origin, wire: WireTool) -> str:
+        name = flat_name(origin.namespace, origin.name)
+        known = self.declared.get(name)
+        if known and (_scope(known.origin.namespace), known.origin.name) != (
+            _scope(origin.namespace),
+            origin.name,
+        ):
+            raise unsupported("name", f"collides with another tool as '{name}'")
+        # A namespace's description is said once, on its first tool.
+        paragraphs = [self._preface, wire.description or ""]
+        self._preface = ""
+        parameters = wire.parameters or _NO_PARAMETERS
+        if origin.kind == "custom":
+            grammar = text_of(wire.format, "definition")
+            paragraphs.append(
+                self._words.custom_input + (grammar and self._words.custom_grammar + grammar)
+            )
+            parameters = _CUSTOM_PARAMETERS
+        description = "\n\n".join(filter(None, paragraphs))
+        self.declared[name] = Tool(origin, name, description, parameters, wire.strict is True)
+        return name
+
+    def update(self, value: Any) -> None:
+        """Applies the `tools` of a `configuration_update`."""
+        update = shaped(value, Update)
+        if update.replace is not None:
+            for tool in self.declared.values():
+                tool.enabled = False
+        each(update.replace or [], "replace", lambda entry: self._switch(entry, True))
+        each(update.remove or [], "remove", lambda entry: self._switch(entry, False))
+        each(update.add or [], "add", lambda entry: self._switch(entry, True))
+
+    def _switch(self, entry: Any, enabled: bool) -> None:
+        if definition := object_of(entry, "definition"):
+            names = under("definition", lambda: self._declare(definition, ""))
+        else:
+            names = self._select(object_of(entry, "reference") or entry)
+        for name in names:
+            self.declared[name].enabled = enabled
+
+    def _select(self, value: Any) -> list[str]:
+        """The declared tools that a selector means; none for a hosted tool."""
+        selector = shaped(value, Selector)
+        kind = required(selector.type, "type")
+        if kind == "tool_search":
+            return [kind] if kind in self.declared else []
+        if kind not in ("function", "custom", "namespace"):
+            if not family(kind, self._words.hosted_tools):
+                raise unknown("type", kind)
+            return []
+        name = required(selector.name, "name")
+        tools = self.declared.values()
+        if kind == "namespace":
+            found = [tool.name for tool in tools if tool.origin.namespace == name]
+        elif (flat := flat_name(selector.namespace or "", name)) in self.declared:
+            found = [flat]
+        else:
+            found = [t.name for t in tools if t.origin.name == name and not selector.namespace]
+        if not found:
+            raise unsupported("name", "names no declared tool")
+        return found
+
+    def choose(self, choice: str | Object | None) -> None:
+        if isinstance(choice, dict):
+            under("tool_choice", lambda: self._choose_among(choice))
+        elif choice is not None:
+            self._set_mode(choice, "tool_choice")
+        if self._hosted and not self.declared:
+            raise unsupported("tools", f"holds only '{self._hosted}', which this model cannot run")
+        if self.choice == "required" and not self.enabled():
+            raise unsupported("tool_choice", "forces a tool that this model cannot run")
+
+    def _set_mode(self, mode: str, param: str) -> None:
+        if mode not in ("auto", "none", "required"):
+            raise unknown(param, mode)
+        self.choice = mode
+
+    def _choose_among(self, choice: Object) -> None:
+        selector = shaped(choice, Selector)
+        allowed: list[str] = []
+        if selector.type == "allowed_tools":
+            self._set_mode(selector.mode or "auto", "mode")
+            each(
+                required(selector.tools, "tools"),
+                "tools",
+                lambda v: allowed.extend(self._select(v)),
+            )
+        else:
+            self.choice = "required"
+            allowed = self._select(choice)
+            if len(allowed) == 1 and self.declared[allowed[0]].enabled:
+                self.named = allowed[0]
+                return
+        self.narrow(allowed)
+
+    def narrow(self, names: list[str]) -> None:
+        allowed = set(names)
+        for tool in self.declared.values():
+            tool.enabled &= tool.name in allowed
+
+    def enabled(self) -> list[Tool]:
+        return [tool for tool in self.declared.values() if tool.enabled]
+
+    def fit(self, target: Target) -> None:
+        """Rewrites schemas, and gives up `strict` where the upstream cannot enforce it."""
+        allowance = target.dialect.quirks.strict_tools
+        for tool in self.enabled():
+            strict = tool.strict and allowance > 0
+            if target.repair:
+                schema, strict = target.repair(encode(tool.parameters), strict)
+                tool.parameters = Raw(schema)
+            if tool.strict and not strict:
+                self._notes.drop("tools.strict")
+            tool.strict = strict
+            allowance -= strict
+
+    def origins(self) -> dict[str, Origin]:
+        return {name: tool.origin for name, tool in self.declared.items()}

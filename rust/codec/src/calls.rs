@@ -1,0 +1,189 @@
+//! A tool call on its way back to the client, in the form in which the client declared the tool.
+
+use crate::envelope::{Envelope, Status};
+use crate::json::{SPACE, is_cut, unit_at};
+use crate::tape::Document;
+use crate::text::{Quoted, Text};
+use crate::tools::{Form, Origin};
+
+const OPENING: [&str; 3] = ["{", "input", ":"];
+const OPENING_LIMIT: usize = 64;
+const LONGEST_ESCAPE: usize = 12;
+
+/// Unwraps `{"input": "..."}` as it arrives. It stops at anything unexpected.
+#[derive(Default)]
+struct InputStream {
+    pending: String,
+    inside: bool,
+    stopped: bool,
+}
+
+/// The length of the start of `text` that is whole characters of a JSON string.
+fn whole_characters(text: &[u8]) -> usize {
+    let mut at = 0;
+    loop {
+        at += match &text[at..] {
+            [b'\\', b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', ..] => 2,
+            rest @ [b'\\', ..] => match unit_at(rest) {
+                Some(0xd800..0xdc00) if matches!(unit_at(&rest[6..]), Some(0xdc00..0xe000)) => 12,
+                None | Some(0xd800..0xe000) => return at,
+                Some(_) => 6,
+            },
+            [] | [b'"' | ..0x20, ..] => return at,
+            _ => 1,
+        };
+    }
+}
+
+impl InputStream {
+    fn feed(&mut self, fragment: &str) -> String {
+        if self.stopped {
+            return String::new();
+        }
+        self.pending.push_str(fragment);
+        if !self.inside {
+            let pieces: Vec<_> = self.pending.splitn(4, '"').collect();
+            if pieces.len() < 4 {
+                self.stopped = self.pending.len() > OPENING_LIMIT;
+                return String::new();
+            }
+            self.inside = pieces.iter().map(|piece| piece.trim_matches(SPACE)).take(3).eq(OPENING);
+            self.stopped = !self.inside;
+            self.pending = if self.inside { pieces[3].into() } else { String::new() };
+        }
+        let end = whole_characters(self.pending.as_bytes());
+        let text = Text::escaped(&self.pending.as_bytes()[..end]).decode();
+        self.pending.drain(..end);
+        let rest = &self.pending;
+        self.stopped |=
+            !rest.is_empty() && (!rest.starts_with('\\') || rest.len() >= LONGEST_ESCAPE);
+        text
+    }
+}
+
+pub struct Call {
+    pub index: usize,
+    pub arguments: String,
+    item_id: String,
+    call_id: String,
+    origin: Origin,
+    unwrapped: String,
+    input: InputStream,
+}
+
+impl Call {
+    pub fn new(index: usize, item_id: String, call_id: &str, origin: Origin) -> Self {
+        let (arguments, unwrapped, input) = Default::default();
+        Self { index, item_id, call_id: call_id.into(), origin, arguments, unwrapped, input }
+    }
+
+    fn emit(&self, envelope: &mut Envelope, kind: &str, fields: impl FnOnce(&mut Vec<u8>)) {
+        envelope.emit(kind, |out| {
+            put!(out, r#","item_id":""#, self.item_id, r#"","output_index":"#, self.index);
+            fields(out);
+        });
+    }
+
+    fn emit_delta(&self, envelope: &mut Envelope, delta: &str) {
+        let kind = match self.origin.form {
+            Form::Function => "response.function_call_arguments.delta",
+            Form::Custom => "response.custom_tool_call_input.delta",
+            Form::Search => return,
+        };
+        if !delta.is_empty() {
+            self.emit(envelope, kind, |out| put!(out, r#","delta":"#, Quoted(delta)));
+        }
+    }
+
+    pub fn extend(&mut self, fragment: &str, envelope: &mut Envelope) {
+        self.arguments.push_str(fragment);
+        if self.origin.form == Form::Custom {
+            let text = self.input.feed(fragment);
+            self.unwrapped.push_str(&text);
+            self.emit_delta(envelope, &text);
+        } else {
+            self.emit_delta(envelope, fragment);
+        }
+    }
+
+    pub fn is_cut(&self) -> bool {
+        // A model may ignore the wrapper and write a custom tool's text bare.
+        let bare = self.origin.form == Form::Custom
+            && !self.arguments.trim_start_matches(SPACE).starts_with('{');
+        !bare && is_cut(&self.arguments)
+    }
+
+    fn custom_input(&self) -> String {
+        let Some(document) = Document::object(&self.arguments) else {
+            return self.arguments.clone();
+        };
+        let mut members = document.root().members();
+        let Some((first, _)) = members.next() else { return String::new() };
+        let text =
+            document.root().get(if members.all(|(key, _)| key == first) { first } else { "input" });
+        if text.is_string() { text.string().into() } else { self.arguments.clone() }
+    }
+
+    /// Sends the events that close the arguments.
+    pub fn complete(&mut self, envelope: &mut Envelope) {
+        match self.origin.form {
+            Form::Search => {}
+            Form::Custom => {
+                let text = self.custom_input();
+                self.emit_delta(envelope, text.strip_prefix(&self.unwrapped).unwrap_or(""));
+                self.emit(envelope, "response.custom_tool_call_input.done", |out| {
+                    put!(out, r#","input":"#, Quoted(&text))
+                });
+                self.unwrapped = text;
+            }
+            Form::Function => {
+                if self.arguments.trim().is_empty() {
+                    self.extend("{}", envelope);
+                }
+                self.emit(envelope, "response.function_call_arguments.done", |out| {
+                    put!(
+                        out,
+                        r#","name":"#,
+                        Quoted(&self.origin.name),
+                        r#","arguments":"#,
+                        Quoted(&self.arguments)
+                    );
+                });
+            }
+        }
+    }
+
+    pub fn item(&self, status: Status) -> Vec<u8> {
+        let origin = &self.origin;
+        let kind = match origin.form {
+            Form::Function => "function_call",
+            Form::Custom => "custom_tool_call",
+            Form::Search => "tool_search_call",
+        };
+        let mut item = json!(
+            r#"{"type":""#,
+            kind,
+            r#"","id":""#,
+            self.item_id,
+            r#"","status":""#,
+            status.name()
+        );
+        put!(&mut item, r#"","call_id":"#, Quoted(&self.call_id));
+        if origin.form == Form::Search {
+            let arguments = Document::object(&self.arguments);
+            let arguments =
+                arguments.as_ref().map_or(b"{}".into(), |document| document.root().one_line());
+            put!(&mut item, r#","execution":"client","arguments":"#, arguments, "}");
+            return item;
+        }
+        put!(&mut item, r#","name":"#, Quoted(&origin.name));
+        if !origin.namespace.is_empty() {
+            put!(&mut item, r#","namespace":"#, Quoted(&origin.namespace));
+        }
+        match origin.form {
+            Form::Custom => put!(&mut item, r#","input":"#, Quoted(&self.unwrapped), "}"),
+            _ => put!(&mut item, r#","arguments":"#, Quoted(&self.arguments), "}"),
+        }
+        item
+    }
+}

@@ -1,0 +1,342 @@
+//! Writes a Chat Completions request.
+
+use std::collections::HashMap;
+
+use crate::content::{Media, Part};
+use crate::controls::{Controls, Format};
+use crate::dialect::Dialect;
+use crate::fields::Notes;
+use crate::history::{History, Role, Turn};
+use crate::request::Request;
+use crate::tape::Value;
+use crate::text::{Members, Quoted, Text, close, put_list};
+use crate::tools::{Choice, Tool};
+
+const SAME_NAME: [&str; 10] = [
+    "temperature",
+    "top_p",
+    "frequency_penalty",
+    "presence_penalty",
+    "service_tier",
+    "user",
+    "safety_identifier",
+    "prompt_cache_key",
+    "prompt_cache_retention",
+    "prompt_cache_options",
+];
+
+pub fn write(
+    out: &mut Vec<u8>,
+    request: &Request,
+    history: &mut History,
+    mut controls: Controls,
+    stream: bool,
+) {
+    let (root, dialect, tools) = (request.root(), controls.dialect, &history.tools);
+    let mut body = Members::with_capacity(12);
+    body.set("model", json!(Quoted(&dialect.model)));
+    if stream {
+        body.set("stream", b"true");
+        if !dialect.rejects("stream_options") {
+            body.set("stream_options", br#"{"include_usage":true}"#);
+        }
+    }
+    if let Some(limit) = controls.max_tokens {
+        body.set(&dialect.quirks.max_tokens_field, json!(limit));
+    }
+    for name in SAME_NAME {
+        if let Some(value) = root.get(name).given().filter(|_| controls.keeps(name)) {
+            body.set(name, value.raw());
+        }
+    }
+    if let Some(verbosity) =
+        root.get("text").get("verbosity").given().filter(|_| controls.keeps("text.verbosity"))
+    {
+        body.set("verbosity", verbosity.raw());
+    }
+    match &controls.format {
+        Format::Text => {}
+        Format::Json => body.set("response_format", br#"{"type":"json_object"}"#),
+        Format::Schema(schema) => body.set("response_format", format(history.format, schema)),
+    }
+    if tools.any_enabled() {
+        match (tools.named, tools.choice) {
+            (Some(named), _) => {
+                body.set(
+                    "tool_choice",
+                    json!(r#"{"type":"function","function":{"name":""#, tools.name(named), "\"}}"),
+                );
+            }
+            (None, Choice::None) => body.set("tool_choice", br#""none""#),
+            (None, Choice::Required) => body.set("tool_choice", br#""required""#),
+            (None, Choice::Auto) => {}
+        }
+        if let Some(parallel) = root
+            .get("parallel_tool_calls")
+            .given()
+            .filter(|_| controls.keeps("parallel_tool_calls"))
+        {
+            body.set("parallel_tool_calls", parallel.raw());
+        }
+    }
+    controls.effort.fields.apply(&mut body);
+    dialect.body.apply(&mut body);
+    out.push(b'{');
+    body.put_inside(out);
+    if tools.any_enabled() {
+        put_list(out, r#","tools":["#, tools.enabled(), "]", |out, (name, tool)| {
+            put_tool(out, name, tool)
+        });
+    }
+    put!(out, r#","messages":["#);
+    Messages { out, dialect, last: "" }.write(history, controls.notes);
+    close(out, b']');
+    out.push(b'}');
+}
+
+fn format(wanted: Value, schema: &[u8]) -> Vec<u8> {
+    let name = wanted.get("name").text().or(Text::escaped(b"response"));
+    let mut out = json!(r#"{"type":"json_schema","json_schema":{"name":"#, name);
+    for key in ["description", "strict"] {
+        if let Some(value) = wanted.get(key).given() {
+            put!(&mut out, ",\"", key, "\":", value);
+        }
+    }
+    put!(&mut out, r#","schema":"#, schema, "}}");
+    out
+}
+
+fn put_tool(out: &mut Vec<u8>, name: &str, tool: &Tool) {
+    put!(out, r#"{"type":"function","function":{"name":""#, name, "\"");
+    if !tool.description.is_empty() {
+        put!(out, r#","description":"#, tool.description);
+    }
+    put!(
+        out,
+        r#","parameters":"#,
+        tool.parameters,
+        if tool.strict { r#","strict":true}}"# } else { "}}" }
+    );
+}
+
+struct Messages<'o> {
+    out: &'o mut Vec<u8>,
+    dialect: &'o Dialect,
+    last: &'static str,
+}
+
+impl Messages<'_> {
+    fn write(mut self, history: &History, notes: &mut Notes) {
+        if !history.system.is_empty() {
+            self.say("system", history.system.iter(), r"\n\n");
+        }
+        for turn in &history.turns {
+            match turn.role {
+                Role::System => self.say("system", turn.parts(), r"\n"),
+                Role::User => self.say("user", turn.parts(), r"\n"),
+                Role::Assistant => {
+                    self.assistant(turn, notes);
+                    self.results(turn);
+                }
+            }
+        }
+        if self.last.is_empty()
+            || self.last == "assistant" && !self.dialect.quirks.trailing_assistant
+        {
+            self.say("user", [Part::words(&self.dialect.words.carry_on)].iter(), "");
+        }
+    }
+
+    fn say<'p>(
+        &mut self,
+        role: &'static str,
+        parts: impl Iterator<Item = &'p Part<'p>> + Clone,
+        joint: &str,
+    ) {
+        if self.last == "tool" && !self.dialect.quirks.user_after_tool {
+            put!(
+                self.out,
+                r#"{"role":"assistant","content":"#,
+                Quoted(&self.dialect.words.acknowledge),
+                "},"
+            );
+        }
+        put!(self.out, r#"{"role":""#, role, r#"","content":"#);
+        self.content(parts, joint);
+        put!(self.out, "},");
+        self.last = role;
+    }
+
+    fn content<'p>(&mut self, parts: impl Iterator<Item = &'p Part<'p>> + Clone, joint: &str) {
+        if !parts.clone().all(|part| part.is_text() && part.cache.is_none()) {
+            return put_list(self.out, "[", parts, "]", |out, part| {
+                put_part(out, part, self.dialect)
+            });
+        }
+        self.out.push(b'"');
+        for (index, part) in parts.enumerate() {
+            put!(self.out, if index > 0 { joint } else { "" }, part.body.bytes());
+        }
+        self.out.push(b'"');
+    }
+
+    /// Tool messages hold only text, so attachments follow the last result.
+    fn results(&mut self, turn: &Turn) {
+        let words = &self.dialect.words;
+        let (mut attached, pointer) = (Vec::new(), Part::words(&words.media_follows));
+        for call in turn.calls() {
+            let parts = call.result.iter().flatten();
+            let media = parts.clone().filter(|part| !part.is_text());
+            let has_media = media.clone().next().is_some();
+            if has_media {
+                attached.push((Part::words(&format!("{}{}:", words.media_intro, call.id)), media));
+            }
+            put!(self.out, r#"{"role":"tool","tool_call_id":"#, Quoted(&call.id), r#","content":"#);
+            self.content(
+                parts.filter(|part| part.is_text()).chain(has_media.then_some(&pointer)),
+                r"\n",
+            );
+            put!(self.out, "},");
+            self.last = "tool";
+        }
+        if !attached.is_empty() {
+            let parts =
+                attached.iter().flat_map(|(intro, media)| [intro].into_iter().chain(media.clone()));
+            self.say("user", parts, r"\n");
+        }
+    }
+
+    fn assistant(&mut self, turn: &Turn, notes: &mut Notes) {
+        let quirks = &self.dialect.quirks;
+        let (mut reasoning, mut spelling) = (Text::default(), "".into());
+        for thought in turn.thoughts() {
+            let text = thought.get("text").text();
+            if !reasoning.is_empty() {
+                reasoning.push(&text);
+            } else if !text.is_empty() {
+                (reasoning, spelling) = (text, thought.get("kind").string());
+            }
+        }
+        let spelling =
+            if quirks.reasoning_field == "auto" { &*spelling } else { &quirks.reasoning_field };
+        put!(self.out, r#"{"role":"assistant","content":"#);
+        if spelling == "parts" {
+            put!(
+                self.out,
+                r#"[{"type":"thinking","thinking":[{"type":"text","text":"#,
+                reasoning,
+                "}]}"
+            );
+            for part in turn.parts() {
+                self.out.push(b',');
+                put_part(self.out, part, self.dialect);
+            }
+            self.out.push(b']');
+        } else if spelling == "tags" {
+            let tagged = Part::text(
+                Text::escaped(b"<think>").then(&reasoning).then(&Text::escaped(b"</think>")),
+            );
+            self.content([&tagged].into_iter().chain(turn.parts()), r"\n");
+        } else if turn.parts().next().is_some() {
+            self.content(turn.parts(), r"\n");
+        } else {
+            put!(self.out, "null");
+        }
+        match spelling {
+            "reasoning" | "reasoning_content"
+                if !reasoning.is_empty() || quirks.reasoning_required =>
+            {
+                put!(self.out, ",\"", spelling, "\":", reasoning);
+            }
+            "none" if !reasoning.is_empty() => notes.drop("input.reasoning"),
+            _ => {}
+        }
+        let mut details =
+            turn.thoughts().flat_map(|thought| thought.get("details").items()).peekable();
+        if details.peek().is_some() {
+            put_list(self.out, r#","reasoning_details":["#, details, "]", |out, detail| {
+                put!(out, detail)
+            });
+        }
+        if turn.calls().next().is_some() {
+            self.calls(turn);
+        }
+        put!(self.out, "},");
+        self.last = "assistant";
+    }
+
+    fn calls(&mut self, turn: &Turn) {
+        let mut extras: HashMap<_, _> =
+            turn.thoughts().flat_map(|thought| thought.get("extras").members()).collect();
+        let placeholder = &self.dialect.quirks.missing_signature;
+        let mut needs_placeholder = !placeholder.is_empty() && extras.is_empty();
+        put_list(self.out, r#","tool_calls":["#, turn.calls(), "]", |out, call| {
+            put!(
+                out,
+                r#"{"id":"#,
+                Quoted(&call.id),
+                r#","type":"function","function":{"name":""#,
+                call.name
+            );
+            put!(out, r#"","arguments":"#, call.arguments, "}");
+            if std::mem::take(&mut needs_placeholder) {
+                put!(
+                    out,
+                    r#","extra_content":{"google":{"thought_signature":"#,
+                    Quoted(placeholder),
+                    "}}"
+                );
+            } else if !extras.is_empty()
+                && let Some(extra) = extras.remove(&*call.client_id)
+            {
+                put!(out, r#","extra_content":"#, extra);
+            }
+            out.push(b'}');
+        });
+    }
+}
+
+fn put_part(out: &mut Vec<u8>, part: &Part, dialect: &Dialect) {
+    let label = &part.label;
+    if part.is_text() {
+        put!(out, r#"{"type":"text","text":"#, part.body);
+    } else if part.kind == Media::File {
+        let name = label.clone().or(Text::escaped(b"file.pdf"));
+        put!(
+            out,
+            r#"{"type":"file","file":{"filename":"#,
+            name,
+            r#","file_data":"#,
+            part.body,
+            "}"
+        );
+    } else if part.kind == Media::Audio
+        && let Some((media_type, data)) = part.inline()
+    {
+        let encoding = match media_type.strip_prefix("audio/").unwrap_or(&media_type) {
+            "mpeg" => "mp3",
+            "x-wav" | "wave" => "wav",
+            "mp4" => "m4a",
+            other => other,
+        };
+        put!(
+            out,
+            r#"{"type":"input_audio","input_audio":{"data":""#,
+            Text::plain(&dialect.quirks.audio_prefix).bytes()
+        );
+        put!(out, data.bytes(), r#"","format":"#, Quoted(encoding), "}");
+    } else {
+        let kind = part.kind.name();
+        put!(out, r#"{"type":""#, kind, r#"_url",""#, kind, r#"_url":{"url":"#, part.body);
+        if label.bytes() == b"original" {
+            put!(out, r#","detail":"high""#);
+        } else if !label.is_empty() {
+            put!(out, r#","detail":"#, label);
+        }
+        out.push(b'}');
+    }
+    if let Some(cache) = part.cache {
+        put!(out, r#","cache_control":"#, cache);
+    }
+    out.push(b'}');
+}

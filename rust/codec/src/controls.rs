@@ -1,0 +1,161 @@
+//! Settles what Chat and Messages share: effort, forced tools, output format and output limit.
+
+use crate::content::Part;
+use crate::dialect::{Dialect, Effort, Protocol, Target};
+use crate::fields::{Kind, Notes, Result, Shape, required, shaped, under, unknown};
+use crate::history::History;
+use crate::request::Request;
+use crate::tape::Value;
+use crate::text::Compact;
+use crate::tools::Choice;
+
+const FORMAT: Shape = &[
+    ("type", Kind::String),
+    ("name", Kind::String),
+    ("description", Kind::String),
+    ("strict", Kind::Boolean),
+];
+
+/// The format that the upstream enforces.
+pub enum Format {
+    Text,
+    Json,
+    Schema(Vec<u8>),
+}
+
+pub struct Controls<'a> {
+    pub dialect: &'a Dialect,
+    pub notes: &'a mut Notes,
+    pub effort: &'a Effort,
+    pub format: Format,
+    pub max_tokens: Option<u64>,
+}
+
+impl<'a> Controls<'a> {
+    pub fn settle(
+        request: &Request,
+        history: &mut History,
+        target: &'a Target,
+        notes: &'a mut Notes,
+    ) -> Result<Self> {
+        let (root, dialect, named_effort) =
+            (request.root(), &target.dialect, history.effort.string());
+        let Some(effort) = dialect.efforts.get(&*named_effort) else {
+            return unknown("reasoning.effort", &named_effort);
+        };
+        match &*effort.note {
+            "dropped" => notes.drop("reasoning.effort"),
+            "clamped" => notes.repair("effort_clamped"),
+            _ => {}
+        }
+        let mut controls = Self { dialect, notes, effort, format: Format::Text, max_tokens: None };
+        controls.choose(request, history, target)?;
+        if history.format.is_given() && !request.compacts {
+            controls.format = under("text.format", controls.format(history, target))?;
+        }
+        controls.name_the_rest(root);
+        let reasons = root.get("reasoning").get("summary").is_given()
+            || history.effort.is_given() && named_effort != "none";
+        let needs_room = request.compacts
+            || reasons
+            || controls.effort.thinks
+            || !history.tools.declared.is_empty();
+        let default = dialect.default_max_tokens.filter(|_| !needs_room);
+        controls.max_tokens = root.get("max_output_tokens").count().or(default);
+        Ok(controls)
+    }
+
+    pub fn keeps(&mut self, name: &str) -> bool {
+        let rejected = self.dialect.rejects(name);
+        if rejected {
+            self.notes.drop(name);
+        }
+        !rejected
+    }
+
+    pub fn stop_thinking(&mut self) {
+        self.notes.drop("reasoning.effort");
+        self.effort = &self.dialect.efforts["none"];
+    }
+
+    fn choose(&mut self, request: &Request, history: &mut History, target: &Target) -> Result {
+        let (tools, quirks) = (&mut history.tools, &self.dialect.quirks);
+        tools.choose(request.root().get("tool_choice"))?;
+        if request.compacts {
+            (tools.choice, tools.named) = (Choice::None, None);
+        }
+        let forced = tools.choice == Choice::Required;
+        if let Some(named) =
+            tools.named.take_if(|_| !quirks.named_choice || quirks.forced_tools == "no")
+        {
+            tools.narrow(&[named]);
+        }
+        if forced && quirks.forced_tools == "no" {
+            self.notes.drop("tool_choice");
+            history.system.push(Part::words(&self.dialect.words.must_call));
+            tools.choice = Choice::Auto;
+        } else if forced && quirks.forced_tools == "without_thinking" && self.effort.thinks {
+            self.stop_thinking();
+        }
+        tools.fit(target, self.notes);
+        Ok(())
+    }
+
+    /// What the upstream cannot enforce is asked for in the prompt.
+    fn format(&mut self, history: &mut History, target: &Target) -> Result<Format> {
+        let (wanted, dialect) = (history.format, self.dialect);
+        shaped(wanted, FORMAT)?;
+        let (support, mut prompt) =
+            (&dialect.quirks.structured_output, dialect.words.json_prompt.clone());
+        let has_json_mode = support != "prompt" && dialect.protocol == Protocol::Chat;
+        match &*required(wanted, "type")?.string() {
+            "text" => return Ok(Format::Text),
+            "json_object" if has_json_mode => return Ok(Format::Json),
+            "json_object" => {}
+            "json_schema" => {
+                let given = required(wanted, "schema")?;
+                let (schema, enforced) = match &target.repair {
+                    Some(repair) if dialect.protocol == Protocol::Messages => {
+                        repair(given.raw(), true)
+                    }
+                    _ => (given.raw().to_vec(), true),
+                };
+                if enforced && support == "json_schema" {
+                    return Ok(Format::Schema(schema));
+                }
+                prompt = prompt + &dialect.words.schema_prompt + &Compact(given).string();
+            }
+            other => return unknown("type", other),
+        }
+        self.notes.repair("format_prompted");
+        history.system.push(Part::words(&prompt));
+        Ok(if has_json_mode { Format::Json } else { Format::Text })
+    }
+
+    fn name_the_rest(&mut self, root: Value) {
+        for name in &self.dialect.words.untranslated {
+            let value = root.get(name);
+            if value.is_given() && !(name == "top_logprobs" && value.count() == Some(0)) {
+                self.notes.drop(name);
+            }
+        }
+        if root.get("include").items().any(|entry| entry.string() == "message.output_text.logprobs")
+        {
+            self.notes.drop("include.logprobs");
+        }
+        let reasoning = root.get("reasoning");
+        if reasoning
+            .get("context")
+            .given()
+            .is_some_and(|context| !matches!(&*context.string(), "auto" | "all_turns"))
+        {
+            self.notes.drop("reasoning.context");
+        }
+        for (key, name) in [("mode", "reasoning.mode"), ("experimental", "reasoning.experimental")]
+        {
+            if reasoning.get(key).is_given() {
+                self.notes.drop(name);
+            }
+        }
+    }
+}

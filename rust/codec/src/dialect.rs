@@ -1,0 +1,131 @@
+//! A route as this engine holds it. `python/respgate/codec/dialect.py` defines the fields.
+
+use std::collections::HashMap;
+
+use indexmap::IndexMap;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use crate::text::Members;
+
+/// (schema, must be enforced) to (rewritten schema, can be enforced).
+pub type SchemaRepair = Box<dyn Fn(&[u8], bool) -> (Vec<u8>, bool) + Send + Sync>;
+
+pub struct Target {
+    pub(crate) dialect: Dialect,
+    pub(crate) repair: Option<SchemaRepair>,
+}
+
+impl Target {
+    pub fn new(dialect: &[u8], repair: Option<SchemaRepair>) -> serde_json::Result<Self> {
+        Ok(Self { dialect: serde_json::from_slice(dialect)?, repair })
+    }
+}
+
+pub struct Plan<'a> {
+    pub stream: bool,
+    pub store: bool,
+    pub lead: &'a [u8],
+    pub covering: bool,
+}
+
+#[derive(Deserialize, PartialEq, Clone, Copy)]
+#[serde(rename_all = "lowercase")]
+pub enum Protocol {
+    Chat,
+    Messages,
+    Responses,
+}
+
+#[derive(Deserialize)]
+pub struct Dialect {
+    pub protocol: Protocol,
+    pub model: String,
+    pub public_name: String,
+    pub issuer: String,
+    pub quirks: Quirks,
+    pub efforts: HashMap<String, Effort>,
+    pub default_max_tokens: Option<u64>,
+    pub cache_ttls: Vec<String>,
+    pub body: Extra,
+    pub words: Words,
+}
+
+impl Dialect {
+    pub fn rejects(&self, name: &str) -> bool {
+        self.quirks.rejects.iter().any(|rejected| rejected == name)
+    }
+
+    pub fn offers_ttl(&self, ttl: &str) -> bool {
+        self.cache_ttls.iter().any(|offered| offered == ttl)
+    }
+}
+
+/// Fields that override a request's own.
+#[derive(Deserialize)]
+pub struct Extra(IndexMap<String, Box<RawValue>>);
+
+impl Extra {
+    pub fn apply<'a>(&'a self, body: &mut Members<'a>) {
+        for (key, value) in &self.0 {
+            body.set(key, value.get().as_bytes());
+        }
+    }
+}
+
+#[derive(Deserialize)]
+pub struct Effort {
+    pub fields: Extra,
+    pub level: String,
+    pub budget: u64,
+    pub thinks: bool,
+    pub note: String,
+}
+
+#[derive(Deserialize)]
+pub struct Quirks {
+    pub rejects: Vec<String>,
+    pub max_tokens_field: String,
+    pub max_tokens: u64,
+    pub late_system: String,
+    pub user_after_tool: bool,
+    pub trailing_assistant: bool,
+    pub call_ids: String,
+    pub named_choice: bool,
+    pub forced_tools: String,
+    pub strict_tools: u64,
+    pub structured_output: String,
+    pub reasoning_field: String,
+    pub reasoning_required: bool,
+    pub missing_signature: String,
+    pub think_tags: bool,
+    pub text_only: bool,
+    pub audio_prefix: String,
+    pub always_stream: bool,
+    pub fetches: Vec<String>,
+}
+
+#[derive(Deserialize)]
+pub struct Words {
+    pub summarise: String,
+    pub summary_intro: String,
+    pub aborted: String,
+    pub stray_result: String,
+    pub system_open: String,
+    pub system_close: String,
+    pub agent_message: String,
+    pub media_follows: String,
+    pub media_intro: String,
+    pub media_omitted: String,
+    pub acknowledge: String,
+    pub carry_on: String,
+    pub json_prompt: String,
+    pub schema_prompt: String,
+    pub must_call: String,
+    pub custom_input: String,
+    pub custom_grammar: String,
+    pub tools_loaded: String,
+    pub hosted_tools: Vec<String>,
+    pub hosted_items: Vec<String>,
+    pub untranslated: Vec<String>,
+}

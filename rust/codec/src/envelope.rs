@@ -1,0 +1,361 @@
+//! The response object and the events that carry it: numbering, the opening and the ending.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use crate::dialect::Plan;
+use crate::tape::{Document, Value};
+use crate::text::{Members, Quoted, close, put_list, put_open_without};
+
+/// Input, cached, cache writes, output, reasoning.
+pub type Tokens = (u64, u64, u64, u64, u64);
+
+const ECHO_DEFAULTS: [(&str, &str); 14] = [
+    ("instructions", "null"),
+    ("max_output_tokens", "null"),
+    ("max_tool_calls", "null"),
+    ("parallel_tool_calls", "true"),
+    ("temperature", "1"),
+    ("top_p", "1"),
+    ("presence_penalty", "0"),
+    ("frequency_penalty", "0"),
+    ("top_logprobs", "0"),
+    ("truncation", "\"disabled\""),
+    ("service_tier", "\"default\""),
+    ("metadata", "{}"),
+    ("safety_identifier", "null"),
+    ("prompt_cache_key", "null"),
+];
+const OURS: [&str; 13] = [
+    "id",
+    "object",
+    "created_at",
+    "completed_at",
+    "status",
+    "model",
+    "store",
+    "background",
+    "previous_response_id",
+    "incomplete_details",
+    "error",
+    "output",
+    "usage",
+];
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Status {
+    InProgress,
+    Completed,
+    Incomplete,
+    Failed,
+}
+
+impl Status {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::InProgress => "in_progress",
+            Self::Completed => "completed",
+            Self::Incomplete => "incomplete",
+            Self::Failed => "failed",
+        }
+    }
+}
+
+pub struct Failure {
+    pub kind: String,
+    pub code: String,
+    pub message: String,
+}
+
+impl Failure {
+    fn members(&self) -> Vec<u8> {
+        json!(
+            r#""code":"#,
+            Quoted(&self.code),
+            r#","message":"#,
+            Quoted(&self.message),
+            r#","param":null"#
+        )
+    }
+
+    fn object(&self) -> Vec<u8> {
+        json!(r#"{"type":"#, Quoted(&self.kind), ",", self.members(), "}")
+    }
+}
+
+/// Writes the object with a default after its own members for each that is absent or null.
+pub fn put_filled(out: &mut Vec<u8>, object: Value, defaults: &[(&str, &str)]) {
+    let missing = || defaults.iter().filter(|(key, _)| !object.get(key).is_given());
+    if missing().next().is_none() {
+        return put!(out, object);
+    }
+    put_open_without(out, object, &missing().map(|(key, _)| *key).collect::<Vec<_>>());
+    missing().for_each(|(key, default)| put!(out, "\"", key, "\":", default, ","));
+    close(out, b'}');
+}
+
+/// An object of the request's settings, as every response repeats them.
+fn echo(root: Value) -> Vec<u8> {
+    let (tools, choice, text) = (root.get("tools"), root.get("tool_choice"), root.get("text"));
+    let mut buffer =
+        Vec::with_capacity(512 + root.get("instructions").raw().len() + tools.raw().len() * 9 / 8);
+    let out = &mut buffer;
+    out.push(b'{');
+    for (key, default) in ECHO_DEFAULTS {
+        let value = root.get(key).given().map_or(default.as_bytes().into(), Value::one_line);
+        put!(out, "\"", key, "\":", value, ",");
+    }
+    put!(out, r#""tool_choice":"#);
+    match choice.given() {
+        Some(_) if choice.get("type").string() == "allowed_tools" => {
+            put_filled(out, choice, &[("mode", "\"auto\"")])
+        }
+        Some(_) => put!(out, choice),
+        None => put!(out, "\"auto\""),
+    }
+    put_list(out, r#","tools":["#, tools.items(), "]", |out, tool| {
+        match &*tool.get("type").string() {
+            "function" => put_filled(
+                out,
+                tool,
+                &[("description", "null"), ("parameters", "null"), ("strict", "false")],
+            ),
+            _ => put!(out, tool),
+        }
+    });
+    put!(out, r#","reasoning":"#);
+    put_filled(out, root.get("reasoning"), &[("effort", "null"), ("summary", "null")]);
+    put!(out, r#","text":{"format":"#);
+    match text.get("format").filled() {
+        Some(wanted) if wanted.get("type").string() == "json_schema" => {
+            put_filled(
+                out,
+                wanted,
+                &[("name", "\"response\""), ("description", "null"), ("strict", "false")],
+            );
+        }
+        Some(wanted) => put!(out, wanted),
+        None => put!(out, r#"{"type":"text"}"#),
+    }
+    if !text.get("verbosity").text().is_empty() {
+        put!(out, r#","verbosity":"#, text.get("verbosity"));
+    }
+    put!(out, "}}");
+    buffer
+}
+
+pub struct Envelope {
+    pub turn_id: String,
+    pub sequence: u64,
+    pub status: Status,
+    pub incomplete_reason: String,
+    pub cause: Option<Vec<u8>>,
+    pub failure: Option<Failure>,
+    pub usage: Option<Tokens>,
+    /// Members, each with a comma before it.
+    pub usage_extras: Vec<u8>,
+    pub written: usize,
+    pub output: Vec<Vec<u8>>,
+    /// Where the upstream's items begin.
+    pub first: usize,
+    lead_due: bool,
+    stream: bool,
+    out: Vec<u8>,
+    completed_at: u64,
+    head: Vec<u8>,
+    echo: Vec<u8>,
+}
+
+impl Envelope {
+    pub fn new(root: Value, model: &str, turn_id: &str, now: u64, plan: &Plan) -> Self {
+        let mut head = Vec::with_capacity(256);
+        put!(&mut head, r#"{"id":"resp_"#, turn_id, r#"","object":"response","created_at":"#, now);
+        put!(
+            &mut head,
+            r#","model":"#,
+            Quoted(model),
+            r#","store":"#,
+            plan.store,
+            r#","background":false"#
+        );
+        put!(&mut head, r#","previous_response_id":"#, root.get("previous_response_id"));
+        let output = if plan.lead.is_empty() { Vec::new() } else { vec![plan.lead.to_vec()] };
+        Self {
+            turn_id: turn_id.into(),
+            sequence: 0,
+            status: Status::InProgress,
+            incomplete_reason: String::new(),
+            cause: None,
+            failure: None,
+            usage: None,
+            usage_extras: Vec::new(),
+            written: 0,
+            first: output.len(),
+            lead_due: !output.is_empty(),
+            output,
+            stream: plan.stream,
+            out: Vec::new(),
+            completed_at: 0,
+            head,
+            echo: echo(root),
+        }
+    }
+
+    /// Takes over what a native upstream says of its own response.
+    pub fn adopt(&mut self, response: Value) {
+        let Some(ours) = Document::object(&self.echo) else { return };
+        let mut merged = Members::with_capacity(40);
+        ours.root().members().for_each(|(key, value)| merged.set(key, value.raw()));
+        for (key, value) in response.members().filter(|(key, _)| !OURS.contains(key)) {
+            if value.is_given() || !merged.0.contains_key(key) {
+                merged.set(key, value.one_line());
+            }
+        }
+        let mut echo = Vec::with_capacity(self.echo.len() + 256);
+        put!(&mut echo, merged);
+        self.echo = echo;
+    }
+
+    /// `kind` needs no escaping. `fields` writes members, each with a comma before it.
+    #[inline]
+    pub fn emit(&mut self, kind: &str, fields: impl FnOnce(&mut Vec<u8>)) {
+        if self.stream {
+            self.open();
+            self.write(kind, |_, out| fields(out));
+        }
+    }
+
+    pub fn emit_item(&mut self, kind: &str, index: usize) {
+        if self.stream {
+            self.open();
+            self.write(kind, |this, out| {
+                put!(out, r#","output_index":"#, index, r#","item":"#, this.output[index])
+            });
+        }
+    }
+
+    fn open(&mut self) {
+        if self.sequence == 0 {
+            self.heartbeat();
+        }
+        if std::mem::take(&mut self.lead_due) {
+            self.emit_item("response.output_item.added", 0);
+            self.emit_item("response.output_item.done", 0);
+        }
+    }
+
+    #[inline]
+    fn write(&mut self, kind: &str, fields: impl FnOnce(&Self, &mut Vec<u8>)) {
+        let mut out = std::mem::take(&mut self.out);
+        out.reserve(256);
+        put!(
+            &mut out,
+            "event: ",
+            kind,
+            "\ndata: {\"type\":\"",
+            kind,
+            r#"","sequence_number":"#,
+            self.sequence
+        );
+        fields(self, &mut out);
+        put!(&mut out, "}\n\n");
+        self.out = out;
+        self.sequence += 1;
+    }
+
+    fn write_response(&mut self, kind: &str, status: Status) {
+        self.write(kind, |this, out| {
+            put!(out, r#","response":"#);
+            this.put_response(out, status);
+        });
+    }
+
+    pub fn take(&mut self) -> Vec<u8> {
+        std::mem::take(&mut self.out)
+    }
+
+    pub fn heartbeat(&mut self) {
+        self.out.reserve(2 * (self.echo.len() + 512));
+        if self.sequence == 0 {
+            self.write_response("response.created", Status::InProgress);
+        }
+        self.write_response("response.in_progress", Status::InProgress);
+    }
+
+    pub fn settle(&mut self, status: Status) {
+        self.status = status;
+        self.completed_at =
+            SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs());
+    }
+
+    pub fn end(&mut self) -> Vec<u8> {
+        if !self.stream {
+            return self.body();
+        }
+        let status = self.final_status();
+        if let Some(failure) = &self.failure {
+            // SDKs raise on the nested form, and type the flat one.
+            let fields = json!(",", failure.members(), r#","error":"#, failure.object());
+            self.emit("error", |out| put!(out, fields));
+        }
+        self.open();
+        self.write_response(&format!("response.{}", status.name()), status);
+        put!(&mut self.out, "data: [DONE]\n\n");
+        self.take()
+    }
+
+    pub fn snapshot(&mut self) -> (Vec<u8>, Vec<u8>) {
+        (self.body(), self.output.join(&b','))
+    }
+
+    fn final_status(&mut self) -> Status {
+        if self.status == Status::InProgress {
+            self.settle(Status::Completed); // a warm-up, which asks no upstream
+        }
+        self.status
+    }
+
+    fn body(&mut self) -> Vec<u8> {
+        let (status, mut out) = (self.final_status(), Vec::new());
+        self.put_response(&mut out, status);
+        out
+    }
+
+    fn put_response(&self, out: &mut Vec<u8>, status: Status) {
+        let output = if status == Status::InProgress { &[] } else { &self.output[..] };
+        out.reserve(self.echo.len() + output.iter().map(Vec::len).sum::<usize>() + 768);
+        put!(out, self.head, r#","status":""#, status.name(), r#"","completed_at":"#);
+        match status {
+            Status::Completed => put!(out, self.completed_at, r#","incomplete_details":null"#),
+            Status::Incomplete => put!(
+                out,
+                r#"null,"incomplete_details":{"reason":"#,
+                Quoted(&self.incomplete_reason),
+                "}"
+            ),
+            _ => put!(out, r#"null,"incomplete_details":null"#),
+        }
+        match &self.failure {
+            Some(failure) if status == Status::Failed => {
+                put!(out, r#","error":"#, failure.object())
+            }
+            _ => put!(out, r#","error":null"#),
+        }
+        put_list(out, r#","output":["#, output, r#"],"usage":"#, |out, item| put!(out, item));
+        if status == Status::InProgress {
+            put!(out, "null");
+        } else {
+            let (prompt, cached, cache_writes, output, reasoning) = self.usage.unwrap_or_default();
+            put!(
+                out,
+                r#"{"input_tokens":"#,
+                prompt,
+                r#","input_tokens_details":{"cached_tokens":"#,
+                cached
+            );
+            put!(out, r#","cache_write_tokens":"#, cache_writes, r#"},"output_tokens":"#, output);
+            put!(out, r#","output_tokens_details":{"reasoning_tokens":"#, reasoning);
+            put!(out, r#"},"total_tokens":"#, prompt + output, self.usage_extras, "}");
+        }
+        put!(out, ",", self.echo[1..]);
+    }
+}

@@ -1,0 +1,385 @@
+//! Input items, repaired into turns that strict upstreams accept.
+//!
+//! A result is kept on its call, so writers put it right after the call wherever the client had it.
+
+use std::borrow::Cow;
+use std::collections::{HashMap, HashSet, VecDeque};
+
+use crate::content::{Part, read_content};
+use crate::dialect::{Dialect, Protocol};
+use crate::fields::{
+    Kind, Notes, Result, Shape, TYPED, each, family, refuse, required, shaped, under, unknown,
+    unsupported,
+};
+use crate::request::{self, Request, is_reference};
+use crate::seal::{COVERING, REASONING, SUMMARY, Sealer};
+use crate::tape::{Document, Tape, Value};
+use crate::text::{Compact, Quoted, Text};
+use crate::tools::{Toolbox, digest, flat_name, is_safe, sanitise};
+
+const MESSAGE: Shape =
+    &[("role", Kind::String), ("author", Kind::String), ("content", Kind::StringOrArray)];
+const CALL: Shape = &[
+    ("call_id", Kind::String),
+    ("name", Kind::String),
+    ("namespace", Kind::String),
+    ("input", Kind::String),
+    ("arguments", Kind::StringOrObject),
+];
+const RESULT: Shape =
+    &[("call_id", Kind::String), ("output", Kind::StringOrArray), ("tools", Kind::Array)];
+const UPDATE: Shape =
+    &[("reasoning", request::REASONING), ("text", request::TEXT), ("tools", Kind::Object)];
+
+pub struct Call<'a> {
+    pub client_id: Cow<'a, str>,
+    pub id: Cow<'a, str>,
+    pub name: Cow<'a, str>,
+    /// A JSON object as the protocol takes it: inside a string on Chat, bare on Messages.
+    pub arguments: Cow<'a, [u8]>,
+    pub result: Option<Vec<Part<'a>>>,
+}
+
+pub enum Block<'a> {
+    Part(Part<'a>),
+    Call(Call<'a>),
+    /// Opened reasoning.
+    Thought(Document),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    System,
+    User,
+    Assistant,
+}
+
+pub struct Turn<'a> {
+    pub role: Role,
+    pub blocks: Vec<Block<'a>>,
+    answered: bool,
+}
+
+impl<'a> Turn<'a> {
+    fn new(role: Role, parts: impl IntoIterator<Item = Part<'a>>) -> Self {
+        Self { role, blocks: parts.into_iter().map(Block::Part).collect(), answered: false }
+    }
+
+    pub fn parts(&self) -> impl Iterator<Item = &Part<'a>> + Clone {
+        self.blocks
+            .iter()
+            .filter_map(|block| if let Block::Part(part) = block { Some(part) } else { None })
+    }
+
+    pub fn calls(&self) -> impl Iterator<Item = &Call<'a>> {
+        self.blocks
+            .iter()
+            .filter_map(|block| if let Block::Call(call) = block { Some(call) } else { None })
+    }
+
+    pub fn thoughts(&self) -> impl Iterator<Item = Value<'_>> {
+        self.blocks.iter().filter_map(|block| {
+            if let Block::Thought(opened) = block { Some(opened.root()) } else { None }
+        })
+    }
+}
+
+pub fn open_reasoning(item: Value, dialect: &Dialect, sealer: &Sealer) -> Option<Document> {
+    let payload = sealer.open(REASONING, &item.get("encrypted_content").string())?;
+    (payload.root().get("issuer").string() == dialect.issuer).then_some(payload)
+}
+
+pub fn open_summary(item: Value, dialect: &Dialect, sealer: &Sealer) -> Result<Text<'static>> {
+    let token = item.get("encrypted_content").string();
+    let Some(payload) = sealer.open(SUMMARY, &token).or_else(|| sealer.open(COVERING, &token))
+    else {
+        let problem = "was altered, or was not sealed by this gateway for this key";
+        return refuse("invalid_encrypted_content", "encrypted_content", problem);
+    };
+    Ok(Text::plain(&dialect.words.summary_intro).then(&payload.root().get("text").text()))
+}
+
+pub struct History<'a> {
+    pub system: Vec<Part<'a>>,
+    pub turns: Vec<Turn<'a>>,
+    pub effort: Value<'a>,
+    pub format: Value<'a>,
+    pub tools: Toolbox<'a>,
+}
+
+/// A turn's index, and a call's among its blocks.
+type Place = (usize, usize);
+
+#[derive(Default)]
+struct Pairing {
+    waiting: VecDeque<Place>,
+    answered: Option<Place>,
+}
+
+struct Reader<'a, 'n> {
+    history: History<'a>,
+    dialect: &'a Dialect,
+    sealer: &'n Sealer,
+    notes: &'n mut Notes,
+    summaries: Vec<Turn<'a>>,
+    pairings: HashMap<Cow<'a, str>, Pairing>,
+    ids: HashSet<Cow<'a, str>>,
+    scratch: Tape,
+}
+
+impl<'a> History<'a> {
+    pub fn read(
+        request: &'a Request,
+        dialect: &'a Dialect,
+        sealer: &Sealer,
+        notes: &mut Notes,
+    ) -> Result<Self> {
+        let root = request.root();
+        let instructions = root.get("instructions").text();
+        let mut history = Self {
+            system: if instructions.is_empty() {
+                Vec::new()
+            } else {
+                vec![Part::text(instructions)]
+            },
+            turns: Vec::new(),
+            effort: root.get("reasoning").get("effort"),
+            format: root.get("text").get("format"),
+            tools: Toolbox::new(&dialect.words),
+        };
+        history.tools.declare(root.get("tools"), "", notes)?;
+        let mut reader = Reader {
+            history,
+            dialect,
+            sealer,
+            notes,
+            summaries: Vec::new(),
+            pairings: HashMap::new(),
+            ids: HashSet::new(),
+            scratch: Tape::default(),
+        };
+        each(request.input(), "input", |item| reader.read(item))?;
+        Ok(reader.finish(request.compacts))
+    }
+}
+
+impl<'a> Reader<'a, '_> {
+    fn read(&mut self, item: Value<'a>) -> Result {
+        shaped(item, TYPED)?;
+        let kind = item.get("type").string();
+        if is_reference(item, &kind) {
+            return unsupported("id", "refers to an item that is not stored");
+        }
+        let words = &self.dialect.words;
+        let hosted = kind.starts_with("tool_search") && item.get("execution").string() == "server";
+        match &*kind {
+            "" if !item.get("type").is_given() => self.message(item, false)?,
+            "message" | "agent_message" => self.message(item, kind == "agent_message")?,
+            "function_call" | "custom_tool_call" | "tool_search_call" if !hosted => {
+                self.call(item, &kind)?
+            }
+            "function_call_output" | "custom_tool_call_output" => {
+                shaped(item, RESULT)?;
+                let parts = read_content(item, "output", self.dialect, self.notes)?;
+                self.result(item, parts);
+            }
+            "tool_search_output" | "additional_tools" if !hosted => {
+                shaped(item, RESULT)?;
+                let tools = &mut self.history.tools;
+                let found = tools.declare(required(item, "tools")?, "", self.notes)?;
+                if kind == "tool_search_output" {
+                    let names: Vec<_> = found.into_iter().map(|index| tools.name(index)).collect();
+                    let names = if names.is_empty() { "none".into() } else { names.join(", ") };
+                    self.result(item, vec![Part::words(&format!("{}{names}", words.tools_loaded))]);
+                }
+            }
+            "reasoning" => match open_reasoning(item, self.dialect, self.sealer) {
+                Some(payload) => self.assistant().push(Block::Thought(payload)),
+                None => self.notes.drop("input.reasoning"),
+            },
+            "compaction" => {
+                let summary = open_summary(item, self.dialect, self.sealer)?;
+                self.summaries.push(Turn::new(Role::User, [Part::text(summary)]));
+            }
+            "configuration_update" => self.update(item)?,
+            "compaction_trigger" => {}
+            other => match family(other, &words.hosted_items) {
+                Some(name) => self.notes.drop(&format!("input.{name}")),
+                None => return unknown("type", other),
+            },
+        }
+        Ok(())
+    }
+
+    fn assistant(&mut self) -> &mut Vec<Block<'a>> {
+        let turns = &mut self.history.turns;
+        if turns.last().is_none_or(|last| last.role != Role::Assistant || last.answered) {
+            turns.push(Turn::new(Role::Assistant, []));
+        }
+        &mut turns.last_mut().expect("just pushed").blocks
+    }
+
+    fn message(&mut self, item: Value<'a>, from_agent: bool) -> Result {
+        shaped(item, MESSAGE)?;
+        let words = &self.dialect.words;
+        let role = if from_agent { "user".into() } else { required(item, "role")?.string() };
+        let mut parts = read_content(item, "content", self.dialect, self.notes)?;
+        let only_text = parts.iter().all(Part::is_text);
+        if from_agent {
+            parts.insert(
+                0,
+                Part::words(&format!("{}{}:", words.agent_message, item.get("author").string())),
+            );
+        }
+        let History { system, turns, .. } = &mut self.history;
+        if role == "assistant" {
+            if !only_text {
+                return unsupported("content", "of an assistant message must be text");
+            }
+            for part in parts.into_iter().filter(|part| !part.is_blank()) {
+                self.assistant().push(Block::Part(part));
+            }
+        } else if role != "system" && role != "developer" {
+            turns.push(Turn::new(Role::User, parts));
+        } else if only_text && turns.is_empty() {
+            system.extend(parts.into_iter().filter(|part| !part.is_blank()));
+        } else if only_text && self.dialect.quirks.late_system == "system" {
+            turns.push(Turn::new(Role::System, parts));
+        } else {
+            for part in parts.iter_mut().filter(|part| part.is_text()) {
+                part.body = Text::plain(&words.system_open)
+                    .then(&part.body)
+                    .then(&Text::plain(&words.system_close));
+            }
+            turns.push(Turn::new(Role::User, parts));
+        }
+        Ok(())
+    }
+
+    fn call(&mut self, item: Value<'a>, kind: &str) -> Result {
+        shaped(item, CALL)?;
+        let client_id = required(item, "call_id")?.string();
+        let name = if kind == "tool_search_call" {
+            "tool_search".into()
+        } else {
+            required(item, "name")?.string()
+        };
+        let call = Call {
+            arguments: self.arguments(item, kind),
+            id: self.fit_id(&client_id),
+            name: flat_name(&item.get("namespace").string(), name),
+            client_id: client_id.clone(),
+            result: None,
+        };
+        let blocks = self.assistant();
+        blocks.push(Block::Call(call));
+        let block = blocks.len() - 1;
+        let turn = self.history.turns.len() - 1;
+        let waiting = &mut self.pairings.entry(client_id).or_default().waiting;
+        if waiting.front().is_some_and(|earlier| earlier.0 != turn) {
+            waiting.clear(); // the id was reused, so the earlier call never got its result
+        }
+        waiting.push_back((turn, block));
+        Ok(())
+    }
+
+    fn arguments(&mut self, item: Value<'a>, kind: &str) -> Cow<'a, [u8]> {
+        let (given, as_string) = (item.get("arguments"), self.dialect.protocol == Protocol::Chat);
+        let object = if kind == "custom_tool_call" {
+            let input = item.get("input").string();
+            String::from_utf8(json!(r#"{"input":"#, Quoted(&input), "}"))
+                .expect("the source was UTF-8")
+        } else if given.is_object() {
+            Compact(given).string()
+        } else {
+            let text = given.string();
+            let source = text.as_bytes();
+            if self.scratch.index(source).is_ok() && self.scratch.root(source).is_object() {
+                return if as_string {
+                    given.raw().into()
+                } else {
+                    text.into_owned().into_bytes().into()
+                };
+            }
+            if !text.is_empty() {
+                self.notes.repair("bad_arguments");
+            }
+            "{}".into()
+        };
+        if as_string { json!(Quoted(&object)).into() } else { object.into_bytes().into() }
+    }
+
+    fn fit_id(&mut self, given: &Cow<'a, str>) -> Cow<'a, str> {
+        let style = &*self.dialect.quirks.call_ids;
+        let fits = match style {
+            "short" => given.len() <= 40,
+            "nine" => given.len() == 9 && given.bytes().all(|byte| byte.is_ascii_alphanumeric()),
+            "plain" => given.len() <= 64 && given.chars().all(is_safe),
+            _ => true,
+        };
+        if fits && !given.is_empty() && self.ids.insert(given.clone()) {
+            return given.clone();
+        }
+        self.notes.repair("call_id");
+        let hashed = &digest(&format!("{given}#{}", self.ids.len()))[..9];
+        let fitted = if style == "nine" {
+            hashed.into()
+        } else {
+            format!("{}_{hashed}", sanitise(given, 24))
+        };
+        self.ids.insert(fitted.clone().into());
+        fitted.into()
+    }
+
+    fn result(&mut self, item: Value<'a>, mut parts: Vec<Part<'a>>) {
+        let place = self.pairings.get_mut(&item.get("call_id").string()).and_then(|pairing| {
+            pairing.answered = pairing.waiting.pop_front().or(pairing.answered);
+            pairing.answered
+        });
+        let Some((turn, block)) = place else {
+            self.notes.repair("stray_result");
+            parts.insert(0, Part::words(&self.dialect.words.stray_result));
+            return self.history.turns.push(Turn::new(Role::User, parts));
+        };
+        let turn = &mut self.history.turns[turn];
+        turn.answered = true;
+        match &mut turn.blocks[block] {
+            Block::Call(Call { result: Some(earlier), .. }) => earlier.extend(parts),
+            Block::Call(call) => call.result = Some(parts),
+            _ => unreachable!("a place always holds a call"),
+        }
+    }
+
+    fn update(&mut self, item: Value<'a>) -> Result {
+        shaped(item, UPDATE)?;
+        let history = &mut self.history;
+        history.effort = item.get("reasoning").get("effort").given().unwrap_or(history.effort);
+        history.format = item.get("text").get("format").given().unwrap_or(history.format);
+        match item.get("tools").given() {
+            Some(update) => under("tools", history.tools.update(update, self.notes)),
+            None => Ok(()),
+        }
+    }
+
+    fn finish(self, compacts: bool) -> History<'a> {
+        let (mut history, words) = (self.history, &self.dialect.words);
+        history.turns.retain_mut(|turn| {
+            if turn.role == Role::Assistant && turn.thoughts().count() == turn.blocks.len() {
+                self.notes.drop("input.reasoning"); // no upstream takes reasoning on its own
+                return false;
+            }
+            for block in &mut turn.blocks {
+                if let Block::Call(Call { result: missing @ None, .. }) = block {
+                    self.notes.repair("missing_result");
+                    *missing = Some(vec![Part::words(&words.aborted)]);
+                }
+            }
+            true
+        });
+        history.turns.splice(..0, self.summaries);
+        if compacts {
+            history.turns.push(Turn::new(Role::User, [Part::words(&words.summarise)]));
+        }
+        history
+    }
+}

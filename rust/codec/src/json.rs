@@ -1,0 +1,59 @@
+//! Repairs and checks on JSON text that a parser would only reject.
+
+/// The UTF-16 unit that `rest` starts with, if it starts with a `\u` escape.
+pub fn unit_at(rest: &[u8]) -> Option<u32> {
+    let digits = rest.strip_prefix(b"\\u")?.get(..4)?;
+    digits.iter().try_fold(0, |unit, digit| Some(unit * 16 + char::from(*digit).to_digit(16)?))
+}
+
+/// Removes lone surrogates.
+///
+/// One that ends a string is kept in `held` for the event that has its other half. The rest
+/// become U+FFFD.
+pub fn mend(data: &[u8], held: &mut Vec<u8>) -> Vec<u8> {
+    let earlier = std::mem::take(held);
+    let mut out = Vec::with_capacity(data.len() + 6);
+    let mut at = 0;
+    while let Some(found) = memchr::memchr(b'\\', &data[at..]) {
+        out.extend_from_slice(&data[at..at + found]);
+        at += found;
+        let rest = &data[at..];
+        let (length, written): (usize, &[u8]) = match unit_at(rest) {
+            Some(0xd800..0xdc00) if matches!(unit_at(&rest[6..]), Some(0xdc00..0xe000)) => {
+                (12, &rest[..12])
+            }
+            Some(0xd800..0xdc00) if rest.get(6) == Some(&b'"') => {
+                *held = rest[..6].to_vec();
+                (6, b"")
+            }
+            Some(0xdc00..0xe000) if !earlier.is_empty() && data[..at].ends_with(b"\"") => {
+                out.extend_from_slice(&earlier);
+                (6, &rest[..6])
+            }
+            Some(0xd800..0xe000) => (6, b"\\ufffd"),
+            _ => (rest.len().min(2), &rest[..rest.len().min(2)]),
+        };
+        out.extend_from_slice(written);
+        at += length;
+    }
+    out.extend_from_slice(&data[at..]);
+    out
+}
+
+/// Whether the text stops inside a string or a bracket, as opposed to being merely malformed.
+pub fn is_cut(arguments: &str) -> bool {
+    let (mut depth, mut in_string) = (0i64, false);
+    let mut bytes = arguments.bytes();
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'"' => in_string = !in_string,
+            b'\\' if in_string => drop(bytes.next()),
+            b'{' | b'[' if !in_string => depth += 1,
+            b'}' | b']' if !in_string => depth -= 1,
+            _ => {}
+        }
+    }
+    in_string || depth > 0
+}
+
+pub const SPACE: [char; 4] = [' ', '\t', '\r', '\n'];

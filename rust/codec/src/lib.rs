@@ -1,0 +1,39 @@
+//! Responses requests to upstream requests, and upstream replies to Responses events.
+//!
+//! Bytes in, bytes out. Each module mirrors the file of the same name in
+//! `python/respgate/codec/pure`; `tape` and `text` stand where that engine has msgspec.
+
+#[macro_use]
+mod text;
+
+mod builder;
+mod calls;
+mod chat_reader;
+mod chat_writer;
+mod content;
+mod controls;
+mod convert;
+mod dialect;
+mod envelope;
+mod fields;
+mod history;
+mod json;
+mod messages_reader;
+mod messages_writer;
+mod passage;
+mod reply;
+mod request;
+mod responses_reader;
+mod responses_writer;
+mod seal;
+mod sse;
+mod tape;
+mod think_tags;
+mod tools;
+
+pub use dialect::{Plan, SchemaRepair, Target};
+pub use envelope::Tokens;
+pub use fields::{Notes, Refusal};
+pub use reply::Reply;
+pub use request::Request;
+pub use seal::Sealer;

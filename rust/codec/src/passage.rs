@@ -1,0 +1,171 @@
+//! The message or reasoning item that is being written.
+
+use crate::envelope::{Envelope, Status};
+use crate::text::{Members, Text, put_list};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Prose {
+    Text,
+    Refusal,
+    Reasoning,
+}
+
+/// What the upstream needs back; sealed with the text.
+#[derive(Default)]
+pub struct ReasoningState {
+    pub kind: Option<&'static str>,
+    pub signature: Text<'static>,
+    pub details: Vec<Members<'static>>,
+    pub extras: Members<'static>,
+}
+
+pub struct Passage {
+    pub kind: Prose,
+    pub index: usize,
+    pub state: ReasoningState,
+    item_id: String,
+    /// The members that locate each of its events.
+    place: Vec<u8>,
+    has_part: bool,
+    text: Text<'static>,
+    annotations: Vec<Vec<u8>>,
+}
+
+impl Passage {
+    pub fn new(kind: Prose, index: usize, item_id: String) -> Self {
+        let position = if kind == Prose::Reasoning {
+            r#","summary_index":0"#
+        } else {
+            r#","content_index":0"#
+        };
+        let place = json!(r#","item_id":""#, item_id, r#"","output_index":"#, index, position);
+        let (state, text, annotations) = Default::default();
+        Self { kind, index, state, item_id, place, has_part: false, text, annotations }
+    }
+
+    fn put_part(&self, out: &mut Vec<u8>) {
+        match self.kind {
+            Prose::Reasoning => put!(out, r#"{"type":"summary_text","text":"#, self.text, "}"),
+            Prose::Refusal => put!(out, r#"{"type":"refusal","refusal":"#, self.text, "}"),
+            Prose::Text => {
+                put!(out, r#"{"type":"output_text","text":"#, self.text);
+                put_list(
+                    out,
+                    r#","annotations":["#,
+                    &self.annotations,
+                    r#"],"logprobs":[]}"#,
+                    |out, note| put!(out, note),
+                );
+            }
+        }
+    }
+
+    fn emit_part(&self, envelope: &mut Envelope, [for_reasoning, for_message]: [&str; 2]) {
+        envelope.emit(
+            if self.kind == Prose::Reasoning { for_reasoning } else { for_message },
+            |out| {
+                put!(out, self.place, r#","part":"#);
+                self.put_part(out);
+            },
+        );
+    }
+
+    fn emit_text(&self, envelope: &mut Envelope, kind: &str, key: &str, text: &Text) {
+        let logprobs = if self.kind == Prose::Text { r#","logprobs":[]"# } else { "" };
+        envelope.emit(kind, |out| put!(out, self.place, key, text, logprobs));
+    }
+
+    pub fn open_part(&mut self, envelope: &mut Envelope) {
+        if !std::mem::replace(&mut self.has_part, true) {
+            self.emit_part(
+                envelope,
+                ["response.reasoning_summary_part.added", "response.content_part.added"],
+            );
+        }
+    }
+
+    pub fn extend(&mut self, text: &Text, envelope: &mut Envelope) {
+        self.open_part(envelope);
+        self.text.push(text);
+        let kind = match self.kind {
+            Prose::Text => "response.output_text.delta",
+            Prose::Refusal => "response.refusal.delta",
+            Prose::Reasoning => "response.reasoning_summary_text.delta",
+        };
+        self.emit_text(envelope, kind, r#","delta":"#, text);
+    }
+
+    pub fn annotate(&mut self, note: Vec<u8>, envelope: &mut Envelope) {
+        envelope.emit("response.output_text.annotation.added", |out| {
+            put!(
+                out,
+                self.place,
+                r#","annotation_index":"#,
+                self.annotations.len(),
+                r#","annotation":"#,
+                note
+            );
+        });
+        self.annotations.push(note);
+    }
+
+    pub fn close_part(&self, envelope: &mut Envelope) {
+        if !self.has_part {
+            return;
+        }
+        let (kind, key) = match self.kind {
+            Prose::Text => ("response.output_text.done", r#","text":"#),
+            Prose::Refusal => ("response.refusal.done", r#","refusal":"#),
+            Prose::Reasoning => ("response.reasoning_summary_text.done", r#","text":"#),
+        };
+        self.emit_text(envelope, kind, key, &self.text);
+        self.emit_part(
+            envelope,
+            ["response.reasoning_summary_part.done", "response.content_part.done"],
+        );
+    }
+
+    /// What a reasoning item's seal holds, each member with a comma before it.
+    pub fn sealed_members(&self) -> Vec<u8> {
+        let (state, mut out) = (&self.state, json!(r#","text":"#, self.text));
+        if let Some(kind) = state.kind {
+            put!(&mut out, r#","kind":""#, kind, "\"");
+        }
+        if !state.signature.is_empty() {
+            put!(&mut out, r#","signature":"#, state.signature);
+        }
+        if !state.details.is_empty() {
+            put_list(&mut out, r#","details":["#, &state.details, "]", |out, detail| {
+                put!(out, detail)
+            });
+        }
+        if !state.extras.0.is_empty() {
+            put!(&mut out, r#","extras":"#, state.extras);
+        }
+        out
+    }
+
+    pub fn item(&self, status: Status, sealed: Option<&str>) -> Vec<u8> {
+        let mut out = Vec::with_capacity(self.text.bytes().len() + 256);
+        if self.kind == Prose::Reasoning {
+            put!(&mut out, r#"{"type":"reasoning","id":""#, self.item_id, r#"","summary":["#);
+        } else {
+            put!(
+                &mut out,
+                r#"{"type":"message","id":""#,
+                self.item_id,
+                r#"","status":""#,
+                status.name()
+            );
+            put!(&mut out, r#"","role":"assistant","content":["#);
+        }
+        if self.has_part {
+            self.put_part(&mut out);
+        }
+        match sealed {
+            Some(sealed) => put!(&mut out, r#"],"encrypted_content":""#, sealed, "\"}"),
+            None => put!(&mut out, "]}"),
+        }
+        out
+    }
+}

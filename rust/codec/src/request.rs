@@ -1,0 +1,250 @@
+//! A request's top level: validation, and what the gateway needs to know before it routes.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use bytes::Bytes;
+
+use crate::fields::{Kind, Result, Shape, each, refuse, required, shaped, unsupported};
+use crate::json::mend;
+use crate::seal::COVERING;
+use crate::tape::{Document, Invalid, Value};
+use crate::text::put_open_without;
+
+const MEDIA_FIELDS: [&str; 4] = ["image_url", "file_data", "audio_url", "video_url"];
+/// An attachment costs about 1,000 tokens, whatever its size.
+const MEDIA_BYTES: usize = 4000;
+const OPENING_CHARS: usize = 4096;
+
+pub const REASONING: Kind =
+    Kind::Shaped(&[("effort", Kind::String), ("summary", Kind::String), ("context", Kind::String)]);
+pub const TEXT: Kind = Kind::Shaped(&[("format", Kind::Object), ("verbosity", Kind::String)]);
+
+const FIELDS: Shape = &[
+    ("model", Kind::String),
+    ("input", Kind::StringOrArray),
+    ("instructions", Kind::String),
+    ("previous_response_id", Kind::String),
+    ("prompt_cache_key", Kind::String),
+    ("prompt_cache_retention", Kind::String),
+    ("safety_identifier", Kind::String),
+    ("service_tier", Kind::String),
+    ("truncation", Kind::String),
+    ("user", Kind::String),
+    ("background", Kind::Boolean),
+    ("generate", Kind::Boolean),
+    ("parallel_tool_calls", Kind::Boolean),
+    ("store", Kind::Boolean),
+    ("stream", Kind::Boolean),
+    ("max_output_tokens", Kind::Integer),
+    ("max_tool_calls", Kind::Integer),
+    ("top_logprobs", Kind::Integer),
+    ("frequency_penalty", Kind::Number),
+    ("presence_penalty", Kind::Number),
+    ("temperature", Kind::Number),
+    ("top_p", Kind::Number),
+    ("context_management", Kind::Array),
+    ("include", Kind::Array),
+    ("tools", Kind::Array),
+    ("tool_choice", Kind::StringOrObject),
+    ("metadata", Kind::Object),
+    ("reasoning", REASONING),
+    ("text", TEXT),
+];
+const MANAGEMENT: Shape = &[("type", Kind::String), ("compact_threshold", Kind::Integer)];
+
+pub struct Request {
+    document: Document<Bytes>,
+    /// The items that a string `input` stands for.
+    wrapped: Option<Document>,
+    links: Vec<Range<usize>>,
+    pub(crate) mended: bool,
+    pub compacts: bool,
+    pub covered: bool,
+    pub compact_threshold: Option<u64>,
+    pub estimate: usize,
+}
+
+fn decode(body: Bytes) -> Result<(Document<Bytes>, bool)> {
+    let parsed = match Document::parse(body.clone()) {
+        Err(Invalid::Syntax(_)) => {
+            Document::parse(mend(&body, &mut Vec::new()).into()).map(|mended| (mended, true))
+        }
+        other => other.map(|document| (document, false)),
+    };
+    parsed.or_else(|invalid| {
+        let problem = match invalid {
+            Invalid::Encoding => "is not valid UTF-8".into(),
+            Invalid::TooDeep => "nests deeper than 128 levels".into(),
+            Invalid::Syntax(detail) => format!("is not valid JSON: {detail}"),
+        };
+        refuse("invalid_json", "", problem)
+    })
+}
+
+fn positive(object: Value, key: &str) -> Result<u64> {
+    match object.get(key).given().map(Value::count) {
+        Some(None | Some(0)) => unsupported(key, "must be between 1 and 4294967295"),
+        count => Ok(count.flatten().unwrap_or(0)),
+    }
+}
+
+pub fn is_reference(item: Value, kind: &str) -> bool {
+    let has = |key| !item.get(key).text().is_empty();
+    kind == "item_reference" || kind.is_empty() && !has("role") && has("id")
+}
+
+fn check(root: Value) -> Result {
+    shaped(root, FIELDS)?;
+    required(root, "model")?;
+    for name in ["conversation", "prompt", "background"] {
+        let value = root.get(name);
+        if value.is_given() && (name != "background" || value.flag() == Some(true)) {
+            return refuse("unsupported_parameter", name, "is not supported");
+        }
+    }
+    if !root.get("previous_response_id").is_given() && root.get("generate").flag() != Some(false) {
+        required(root, "input")?;
+    }
+    positive(root, "max_output_tokens")?;
+    let fits = |(key, value): (&str, Value)| {
+        key.chars().count() <= 64 && value.is_string() && value.string().chars().count() <= 512
+    };
+    let metadata = root.get("metadata");
+    if metadata.members().count() > 16 || !metadata.members().all(fits) {
+        return unsupported("metadata", "takes 16 strings of 512 characters under keys of 64");
+    }
+    Ok(())
+}
+
+impl Request {
+    pub fn parse(body: Bytes) -> Result<Self> {
+        let (document, mended) = decode(body)?;
+        let root = document.root();
+        check(root)?;
+        let mut compact_threshold = None;
+        each(root.get("context_management"), "context_management", |entry| {
+            shaped(entry, MANAGEMENT)?;
+            if entry.get("type").string() != "compaction" {
+                return unsupported("type", "must be 'compaction'");
+            }
+            compact_threshold = Some(positive(entry, "compact_threshold")?);
+            Ok(())
+        })?;
+        let input = root.get("input");
+        let wrap = || Document::parse(json!(r#"[{"role":"user","content":"#, input, "}]")).ok();
+        let wrapped = input.is_string().then(wrap).flatten();
+        let mut request = Self {
+            document,
+            wrapped,
+            links: Vec::new(),
+            mended,
+            compacts: false,
+            covered: false,
+            compact_threshold,
+            estimate: 0,
+        };
+        request.scan();
+        Ok(request)
+    }
+
+    /// Finds the links, and how far the body's size is from the prompt's.
+    fn scan(&mut self) {
+        let root = self.document.root();
+        let mut size = root.raw().len();
+        for item in root.get("input").items() {
+            let kind = item.get("type").string();
+            let mut parts = Value::absent();
+            match &*kind {
+                "compaction_trigger" => self.compacts = true,
+                "compaction" => {
+                    self.covered |= item.get("encrypted_content").string().starts_with(COVERING)
+                }
+                "reasoning" => size -= item.get("encrypted_content").text().bytes().len(),
+                "function_call_output" | "custom_tool_call_output" => parts = item.get("output"),
+                _ if is_reference(item, &kind) => self.links.push(item.span()),
+                "" | "message" | "agent_message" => parts = item.get("content"),
+                _ => {}
+            }
+            for part in parts.items() {
+                let data = part.get("file_data").text();
+                let is_other_file =
+                    !data.is_empty() && !data.bytes().starts_with(b"data:application/pdf");
+                if is_other_file || !part.get("file_id").text().is_empty() {
+                    self.links.push(part.span());
+                }
+                for media in MEDIA_FIELDS.map(|name| part.get(name).text()) {
+                    if !media.is_empty() {
+                        size = size + MEDIA_BYTES - media.bytes().len();
+                    }
+                }
+            }
+        }
+        self.estimate = size / 4 + 1;
+    }
+
+    pub(crate) fn root(&self) -> Value<'_> {
+        self.document.root()
+    }
+
+    pub(crate) fn input(&self) -> Value<'_> {
+        self.wrapped.as_ref().map_or_else(|| self.root().get("input"), Document::root)
+    }
+
+    pub fn size(&self) -> usize {
+        self.root().raw().len()
+    }
+
+    pub fn string(&self, key: &str) -> Option<Cow<'_, str>> {
+        self.root().get(key).given().map(Value::string)
+    }
+
+    pub fn flag(&self, key: &str) -> Option<bool> {
+        self.root().get(key).flag()
+    }
+
+    pub fn metadata(&self) -> Option<Cow<'_, [u8]>> {
+        self.root().get("metadata").filled().map(Value::one_line)
+    }
+
+    pub fn links(&self) -> impl ExactSizeIterator<Item = &[u8]> {
+        self.links.iter().map(|span| &self.document.source()[span.clone()])
+    }
+
+    pub fn affinity(&self) -> String {
+        let key = self.root().get("prompt_cache_key").string();
+        if !key.is_empty() {
+            return key.into();
+        }
+        let first = self.input().items().find(|item| item.get("role").string() == "user");
+        let content = first.map_or(Value::absent(), |item| item.get("content"));
+        let texts = content.items().map(|part| part.get("text").string());
+        let opening: String = std::iter::once(content.string()).chain(texts).collect();
+        opening.chars().take(OPENING_CHARS).collect()
+    }
+
+    /// The input items joined by commas, each link swapped for its replacement.
+    pub fn items(&self, replacements: &[&[u8]]) -> Vec<u8> {
+        let input = self.input();
+        let (Some(first), Some(last)) = (input.items().next(), input.items().last()) else {
+            return Vec::new();
+        };
+        let source = self.wrapped.as_ref().map_or(self.document.source(), Document::source);
+        let (mut out, mut at) = (Vec::with_capacity(input.raw().len()), first.span().start);
+        for (span, replacement) in self.links.iter().zip(replacements) {
+            put!(&mut out, source[at..span.start], replacement);
+            at = span.end;
+        }
+        put!(&mut out, source[at..last.span().end]);
+        out
+    }
+
+    pub fn with_items(&self, items: &[u8]) -> Result<Self> {
+        let mut body = Vec::with_capacity(
+            items.len() + self.size() - self.root().get("input").span().len() + 16,
+        );
+        put_open_without(&mut body, self.root(), &["input"]);
+        put!(&mut body, r#""input":["#, items, "]}");
+        Ok(Self { mended: self.mended, ..Self::parse(body.into())? })
+    }
+}

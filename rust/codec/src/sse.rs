@@ -1,0 +1,58 @@
+//! Splits a server-sent event stream, wherever its reads are cut.
+
+use std::ops::ControlFlow;
+
+#[derive(Default)]
+pub struct Splitter {
+    line: Vec<u8>,
+    data: Vec<u8>,
+    is_error: bool,
+    after_cr: bool,
+}
+
+fn trim(mut bytes: &[u8]) -> &[u8] {
+    while let [b' ' | b'\t' | b'\n', rest @ ..] | [rest @ .., b' ' | b'\t' | b'\n'] = bytes {
+        bytes = rest;
+    }
+    bytes
+}
+
+impl Splitter {
+    pub fn held(&self) -> usize {
+        self.line.len() + self.data.len()
+    }
+
+    /// Passes on each event's data, and whether the event is named `error`.
+    pub fn feed(
+        &mut self,
+        mut chunk: &[u8],
+        mut on_event: impl FnMut(&[u8], bool) -> ControlFlow<()>,
+    ) -> ControlFlow<()> {
+        if self.after_cr {
+            chunk = chunk.strip_prefix(b"\n").unwrap_or(chunk);
+        }
+        self.after_cr = chunk.ends_with(b"\r");
+        while let Some(end) = memchr::memchr2(b'\n', b'\r', chunk) {
+            let mut line = &chunk[..end];
+            if !self.line.is_empty() {
+                self.line.extend_from_slice(line);
+                line = &self.line;
+            }
+            if let Some(data) = line.strip_prefix(b"data:") {
+                put!(&mut self.data, data, "\n");
+            } else if let Some(name) = line.strip_prefix(b"event:") {
+                self.is_error = trim(name) == b"error";
+            } else if line.is_empty() {
+                let (data, is_error) = (trim(&self.data), std::mem::take(&mut self.is_error));
+                if !data.is_empty() {
+                    on_event(data, is_error)?;
+                }
+                self.data.clear();
+            }
+            self.line.clear();
+            chunk = &chunk[end + if chunk[end..].starts_with(b"\r\n") { 2 } else { 1 }..];
+        }
+        self.line.extend_from_slice(chunk);
+        ControlFlow::Continue(())
+    }
+}

@@ -1,0 +1,265 @@
+//! A validated JSON text with an index of its values, so that strings move without being decoded.
+
+use std::borrow::Cow;
+
+use jiter::{Jiter, JiterError, Peek};
+
+use crate::text::Text;
+
+const MAX_DEPTH: usize = 128;
+
+pub enum Invalid {
+    Encoding,
+    TooDeep,
+    Syntax(String),
+}
+
+impl From<JiterError> for Invalid {
+    fn from(error: JiterError) -> Self {
+        Self::Syntax(error.to_string())
+    }
+}
+
+/// Offsets fit: every caller caps its input far below 4 GB.
+#[derive(Clone, Copy)]
+struct Node {
+    start: u32,
+    end: u32,
+    key_start: u32,
+    key_end: u32,
+    /// The node that follows this one's descendants.
+    after: u32,
+}
+
+#[derive(Default)]
+pub struct Tape {
+    nodes: Vec<Node>,
+    keys: Vec<u8>,
+}
+
+impl Tape {
+    pub fn index(&mut self, source: &[u8]) -> Result<(), Invalid> {
+        simdutf8::basic::from_utf8(source).map_err(|_| Invalid::Encoding)?;
+        self.nodes.clear();
+        self.keys.clear();
+        self.nodes.reserve(32);
+        self.keys.reserve(256);
+        let mut parser = Jiter::new(source);
+        let first = parser.peek()?;
+        self.value(&mut parser, first, 0, 0)?;
+        Ok(parser.finish()?)
+    }
+
+    fn value(
+        &mut self,
+        parser: &mut Jiter,
+        peek: Peek,
+        key_start: usize,
+        depth: usize,
+    ) -> Result<(), Invalid> {
+        let (at, start) = (self.nodes.len(), parser.current_index());
+        let (key_start, key_end) = (key_start as u32, self.keys.len() as u32);
+        self.nodes.push(Node { start: start as u32, end: 0, key_start, key_end, after: 0 });
+        match peek {
+            Peek::String => drop(parser.known_bytes()?),
+            Peek::Array | Peek::Object if depth == MAX_DEPTH => return Err(Invalid::TooDeep),
+            Peek::Array => {
+                let mut next = parser.known_array()?;
+                while let Some(peek) = next {
+                    self.value(parser, peek, self.keys.len(), depth + 1)?;
+                    next = parser.array_step()?;
+                }
+            }
+            Peek::Object => {
+                let mut next = parser.known_object()?;
+                while let Some(key) = next {
+                    let key_start = self.keys.len();
+                    self.keys.extend_from_slice(key.as_bytes());
+                    let peek = parser.peek()?;
+                    self.value(parser, peek, key_start, depth + 1)?;
+                    next = parser.next_key()?;
+                }
+            }
+            Peek::Null => parser.known_null()?,
+            Peek::True | Peek::False => drop(parser.known_bool(peek)?),
+            _ => {
+                let digits = parser.known_number_bytes(peek)?;
+                if !is_integer(digits) && parse::<f64>(digits).is_some_and(f64::is_infinite) {
+                    return Err(Invalid::Syntax("number out of range".into()));
+                }
+            }
+        }
+        let after = self.nodes.len() as u32;
+        let node = &mut self.nodes[at];
+        (node.end, node.after) = (parser.current_index() as u32, after);
+        Ok(())
+    }
+
+    /// `source` is what was last indexed.
+    pub fn root<'a>(&'a self, source: &'a [u8]) -> Value<'a> {
+        Value { source, tape: self, at: 0 }
+    }
+}
+
+fn is_integer(digits: &[u8]) -> bool {
+    digits.iter().all(|byte| byte.is_ascii_digit() || *byte == b'-')
+}
+
+fn parse<T: std::str::FromStr>(digits: &[u8]) -> Option<T> {
+    std::str::from_utf8(digits).ok()?.parse().ok()
+}
+
+/// A text together with its index.
+pub struct Document<Source = Vec<u8>> {
+    source: Source,
+    tape: Tape,
+}
+
+impl<Source: AsRef<[u8]>> Document<Source> {
+    pub fn parse(source: Source) -> Result<Self, Invalid> {
+        let mut tape = Tape::default();
+        tape.index(source.as_ref())?;
+        Ok(Self { source, tape })
+    }
+
+    pub fn object(source: Source) -> Option<Self> {
+        Self::parse(source).ok().filter(|document| document.root().is_object())
+    }
+
+    pub fn source(&self) -> &[u8] {
+        self.source.as_ref()
+    }
+
+    pub fn root(&self) -> Value<'_> {
+        self.tape.root(self.source.as_ref())
+    }
+}
+
+/// A value, or the absence of one. Access is lenient: a wrong type reads as empty.
+#[derive(Clone, Copy)]
+pub struct Value<'a> {
+    source: &'a [u8],
+    tape: &'a Tape,
+    at: usize,
+}
+
+static NULL: std::sync::LazyLock<Tape> = std::sync::LazyLock::new(Tape::default);
+
+impl<'a> Value<'a> {
+    const ABSENT: usize = usize::MAX;
+
+    pub fn absent() -> Self {
+        Self { source: b"", tape: &NULL, at: Self::ABSENT }
+    }
+
+    pub fn span(self) -> std::ops::Range<usize> {
+        self.tape.nodes.get(self.at).map_or(0..0, |node| node.start as usize..node.end as usize)
+    }
+
+    pub fn raw(self) -> &'a [u8] {
+        if self.at == Self::ABSENT { b"null" } else { &self.source[self.span()] }
+    }
+
+    pub fn first_byte(self) -> u8 {
+        self.tape.nodes.get(self.at).map_or(b'n', |node| self.source[node.start as usize])
+    }
+
+    /// Present, even if null.
+    pub fn exists(self) -> bool {
+        self.at != Self::ABSENT
+    }
+
+    /// Present and not null.
+    pub fn given(self) -> Option<Self> {
+        self.is_given().then_some(self)
+    }
+
+    pub fn is_given(self) -> bool {
+        self.first_byte() != b'n'
+    }
+
+    pub fn is_string(self) -> bool {
+        self.first_byte() == b'"'
+    }
+
+    pub fn is_array(self) -> bool {
+        self.first_byte() == b'['
+    }
+
+    pub fn is_object(self) -> bool {
+        self.first_byte() == b'{'
+    }
+
+    pub fn is_integer(self) -> bool {
+        is_integer(self.raw())
+    }
+
+    /// An object with at least one member.
+    pub fn filled(self) -> Option<Self> {
+        self.children(b'{').next().map(|_| self)
+    }
+
+    fn children(self, opening: u8) -> impl Iterator<Item = Self> {
+        let nodes = &self.tape.nodes;
+        let (mut at, end) = if self.first_byte() == opening {
+            (self.at + 1, nodes[self.at].after as usize)
+        } else {
+            (0, 0)
+        };
+        std::iter::from_fn(move || {
+            (at < end).then(|| {
+                let child = Self { at, ..self };
+                at = nodes[at].after as usize;
+                child
+            })
+        })
+    }
+
+    fn key(self) -> &'a [u8] {
+        let node = self.tape.nodes[self.at];
+        &self.tape.keys[node.key_start as usize..node.key_end as usize]
+    }
+
+    pub fn items(self) -> impl Iterator<Item = Self> {
+        self.children(b'[')
+    }
+
+    pub fn members(self) -> impl Iterator<Item = (&'a str, Self)> {
+        self.children(b'{').map(|child| (std::str::from_utf8(child.key()).unwrap_or(""), child))
+    }
+
+    /// Of repeated keys the last counts, as it does for the upstreams.
+    #[inline]
+    pub fn get(self, key: &str) -> Self {
+        let found = self.children(b'{').filter(|child| child.key() == key.as_bytes()).last();
+        found.unwrap_or(Self { at: Self::ABSENT, ..self })
+    }
+
+    /// A string, still escaped.
+    pub fn text(self) -> Text<'a> {
+        Text::escaped(match self.raw() {
+            [b'"', inner @ .., b'"'] => inner,
+            _ => b"",
+        })
+    }
+
+    pub fn string(self) -> Cow<'a, str> {
+        let [b'"', inner @ .., b'"'] = self.raw() else { return Cow::Borrowed("") };
+        if memchr::memchr(b'\\', inner).is_none() {
+            return Cow::Borrowed(std::str::from_utf8(inner).unwrap_or(""));
+        }
+        Cow::Owned(Jiter::new(self.raw()).next_str().unwrap_or("").to_owned())
+    }
+
+    pub fn flag(self) -> Option<bool> {
+        matches!(self.first_byte(), b't' | b'f').then(|| self.first_byte() == b't')
+    }
+
+    pub fn count(self) -> Option<u64> {
+        parse::<i64>(self.given()?.raw()).and_then(|count| u32::try_from(count).ok()).map(u64::from)
+    }
+
+    pub fn number(self) -> Option<f64> {
+        parse(self.given()?.raw())
+    }
+}

@@ -1,0 +1,234 @@
+//! Writing JSON from fragments that are already JSON.
+
+use std::borrow::Cow;
+
+use indexmap::IndexMap;
+use jiter::Jiter;
+
+use crate::tape::Value;
+
+/// Appends each piece to a buffer. A `str` goes in verbatim; `Quoted` and `Text` become strings.
+macro_rules! put {
+    ($out:expr, $($piece:expr),+ $(,)?) => {{
+        #[allow(unused_imports)]
+        use $crate::text::Put;
+        let out: &mut Vec<u8> = $out;
+        $(($piece).put(out);)+
+    }};
+}
+
+/// `put!` into a new buffer.
+macro_rules! json {
+    ($($piece:expr),+ $(,)?) => {{
+        let mut buffer = Vec::with_capacity(128);
+        put!(&mut buffer, $($piece),+);
+        buffer
+    }};
+}
+
+pub trait Put {
+    fn put(&self, out: &mut Vec<u8>);
+}
+
+impl Put for str {
+    #[inline]
+    fn put(&self, out: &mut Vec<u8>) {
+        out.extend_from_slice(self.as_bytes());
+    }
+}
+
+impl Put for [u8] {
+    #[inline]
+    fn put(&self, out: &mut Vec<u8>) {
+        out.extend_from_slice(self);
+    }
+}
+
+impl Put for u64 {
+    fn put(&self, out: &mut Vec<u8>) {
+        itoa::Buffer::new().format(*self).put(out);
+    }
+}
+
+impl Put for usize {
+    fn put(&self, out: &mut Vec<u8>) {
+        (*self as u64).put(out);
+    }
+}
+
+impl Put for bool {
+    fn put(&self, out: &mut Vec<u8>) {
+        if *self { "true" } else { "false" }.put(out);
+    }
+}
+
+impl Put for Value<'_> {
+    fn put(&self, out: &mut Vec<u8>) {
+        out.extend_from_slice(&self.one_line());
+    }
+}
+
+impl<'a> Value<'a> {
+    /// Without the line breaks of a pretty-printed source, which would end an SSE event.
+    pub fn one_line(self) -> Cow<'a, [u8]> {
+        let raw = self.raw();
+        if self.is_string() || memchr::memchr2(b'\n', b'\r', raw).is_none() {
+            return Cow::Borrowed(raw);
+        }
+        raw.iter().copied().filter(|byte| !matches!(byte, b'\n' | b'\r')).collect()
+    }
+}
+
+pub struct Quoted<'a>(pub &'a str);
+
+impl Put for Quoted<'_> {
+    fn put(&self, out: &mut Vec<u8>) {
+        serde_json::to_writer(out, self.0).expect("a Vec takes any write");
+    }
+}
+
+/// A value without spacing or needless escapes, for JSON that a model will read as text.
+pub struct Compact<'a>(pub Value<'a>);
+
+impl Put for Compact<'_> {
+    fn put(&self, out: &mut Vec<u8>) {
+        let value = self.0;
+        if value.is_object() {
+            put_list(out, "{", value.members(), "}", |out, (key, member)| {
+                put!(out, Quoted(key), ":", Compact(member));
+            });
+        } else if value.is_array() {
+            put_list(out, "[", value.items(), "]", |out, item| Compact(item).put(out));
+        } else if value.is_string() {
+            Quoted(&value.string()).put(out);
+        } else {
+            value.put(out);
+        }
+    }
+}
+
+impl Compact<'_> {
+    pub fn string(&self) -> String {
+        String::from_utf8(json!(self)).expect("the source was UTF-8")
+    }
+}
+
+pub fn put_list<T>(
+    out: &mut Vec<u8>,
+    open: &str,
+    items: impl IntoIterator<Item = T>,
+    close: &str,
+    mut put_item: impl FnMut(&mut Vec<u8>, T),
+) {
+    open.put(out);
+    for (index, item) in items.into_iter().enumerate() {
+        if index > 0 {
+            out.push(b',');
+        }
+        put_item(out, item);
+    }
+    close.put(out);
+}
+
+/// The inside of a JSON string, escapes and all. Such texts can be joined as they are.
+#[derive(Clone, Default)]
+pub struct Text<'a>(Cow<'a, [u8]>);
+
+impl<'a> Text<'a> {
+    pub fn escaped(inner: &'a [u8]) -> Self {
+        Self(Cow::Borrowed(inner))
+    }
+
+    pub fn plain(text: &str) -> Self {
+        let mut quoted = json!(Quoted(text));
+        quoted.pop();
+        quoted.remove(0);
+        Self(Cow::Owned(quoted))
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn push(&mut self, more: &Text) {
+        self.0.to_mut().extend_from_slice(&more.0);
+    }
+
+    pub fn then(mut self, more: &Text) -> Self {
+        self.push(more);
+        self
+    }
+
+    pub fn or(self, other: Self) -> Self {
+        if self.is_empty() { other } else { self }
+    }
+
+    pub fn decode(&self) -> String {
+        Jiter::new(&json!(self)).next_str().unwrap_or("").to_owned()
+    }
+
+    pub fn is_blank(&self) -> bool {
+        // Nearly every text shows a letter before any escape that could hide one.
+        let mut rest = self.bytes();
+        while let [b' ', tail @ ..] | [b'\\', b'n' | b't', tail @ ..] = rest {
+            rest = tail;
+        }
+        match rest {
+            [b'\\', b'u', b'3', b'0', b'4'..=b'f', ..] | [b'\\', b'u', b'4'..=b'f', ..] => false,
+            [b'\\' | 0xc2 | 0xe1 | 0xe2, ..] | [0xe3, 0x80, ..] => self.decode().trim().is_empty(),
+            _ => rest.is_empty(),
+        }
+    }
+}
+
+impl Put for Text<'_> {
+    #[inline]
+    fn put(&self, out: &mut Vec<u8>) {
+        put!(out, "\"", self.0, "\"");
+    }
+}
+
+/// An object whose members can be overridden in place. The values are JSON.
+#[derive(Default)]
+pub struct Members<'a>(pub IndexMap<Cow<'a, str>, Cow<'a, [u8]>>);
+
+impl<'a> Members<'a> {
+    pub fn with_capacity(capacity: usize) -> Self {
+        Self(IndexMap::with_capacity(capacity))
+    }
+
+    pub fn set(&mut self, key: impl Into<Cow<'a, str>>, value: impl Into<Cow<'a, [u8]>>) {
+        self.0.insert(key.into(), value.into());
+    }
+
+    /// Without the braces.
+    pub fn put_inside(&self, out: &mut Vec<u8>) {
+        put_list(out, "", &self.0, "", |out, (key, value)| put!(out, Quoted(key), ":", value));
+    }
+}
+
+impl Put for Members<'_> {
+    fn put(&self, out: &mut Vec<u8>) {
+        out.push(b'{');
+        self.put_inside(out);
+        out.push(b'}');
+    }
+}
+
+/// Writes an object's members except those named, and leaves it open after a comma or its brace.
+pub fn put_open_without(out: &mut Vec<u8>, object: Value, skipped: &[&str]) {
+    out.push(b'{');
+    for (key, value) in object.members().filter(|(key, _)| !skipped.contains(key)) {
+        put!(out, Quoted(key), ":", value, ",");
+    }
+}
+
+/// Ends an object or array that was left open after a comma or its opening bracket.
+pub fn close(out: &mut Vec<u8>, bracket: u8) {
+    out.pop_if(|last| *last == b',');
+    out.push(bracket);
+}

@@ -1,0 +1,77 @@
+//! Separates a leading `<think>...</think>` from the answer, wherever the chunks are cut.
+
+use crate::builder::Builder;
+use crate::json::SPACE;
+use crate::passage::Prose;
+use crate::text::Text;
+
+const OPEN: &str = "<think>";
+const CLOSE: &str = "</think>";
+
+#[derive(PartialEq)]
+enum State {
+    Start,
+    Thinking,
+    Gap,
+    Answer,
+}
+
+pub struct ThinkTags {
+    state: State,
+    held: String,
+}
+
+impl ThinkTags {
+    pub fn new(enabled: bool) -> Self {
+        Self { state: if enabled { State::Start } else { State::Answer }, held: String::new() }
+    }
+
+    pub fn feed(&mut self, fresh: &Text, builder: &mut Builder) {
+        if self.state == State::Answer {
+            return builder.write(Prose::Text, fresh);
+        }
+        let joined = std::mem::take(&mut self.held) + &fresh.decode();
+        let mut text = &*joined;
+        if self.state == State::Start {
+            text = text.trim_start_matches(SPACE);
+            if let Some(rest) = text.strip_prefix(OPEN) {
+                (self.state, text) = (State::Thinking, rest);
+            } else if OPEN.starts_with(text) {
+                self.held = text.into();
+                return;
+            } else {
+                self.state = State::Answer;
+            }
+        }
+        if self.state == State::Thinking {
+            let mut thought = std::mem::take(&mut text);
+            if let Some(halves) = thought.split_once(CLOSE) {
+                (self.state, (thought, text)) = (State::Gap, halves);
+            } else if let Some(start) =
+                thought.rfind('<').filter(|start| CLOSE.starts_with(&thought[*start..]))
+            {
+                (thought, self.held) = (&thought[..start], thought[start..].into());
+            }
+            builder.think("tags", &Text::plain(thought));
+        }
+        if self.state == State::Gap {
+            text = text.trim_start_matches(SPACE);
+            if !text.is_empty() {
+                self.state = State::Answer;
+            }
+        }
+        builder.write(Prose::Text, &Text::plain(text));
+    }
+
+    pub fn flush(&mut self, builder: &mut Builder) {
+        if self.held.is_empty() {
+            return;
+        }
+        let held = Text::plain(&std::mem::take(&mut self.held));
+        if self.state == State::Thinking {
+            builder.think("tags", &held)
+        } else {
+            builder.write(Prose::Text, &held)
+        }
+    }
+}

@@ -1,0 +1,363 @@
+//! Every client-run tool as a plain function, and the way back.
+
+use std::borrow::Cow;
+use std::collections::{HashMap, HashSet};
+
+use aws_lc_rs::digest::SHA256;
+use indexmap::IndexMap;
+
+use crate::dialect::{Target, Words};
+use crate::fields::{
+    Kind, Notes, Result, Shape, TYPED, each, family, required, shaped, under, unknown, unsupported,
+};
+use crate::tape::Value;
+use crate::text::Text;
+
+const NAME_LIMIT: usize = 64;
+const NO_PARAMETERS: &[u8] = br#"{"type":"object","properties":{}}"#;
+const CUSTOM_PARAMETERS: &[u8] = br#"{"type":"object","properties":{"input":{"type":"string"}},"required":["input"],"additionalProperties":false}"#;
+
+const TOOL: Shape = &[
+    ("name", Kind::String),
+    ("description", Kind::String),
+    ("parameters", Kind::Object),
+    ("strict", Kind::Boolean),
+    ("format", Kind::Object),
+    ("tools", Kind::Array),
+];
+const SELECTOR: Shape = &[
+    ("type", Kind::String),
+    ("name", Kind::String),
+    ("namespace", Kind::String),
+    ("mode", Kind::String),
+    ("tools", Kind::Array),
+];
+const UPDATE: Shape = &[("replace", Kind::Array), ("remove", Kind::Array), ("add", Kind::Array)];
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Form {
+    Function,
+    Custom,
+    Search,
+}
+
+/// A tool as the client knows it.
+#[derive(Clone)]
+pub struct Origin {
+    pub form: Form,
+    pub namespace: String,
+    pub name: String,
+}
+
+pub struct Tool<'a> {
+    origin: Origin,
+    pub description: Text<'a>,
+    pub parameters: Cow<'a, [u8]>,
+    pub strict: bool,
+    enabled: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Choice {
+    Auto,
+    None,
+    Required,
+}
+
+/// The first ten hex digits of the SHA-256.
+pub fn digest(text: &str) -> String {
+    let hash = aws_lc_rs::digest::digest(&SHA256, text.as_bytes());
+    format!(
+        "{:010x}",
+        hash.as_ref()[..5].iter().fold(0u64, |sum, byte| sum << 8 | u64::from(*byte))
+    )
+}
+
+pub fn is_safe(character: char) -> bool {
+    character.is_ascii_alphanumeric() || character == '_' || character == '-'
+}
+
+pub fn sanitise(text: &str, limit: usize) -> String {
+    text.chars()
+        .take(limit)
+        .map(|character| if is_safe(character) { character } else { '_' })
+        .collect()
+}
+
+/// "functions" is the API's name for no namespace.
+fn scope(namespace: &str) -> &str {
+    if namespace == "functions" { "" } else { namespace }
+}
+
+pub fn flat_name<'a>(namespace: &str, name: Cow<'a, str>) -> Cow<'a, str> {
+    let joined =
+        if scope(namespace).is_empty() { name } else { format!("{namespace}__{name}").into() };
+    if (1..=NAME_LIMIT).contains(&joined.len()) && joined.chars().all(is_safe) {
+        return joined;
+    }
+    format!("{}_{}", sanitise(&joined, NAME_LIMIT - 9), &digest(&joined)[..8]).into()
+}
+
+pub struct Toolbox<'a> {
+    words: &'a Words,
+    hosted: &'a str,
+    preface: Text<'a>,
+    pub declared: IndexMap<Cow<'a, str>, Tool<'a>>,
+    pub choice: Choice,
+    pub named: Option<usize>,
+}
+
+impl<'a> Toolbox<'a> {
+    pub fn new(words: &'a Words) -> Self {
+        Self {
+            words,
+            hosted: "",
+            preface: Text::default(),
+            declared: IndexMap::new(),
+            choice: Choice::Auto,
+            named: None,
+        }
+    }
+
+    pub fn name(&self, index: usize) -> &str {
+        self.declared.get_index(index).map_or("", |(name, _)| name)
+    }
+
+    /// Returns the positions of the tools that `array` declares.
+    pub fn declare(
+        &mut self,
+        array: Value<'a>,
+        namespace: &str,
+        notes: &mut Notes,
+    ) -> Result<Vec<usize>> {
+        let mut found = Vec::new();
+        each(array, "tools", |wire| self.declare_one(wire, namespace, notes, &mut found))?;
+        Ok(found)
+    }
+
+    fn declare_one(
+        &mut self,
+        wire: Value<'a>,
+        namespace: &str,
+        notes: &mut Notes,
+        found: &mut Vec<usize>,
+    ) -> Result {
+        shaped(wire, TYPED)?;
+        let kind = required(wire, "type")?.string();
+        if kind == "tool_search" && wire.get("execution").string() == "client" {
+            shaped(wire, TOOL)?;
+            found.push(self.add(Form::Search, "", kind, wire)?);
+            return Ok(());
+        }
+        if !matches!(&*kind, "function" | "custom" | "namespace") {
+            let Some(hosted) = family(&kind, &self.words.hosted_tools) else {
+                return unknown("type", &kind);
+            };
+            self.hosted = hosted;
+            notes.drop(&format!("tools.{hosted}"));
+            return Ok(());
+        }
+        shaped(wire, TOOL)?;
+        let name = required(wire, "name")?.string();
+        if kind == "namespace" {
+            self.preface = wire.get("description").text();
+            found.extend(self.declare(required(wire, "tools")?, &name, notes)?);
+            self.preface = Text::default();
+        } else {
+            found.push(self.add(
+                if kind == "custom" { Form::Custom } else { Form::Function },
+                namespace,
+                name,
+                wire,
+            )?);
+        }
+        Ok(())
+    }
+
+    fn add(
+        &mut self,
+        form: Form,
+        namespace: &str,
+        name: Cow<'a, str>,
+        wire: Value<'a>,
+    ) -> Result<usize> {
+        let origin = Origin { form, namespace: namespace.into(), name: name.to_string() };
+        let flat = flat_name(namespace, name);
+        if let Some(Tool { origin: known, .. }) = self.declared.get(&flat)
+            && (scope(&known.namespace), &known.name) != (scope(namespace), &origin.name)
+        {
+            return unsupported("name", format!("collides with another tool as '{flat}'"));
+        }
+        let paragraphs = |first: Text<'a>, second: Text<'a>| {
+            if first.is_empty() || second.is_empty() {
+                return first.or(second);
+            }
+            first.then(&Text::escaped(br"\n\n")).then(&second)
+        };
+        // A namespace's description is said once, on its first tool.
+        let mut description =
+            paragraphs(std::mem::take(&mut self.preface), wire.get("description").text());
+        let mut parameters = wire.get("parameters").filled().map_or(NO_PARAMETERS, Value::raw);
+        if form == Form::Custom {
+            let (mut usage, grammar) = (
+                Text::plain(&self.words.custom_input),
+                wire.get("format").get("definition").text(),
+            );
+            if !grammar.is_empty() {
+                usage = usage.then(&Text::plain(&self.words.custom_grammar)).then(&grammar);
+            }
+            (description, parameters) = (paragraphs(description, usage), CUSTOM_PARAMETERS);
+        }
+        let strict = wire.get("strict").flag() == Some(true);
+        let tool =
+            Tool { origin, description, parameters: parameters.into(), strict, enabled: true };
+        Ok(self.declared.insert_full(flat, tool).0)
+    }
+
+    /// Applies the `tools` of a `configuration_update`.
+    pub fn update(&mut self, update: Value<'a>, notes: &mut Notes) -> Result {
+        shaped(update, UPDATE)?;
+        if update.get("replace").is_given() {
+            self.narrow(&[]);
+        }
+        for (key, enabled) in [("replace", true), ("remove", false), ("add", true)] {
+            each(update.get(key), key, |entry| {
+                let mut found = Vec::new();
+                match entry.get("definition").filled() {
+                    Some(wire) => {
+                        under("definition", self.declare_one(wire, "", notes, &mut found))?
+                    }
+                    None => {
+                        found = self.select(entry.get("reference").filled().unwrap_or(entry))?
+                    }
+                }
+                found.into_iter().for_each(|index| self.declared[index].enabled = enabled);
+                Ok(())
+            })?;
+        }
+        Ok(())
+    }
+
+    /// The declared tools that a selector means; none for a hosted tool.
+    fn select(&self, selector: Value) -> Result<Vec<usize>> {
+        shaped(selector, SELECTOR)?;
+        let kind = required(selector, "type")?.string();
+        if kind == "tool_search" {
+            return Ok(self.declared.get_index_of(&*kind).into_iter().collect());
+        }
+        if !matches!(&*kind, "function" | "custom" | "namespace") {
+            return family(&kind, &self.words.hosted_tools)
+                .map_or_else(|| unknown("type", &kind), |_| Ok(Vec::new()));
+        }
+        let (name, namespace) =
+            (required(selector, "name")?.string(), selector.get("namespace").string());
+        let matching = |test: &dyn Fn(&Origin) -> bool| {
+            (0..self.declared.len()).filter(|index| test(&self.declared[*index].origin)).collect()
+        };
+        let found: Vec<usize> = if kind == "namespace" {
+            matching(&|origin| origin.namespace == name)
+        } else if let Some(index) =
+            self.declared.get_index_of(&*flat_name(&namespace, name.clone()))
+        {
+            vec![index]
+        } else {
+            matching(&|origin| origin.name == name && namespace.is_empty())
+        };
+        if found.is_empty() { unsupported("name", "names no declared tool") } else { Ok(found) }
+    }
+
+    pub fn choose(&mut self, choice: Value) -> Result {
+        if choice.is_object() {
+            under("tool_choice", self.choose_among(choice))?;
+        } else if choice.is_given() {
+            self.set_mode(&choice.string(), "tool_choice")?;
+        }
+        if !self.hosted.is_empty() && self.declared.is_empty() {
+            return unsupported(
+                "tools",
+                format!("holds only '{}', which this model cannot run", self.hosted),
+            );
+        }
+        if self.choice == Choice::Required && !self.any_enabled() {
+            return unsupported("tool_choice", "forces a tool that this model cannot run");
+        }
+        Ok(())
+    }
+
+    fn set_mode(&mut self, mode: &str, param: &str) -> Result {
+        self.choice = match mode {
+            "auto" => Choice::Auto,
+            "none" => Choice::None,
+            "required" => Choice::Required,
+            other => return unknown(param, other),
+        };
+        Ok(())
+    }
+
+    fn choose_among(&mut self, choice: Value) -> Result {
+        shaped(choice, SELECTOR)?;
+        let mut allowed = Vec::new();
+        if choice.get("type").string() == "allowed_tools" {
+            let mode = choice.get("mode").string();
+            self.set_mode(if mode.is_empty() { "auto" } else { &mode }, "mode")?;
+            each(required(choice, "tools")?, "tools", |one| {
+                self.select(one).map(|found| allowed.extend(found))
+            })?;
+        } else {
+            self.choice = Choice::Required;
+            allowed = self.select(choice)?;
+            if let [only] = allowed[..]
+                && self.declared[only].enabled
+            {
+                self.named = Some(only);
+                return Ok(());
+            }
+        }
+        self.narrow(&allowed);
+        Ok(())
+    }
+
+    pub fn narrow(&mut self, allowed: &[usize]) {
+        let allowed: HashSet<_> = allowed.iter().collect();
+        for (index, tool) in self.declared.values_mut().enumerate() {
+            tool.enabled &= allowed.contains(&index);
+        }
+    }
+
+    pub fn enabled(&self) -> impl Iterator<Item = (&str, &Tool<'a>)> {
+        self.declared.iter().filter(|(_, tool)| tool.enabled).map(|(name, tool)| (&**name, tool))
+    }
+
+    pub fn any_enabled(&self) -> bool {
+        self.enabled().next().is_some()
+    }
+
+    /// Rewrites schemas, and gives up `strict` where the upstream cannot enforce it.
+    pub fn fit(&mut self, target: &Target, notes: &mut Notes) {
+        let mut allowance = target.dialect.quirks.strict_tools;
+        for tool in self.declared.values_mut().filter(|tool| tool.enabled) {
+            let mut strict = tool.strict && allowance > 0;
+            if let Some(repair) = &target.repair {
+                let repaired = repair(&tool.parameters, strict);
+                (tool.parameters, strict) = (repaired.0.into(), repaired.1);
+            }
+            if tool.strict && !strict {
+                notes.drop("tools.strict");
+            }
+            tool.strict = strict;
+            allowance -= u64::from(strict);
+        }
+    }
+
+    /// Only the tools whose calls must change on the way back.
+    pub fn origins(self) -> HashMap<String, Origin> {
+        let differs = |(name, Tool { origin, .. }): &(Cow<str>, Tool)| {
+            origin.form != Form::Function || !origin.namespace.is_empty() || origin.name != *name
+        };
+        self.declared
+            .into_iter()
+            .filter(differs)
+            .map(|(name, tool)| (name.into_owned(), tool.origin))
+            .collect()
+    }
+}
