@@ -1,0 +1,1 @@
+"""HTTP to the upstreams: one pool over two kinds of connection, native and httpx."""

@@ -1,0 +1,188 @@
+"""A connection on the event loop's socket, with the extension's HTTP and TLS."""
+
+import asyncio
+import base64
+from typing import cast
+from urllib.parse import SplitResult, unquote
+
+from respgate._native import Panic, Trust, Wire
+from respgate.upstream.connection import Endpoint, Origin
+
+_MAX_UNREAD = 256 << 10
+_WRITE_SIZE = 512 << 10
+
+
+def _port(url: SplitResult) -> int:
+    return url.port or (443 if url.scheme == "https" else 80)
+
+
+class NativeConnector:
+    def __init__(self, origin: Origin) -> None:
+        self._origin = origin
+        self._trust: asyncio.Future[Trust] | None = None
+        self._heads: dict[Endpoint, bytes] = {}
+        self._proxy_login = ""
+        if origin.proxy and origin.proxy.username:
+            login = f"{unquote(origin.proxy.username)}:{unquote(origin.proxy.password or '')}"
+            self._proxy_login = (
+                f"proxy-authorization: Basic {base64.b64encode(login.encode()).decode()}\r\n"
+            )
+
+    def head(self, endpoint: Endpoint) -> bytes:
+        """The request's head, up to the value of its content-length."""
+        if head := self._heads.get(endpoint):
+            return head
+        url, target = self._origin.url, endpoint.target
+        lines = "".join(f"{name}: {value}\r\n" for name, value in endpoint.headers)
+        if self._origin.proxy and url.scheme == "http":
+            target, lines = f"http://{url.netloc}{target}", lines + self._proxy_login
+        head = f"{endpoint.method} {target} HTTP/1.1\r\n{lines}content-length: ".encode()
+        if len(self._heads) < 64:  # clients choose some headers of passed-through requests
+            self._heads[endpoint] = head
+        return head
+
+    async def connect(self) -> "NativeConnection":
+        origin, loop = self._origin, asyncio.get_running_loop()
+        url, peer = origin.url, origin.proxy or origin.url
+        async with asyncio.timeout(origin.connect_timeout):
+            _, connection = await loop.create_connection(
+                lambda: NativeConnection(self, loop),
+                peer.hostname or "",
+                _port(peer),
+                ssl=bool(origin.proxy and peer.scheme == "https") or None,
+            )
+            try:
+                if url.scheme == "https":
+                    await self._secure(connection, loop)
+            except BaseException:
+                connection.close()
+                raise
+        return connection
+
+    async def _secure(
+        self, connection: "NativeConnection", loop: asyncio.AbstractEventLoop
+    ) -> None:
+        origin, host = self._origin, self._origin.url.hostname or ""
+        if origin.proxy:
+            authority = f"{f'[{host}]' if ':' in host else host}:{_port(origin.url)}"
+            await connection.tunnel(
+                f"CONNECT {authority} HTTP/1.1\r\nhost: {authority}\r\n{self._proxy_login}\r\n"
+            )
+        self._trust = self._trust or loop.run_in_executor(None, Trust, origin.ca_file or None)
+        await connection.start_tls(await asyncio.shield(self._trust), host)
+
+
+class NativeConnection(asyncio.Protocol):
+    def __init__(self, connector: NativeConnector, loop: asyncio.AbstractEventLoop) -> None:
+        self.status = 0
+        self.done = False
+        self.idle_since = 0.0
+        self._connector = connector
+        self._loop = loop
+        self._wire = Wire()
+        self._encrypted = False
+        self._unread = b""
+        self._arrived = False  # the whole body has arrived, read or not
+        self._sent = False
+        self._error: OSError | None = None
+        self._waiter: asyncio.Future[None] | None = None
+        self._writable = True
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        try:
+            body, self._arrived = self._wire.feed(data)
+        except (OSError, Panic) as error:
+            self._error = ConnectionError(str(error))
+            self._transport.abort()
+        else:
+            self._unread += body
+            if len(self._unread) > _MAX_UNREAD:
+                self._transport.pause_reading()
+        self._wake()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._arrived = self._wire.close() and not exc or self._arrived
+        self._error = self._error or ConnectionError("the connection was closed")
+        self._wake()
+
+    def pause_writing(self) -> None:
+        self._writable = False
+
+    def resume_writing(self) -> None:
+        self._writable = True
+        self._wake()
+
+    def _wake(self) -> None:
+        waiter, self._waiter = self._waiter, None
+        if waiter and not waiter.done():
+            waiter.set_result(None)
+
+    def _wait(self) -> asyncio.Future[None]:
+        if self._error:
+            raise ConnectionError(*self._error.args)
+        self._waiter = self._loop.create_future()
+        return self._waiter
+
+    def _write(self, data: bytes) -> None:
+        if not self._transport.is_closing():
+            self._transport.write(self._wire.encrypt(data) if self._encrypted else data)
+
+    async def tunnel(self, request: str) -> None:
+        self._wire.expect(True)
+        self._write(request.encode())
+        while not self._wire.status:
+            await self._wait()
+        if self._wire.status >= 300:
+            raise ConnectionError(f"the proxy answered {self._wire.status}")
+
+    async def start_tls(self, trust: Trust, host: str) -> None:
+        self._wire.start_tls(trust, host)
+        self._encrypted = True
+        while self._wire.handshaking:
+            self._write(b"")
+            await self._wait()
+
+    @property
+    def reusable(self) -> bool:
+        return self.done and self._sent and not self._error and self._wire.keep_alive
+
+    @property
+    def retry_after(self) -> tuple[str, str]:
+        return self._wire.retry_after
+
+    async def request(self, endpoint: Endpoint, body: bytes) -> None:
+        wire = self._wire
+        wire.expect(False)
+        self.done = self._arrived = False
+        self._write(
+            b"%b%d\r\n\r\n%b" % (self._connector.head(endpoint), len(body), body[:_WRITE_SIZE])
+        )
+        self._sent = len(body) <= _WRITE_SIZE or await self._write_rest(body)
+        while not (status := wire.status):
+            await self._wait()
+        self.status = status
+
+    async def _write_rest(self, body: bytes) -> bool:
+        """Piece by piece, so that other streams go on. A server may answer before the end."""
+        for start in range(_WRITE_SIZE, len(body), _WRITE_SIZE):
+            await asyncio.sleep(0)
+            while not (self._writable or self._wire.status >= 300):
+                await self._wait()
+            if self._wire.status >= 300:
+                return False
+            self._write(body[start : start + _WRITE_SIZE])
+        return True
+
+    async def read(self) -> bytes:
+        while not (self._unread or self._arrived):
+            await self._wait()
+        data, self._unread, self.done = self._unread, b"", self._arrived
+        if len(data) > _MAX_UNREAD and not self._transport.is_closing():
+            self._transport.resume_reading()
+        return data
+
+    def close(self) -> None:
+        self._transport.abort()

@@ -1,0 +1,215 @@
+//! The interface of `python/respgate/codec/interface.py`.
+
+use std::borrow::Cow;
+
+use bytes::Bytes;
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
+use pyo3::types::PyBytes;
+use pyo3::{import_exception, intern};
+use respgate_codec as codec;
+
+use crate::sized;
+
+import_exception!(respgate.codec.refusal, Refusal);
+
+fn raised<T>(result: Result<T, Box<codec::Refusal>>) -> PyResult<T> {
+    result.map_err(|refusal| Refusal::new_err((refusal.code, refusal.param, refusal.problem)))
+}
+
+#[pyclass(frozen)]
+pub struct Target(codec::Target);
+
+#[pyfunction]
+pub fn make_target(dialect: &Bound<PyAny>, repair: Option<Py<PyAny>>) -> PyResult<Target> {
+    let json = dialect.py().import("msgspec.json")?.call_method1("encode", (dialect,))?;
+    let repair = repair.map(|repair| -> codec::SchemaRepair {
+        Box::new(move |schema, strict| {
+            Python::attach(|py| {
+                let result = repair.call1(py, (schema, strict))?;
+                result
+                    .extract::<(PyBackedBytes, bool)>(py)
+                    .map(|(schema, strict)| (schema.to_vec(), strict))
+            })
+            .expect("a schema repair takes any JSON")
+        })
+    });
+    let target = codec::Target::new(json.extract()?, repair);
+    target.map(Target).map_err(|error| PyValueError::new_err(error.to_string()))
+}
+
+#[pyclass(frozen)]
+pub struct Sealer(codec::Sealer);
+
+#[pyfunction]
+pub fn make_sealer(keys: Vec<Vec<u8>>) -> Sealer {
+    Sealer(codec::Sealer::new(&keys))
+}
+
+#[pyclass(frozen)]
+pub struct Request(codec::Request);
+
+#[pyfunction]
+pub fn parse(py: Python, body: PyBackedBytes) -> PyResult<Request> {
+    raised(sized(py, body.len(), || codec::Request::parse(Bytes::from_owner(body)))).map(Request)
+}
+
+#[pymethods]
+impl Request {
+    #[getter]
+    fn model(&self) -> Option<Cow<'_, str>> {
+        self.0.string("model")
+    }
+
+    #[getter]
+    fn kind(&self) -> Cow<'_, str> {
+        self.0.string("type").unwrap_or_default()
+    }
+
+    #[getter]
+    fn stream(&self) -> bool {
+        self.0.flag("stream") == Some(true)
+    }
+
+    #[getter]
+    fn store(&self) -> bool {
+        self.0.flag("store") != Some(false)
+    }
+
+    #[getter]
+    fn generate(&self) -> bool {
+        self.0.flag("generate") != Some(false)
+    }
+
+    #[getter]
+    fn previous_response_id(&self) -> Option<Cow<'_, str>> {
+        self.0.string("previous_response_id")
+    }
+
+    #[getter]
+    fn metadata(&self) -> Option<Cow<'_, [u8]>> {
+        self.0.metadata()
+    }
+
+    #[getter]
+    fn compacts(&self) -> bool {
+        self.0.compacts
+    }
+
+    #[getter]
+    fn covered(&self) -> bool {
+        self.0.covered
+    }
+
+    #[getter]
+    fn compact_threshold(&self) -> Option<u64> {
+        self.0.compact_threshold
+    }
+
+    #[getter]
+    fn size(&self) -> usize {
+        self.0.size()
+    }
+
+    #[getter]
+    fn estimate(&self) -> usize {
+        self.0.estimate
+    }
+
+    #[getter]
+    fn links(&self) -> Vec<&[u8]> {
+        self.0.links().collect()
+    }
+
+    fn affinity(&self) -> String {
+        self.0.affinity()
+    }
+
+    #[pyo3(signature = (replacements=None))]
+    fn items(&self, py: Python, replacements: Option<Vec<PyBackedBytes>>) -> Vec<u8> {
+        let replacements: Vec<&[u8]> = replacements.iter().flatten().map(AsRef::as_ref).collect();
+        sized(py, self.0.size(), || self.0.items(&replacements))
+    }
+
+    fn with_items(&self, py: Python, items: &[u8]) -> PyResult<Self> {
+        raised(sized(py, items.len(), || self.0.with_items(items))).map(Self)
+    }
+
+    fn convert(
+        &self,
+        target: &Target,
+        sealer: &Sealer,
+        turn_id: &str,
+        now: u64,
+        plan: &Bound<PyAny>,
+    ) -> PyResult<(Vec<u8>, Reply)> {
+        let py = plan.py();
+        let lead = plan.getattr(intern!(py, "lead"))?;
+        let plan = codec::Plan {
+            stream: plan.getattr(intern!(py, "stream"))?.extract()?,
+            store: plan.getattr(intern!(py, "store"))?.extract()?,
+            covering: plan.getattr(intern!(py, "covering"))?.extract()?,
+            lead: lead.extract()?,
+        };
+        let converted =
+            sized(py, self.0.size(), || self.0.convert(&target.0, &sealer.0, turn_id, now, &plan));
+        raised(converted).map(|(body, reply)| (body, Reply(reply)))
+    }
+}
+
+#[pyclass]
+pub struct Reply(codec::Reply);
+
+#[pymethods]
+impl Reply {
+    #[getter]
+    fn notes(&self) -> (&[String], &[&str], &[Vec<u8>]) {
+        let notes = &self.0.notes;
+        (&notes.dropped, &notes.repaired, &notes.opaque)
+    }
+
+    #[getter]
+    fn ended(&self) -> bool {
+        self.0.ended()
+    }
+
+    #[getter]
+    fn error(&self) -> Option<&[u8]> {
+        self.0.error()
+    }
+
+    #[getter]
+    fn sequence(&self) -> u64 {
+        self.0.sequence()
+    }
+
+    #[setter]
+    fn set_sequence(&mut self, sequence: u64) {
+        self.0.set_sequence(sequence);
+    }
+
+    fn feed<'py>(&mut self, py: Python<'py>, data: &[u8], last: bool) -> Bound<'py, PyBytes> {
+        PyBytes::new(py, &self.0.feed(data, last))
+    }
+
+    fn heartbeat(&mut self) -> Vec<u8> {
+        self.0.heartbeat()
+    }
+
+    fn fail(&mut self, kind: String, code: String, message: String) {
+        self.0.fail(kind, code, message);
+    }
+
+    fn end(&mut self) -> Vec<u8> {
+        self.0.end()
+    }
+
+    fn snapshot(&mut self) -> (Vec<u8>, Vec<u8>) {
+        self.0.snapshot()
+    }
+
+    fn outcome(&self) -> (&str, Option<codec::Tokens>, usize) {
+        self.0.outcome()
+    }
+}

@@ -1,0 +1,84 @@
+//! The protocol state of one upstream connection, driven by `python/respgate/upstream/native.py`.
+
+use pyo3::exceptions::PyConnectionError;
+use pyo3::prelude::*;
+use respgate_transport::{self as transport, Broken, ResponseParser, Tls};
+
+fn raised<T>(result: Result<T, Broken>) -> PyResult<T> {
+    result.map_err(|broken| PyConnectionError::new_err(broken.0))
+}
+
+#[pyclass(frozen)]
+pub struct Trust(transport::Trust);
+
+#[pymethods]
+impl Trust {
+    #[new]
+    fn new(py: Python, ca_file: Option<&str>) -> PyResult<Self> {
+        raised(py.detach(|| transport::Trust::new(ca_file))).map(Self)
+    }
+}
+
+#[pyclass]
+#[derive(Default)]
+pub struct Wire {
+    parser: ResponseParser,
+    tls: Option<Tls>,
+}
+
+#[pymethods]
+impl Wire {
+    #[new]
+    fn new() -> Self {
+        Self::default()
+    }
+
+    fn start_tls(&mut self, trust: &Trust, host: &str) -> PyResult<()> {
+        self.tls = Some(raised(Tls::new(&trust.0, host))?);
+        Ok(())
+    }
+
+    #[getter]
+    fn handshaking(&self) -> bool {
+        self.tls.as_ref().is_some_and(Tls::is_handshaking)
+    }
+
+    fn encrypt(&mut self, plain: &[u8]) -> PyResult<Vec<u8>> {
+        self.tls.as_mut().map_or_else(|| Ok(plain.into()), |tls| raised(tls.encrypt(plain)))
+    }
+
+    fn expect(&mut self, tunnel: bool) {
+        self.parser.expect(tunnel);
+    }
+
+    /// Returns the body bytes in a network read, and whether the response is over.
+    fn feed(&mut self, data: &[u8]) -> PyResult<(Vec<u8>, bool)> {
+        let mut body = Vec::new();
+        raised(match &mut self.tls {
+            Some(tls) => tls.decrypt(data).and_then(|plain| self.parser.feed(&plain, &mut body)),
+            None => self.parser.feed(data, &mut body),
+        })?;
+        Ok((body, self.parser.is_done()))
+    }
+
+    /// The peer closed. Returns whether the response is whole.
+    fn close(&mut self) -> bool {
+        self.parser.close();
+        self.parser.is_done()
+    }
+
+    #[getter]
+    fn status(&self) -> u16 {
+        self.parser.status
+    }
+
+    #[getter]
+    fn keep_alive(&self) -> bool {
+        self.parser.keep_alive
+    }
+
+    #[getter]
+    fn retry_after(&self) -> (&str, &str) {
+        (&self.parser.retry_after[0], &self.parser.retry_after[1])
+    }
+}

@@ -1,0 +1,20 @@
+//! The client side of HTTP/1.1 and TLS, without I/O: the event loop owns the sockets.
+//!
+//! Each network read is handed over whole on the loop's own thread, so a token costs no thread
+//! hop and a burst of chunks costs one call.
+
+mod http;
+mod tls;
+
+pub use http::ResponseParser;
+pub use tls::{Tls, Trust};
+
+/// Why a connection is of no further use.
+#[derive(Debug)]
+pub struct Broken(pub String);
+
+impl<E: std::error::Error> From<E> for Broken {
+    fn from(error: E) -> Self {
+        Self(error.to_string())
+    }
+}

@@ -1,0 +1,70 @@
+//! TLS between the socket and the HTTP parser.
+
+use std::io::{ErrorKind, Read, Write};
+use std::sync::Arc;
+
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, ServerName};
+use rustls::{ClientConfig, ClientConnection, RootCertStore};
+
+use crate::Broken;
+
+/// The system's authorities and an upstream's own. It also holds the sessions to resume.
+pub struct Trust(Arc<ClientConfig>);
+
+impl Trust {
+    pub fn new(ca_file: Option<&str>) -> Result<Self, Broken> {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+        if let Some(path) = ca_file {
+            for certificate in CertificateDer::pem_file_iter(path)? {
+                roots.add(certificate?)?;
+            }
+        }
+        let mut config = ClientConfig::builder_with_provider(
+            rustls::crypto::aws_lc_rs::default_provider().into(),
+        )
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(roots)
+        .with_no_client_auth();
+        config.alpn_protocols = vec![b"http/1.1".to_vec()];
+        Ok(Self(Arc::new(config)))
+    }
+}
+
+pub struct Tls(ClientConnection);
+
+impl Tls {
+    pub fn new(trust: &Trust, host: &str) -> Result<Self, Broken> {
+        let mut connection =
+            ClientConnection::new(trust.0.clone(), ServerName::try_from(host.to_owned())?)?;
+        connection.set_buffer_limit(None); // the caller paces its writes
+        Ok(Self(connection))
+    }
+
+    pub fn is_handshaking(&self) -> bool {
+        self.0.is_handshaking()
+    }
+
+    /// Returns what is to be sent: `plain` encrypted, after anything that the protocol owes.
+    pub fn encrypt(&mut self, plain: &[u8]) -> Result<Vec<u8>, Broken> {
+        self.0.writer().write_all(plain)?;
+        let mut wire = Vec::with_capacity(plain.len() + plain.len() / 256 + 64);
+        while self.0.wants_write() {
+            self.0.write_tls(&mut wire)?;
+        }
+        Ok(wire)
+    }
+
+    pub fn decrypt(&mut self, mut wire: &[u8]) -> Result<Vec<u8>, Broken> {
+        let mut plain = Vec::with_capacity(wire.len());
+        while !wire.is_empty() && self.0.read_tls(&mut wire)? > 0 {
+            self.0.process_new_packets()?;
+            match self.0.reader().read_to_end(&mut plain) {
+                Err(error) if error.kind() != ErrorKind::WouldBlock => return Err(error.into()),
+                _ => {}
+            }
+        }
+        Ok(plain)
+    }
+}
