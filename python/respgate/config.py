@@ -1,0 +1,133 @@
+"""The configuration's shape. docs/configuration.md explains each setting."""
+
+import ipaddress
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct, field
+
+from respgate.codec.dialect import Protocol
+
+Count = Annotated[int, Meta(gt=0, lt=2**53)]
+Tokens = Annotated[int, Meta(gt=0, lt=2**32)]
+Positive = Annotated[float, Meta(gt=0, le=1e9)]
+Amount = Annotated[float, Meta(ge=0, le=1e9)]
+
+
+class Server(Struct):
+    host: str = "127.0.0.1"
+    port: Annotated[int, Meta(ge=0, le=65535)] = 8000
+    workers: Annotated[int, Meta(gt=0, le=1024)] = 1
+    data_dir: str = ""
+    public_url: str = ""
+    tls_cert: str = ""
+    tls_key: str = ""
+    cors_origins: list[str] = []
+    max_requests: Annotated[int, Meta(gt=0, le=1_000_000)] = 20_000
+    max_buffered_bytes: Count = 2 << 30
+    body_timeout: Positive = 120
+    heartbeat: Positive = 15
+    drain_timeout: Annotated[int, Meta(gt=0, le=1800)] = 600
+    access_log: bool = True
+    public_metrics: bool = False
+
+
+class Upstream(Struct):
+    protocol: Protocol
+    base_url: str
+    api_key_env: str = ""
+    profile: str = ""
+    quirks: dict[str, Any] = {}
+    headers: dict[str, str] = {}
+    query: dict[str, str] = {}
+    body: dict[str, Any] = {}
+    shared_ids: list[str] = []
+    ca_file: str = ""
+    connect_timeout: Positive = 10
+    first_byte_timeout: Positive = 1200
+    idle_timeout: Positive = 600
+
+
+class Price(Struct):
+    """Per million tokens."""
+
+    input: Amount
+    output: Amount
+    cached_input: Amount | None = None
+    cache_write: Amount | None = None
+
+
+class Route(Struct):
+    upstream: str
+    model: str = ""
+    weight: Amount = 1
+    price: Price | None = None
+    quirks: dict[str, Any] = {}
+
+
+class Model(Struct):
+    routes: Annotated[list[Route], Meta(min_length=1)]
+    fallbacks: list[str] = []
+    context_window: Tokens | None = None
+    default_max_output_tokens: Tokens | None = None
+    cache_ttls: list[Literal["default", "5m", "1h"]] | None = None
+    price: Price | None = None
+
+
+class Grant(Struct, omit_defaults=True):
+    """What a key may do. Keys in the database store this as JSON."""
+
+    models: list[str] | None = None
+    requests_per_minute: Count | None = None
+    tokens_per_minute: Count | None = None
+    open_streams: Count | None = None
+    monthly_budget: Amount | None = None
+    admin: bool = False
+
+
+class Key(Grant, kw_only=True):
+    key_env: str
+
+
+class Retries(Struct):
+    rounds: Annotated[int, Meta(ge=0, le=20)] = 2
+    deadline: Amount = 10
+    budget: Amount = 0.2
+    cooldown: Amount = 5
+
+
+class Storage(Struct):
+    responses: bool = True
+    retention_days: Positive = 30
+    response_bytes_per_key: Count = 5 << 30
+    max_file_bytes: Count = 512 << 20
+    file_bytes_per_key: Count = 10 << 30
+    sweep_interval: Positive = 600
+    database_url_env: str = ""
+    limits_url_env: str = ""
+    s3_bucket: str = ""
+    s3_endpoint: str = ""
+
+
+class Traces(Struct):
+    retention_days: Positive = 7
+    max_count: Count = 500_000
+    prompts: bool = False
+    otlp_endpoint: str = ""
+
+
+class Config(Struct):
+    upstreams: Annotated[dict[str, Upstream], Meta(min_length=1)]
+    models: dict[str, Model] = {}
+    keys: dict[str, Key] = {}
+    server: Server = field(default_factory=Server)
+    retries: Retries = field(default_factory=Retries)
+    storage: Storage = field(default_factory=Storage)
+    traces: Traces = field(default_factory=Traces)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host == "localhost"
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback

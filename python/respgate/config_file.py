@@ -1,0 +1,239 @@
+"""Reads and checks a configuration. Every complaint names the setting's path."""
+
+import difflib
+import os
+import re
+import ssl
+import tomllib
+from collections.abc import Iterable
+from importlib.util import find_spec
+from pathlib import Path
+from types import UnionType
+from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+from urllib.parse import urlsplit
+
+import msgspec
+import platformdirs
+
+from respgate import profiles
+from respgate.codec.dialect import Quirks
+from respgate.config import Config, Grant, Upstream
+from respgate.errors import ConfigError
+
+T = TypeVar("T")
+
+UPSTREAM_KEY_ENV = "RESPGATE_UPSTREAM_API_KEY"
+_KEY_NAME = re.compile(r"\w[\w.@+-]{0,63}")
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_HEADER_VALUE = re.compile(r"[\x20-\x7e]*")
+_FRAMING = ("content-length", "transfer-encoding", "connection")
+_WRITTEN_BY_GATEWAY = ("messages", "input", "system", "tools", "stream")
+_ENDPOINTS = ("/chat/completions", "/messages", "/responses")
+
+
+class Source(msgspec.Struct, frozen=True):
+    """Where a configuration comes from, so that it can be read again."""
+
+    path: str | None = None
+    upstream: str | None = None
+    protocol: str = "chat"
+    server: dict[str, Any] = {}  # overrides from the command line
+
+    def load(self) -> Config:
+        if self.path:
+            document, base = _read(Path(self.path)), Path(self.path).resolve().parent
+        else:
+            upstream = {"protocol": self.protocol, "base_url": self.upstream}
+            if os.environ.get(UPSTREAM_KEY_ENV):
+                upstream["api_key_env"] = UPSTREAM_KEY_ENV
+            document, base = {"upstreams": {"default": upstream}}, Path.cwd()
+        if isinstance(document.setdefault("server", {}), dict):
+            document["server"] |= self.server
+        return parse_config(document, base)
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text("utf-8-sig"))
+    except OSError as error:
+        raise ConfigError(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise ConfigError(f"{path} is not UTF-8; save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigError(f"{path} is not valid TOML: {error}") from None
+
+
+def parse_config(document: dict[str, Any], base: Path) -> Config:
+    """Relative paths are taken from `base`."""
+    config = convert_table(document, Config, "")
+    server = config.server
+    server.data_dir = _located(server.data_dir, base) or platformdirs.user_state_dir("respgate")
+    server.tls_cert, server.tls_key = (
+        _located(server.tls_cert, base),
+        _located(server.tls_key, base),
+    )
+    if bool(server.tls_cert) != bool(server.tls_key):
+        raise ConfigError("server.tls_cert and server.tls_key must be set together")
+    for name in ("tls_cert", "tls_key"):
+        if (path := getattr(server, name)) and not os.path.isfile(path):
+            raise ConfigError(f"server.{name}: {path} is not a file")
+    if server.public_url:
+        server.public_url = _url(server.public_url, "server.public_url")
+    for name, upstream in config.upstreams.items():
+        _check_upstream(upstream, f"upstreams.{name}", base)
+    _check_models(config)
+    _check_keys(config)
+    _check_storage(config)
+    return config
+
+
+def _located(path: str, base: Path) -> str:
+    return str(base / Path(path).expanduser()) if path else ""
+
+
+def _choose(name: str, known: Iterable[str], path: str, what: str) -> None:
+    known = list(known)
+    if name not in known:
+        nearest = difflib.get_close_matches(name, known, n=1, cutoff=0)
+        hint = f"; the nearest is '{nearest[0]}'" if nearest else ""
+        raise ConfigError(f"{path}: unknown {what} '{name}'{hint}")
+
+
+def convert_table(table: Any, shape: type[T], path: str) -> T:
+    _check_table(table, shape, path)
+    try:
+        return msgspec.convert(table, shape)
+    except msgspec.ValidationError as error:
+        problem, _, place = str(error).partition(" - at `$")
+        raise ConfigError(
+            f"{(path + place.rstrip('`')).strip('.') or 'top level'}: {problem}"
+        ) from None
+
+
+def _check_table(value: Any, shape: Any, path: str) -> None:
+    """Finds mistyped names, and converts inner tables so that errors hold their names."""
+    if isinstance(shape, type) and issubclass(shape, msgspec.Struct) and isinstance(value, dict):
+        hints = get_type_hints(shape)
+        for name, inner in value.items():
+            place = f"{path}.{name}".lstrip(".")
+            _choose(name, hints, place, "setting")
+            _check_table(inner, hints[name], place)
+    elif get_origin(shape) is dict and isinstance(value, dict):
+        for name, inner in value.items():
+            convert_table(inner, get_args(shape)[1], f"{path}.{name}")
+    elif get_origin(shape) is list and isinstance(value, list):
+        for index, inner in enumerate(value):
+            _check_table(inner, get_args(shape)[0], f"{path}[{index}]")
+    elif get_origin(shape) is Literal and isinstance(value, str):
+        _choose(value, get_args(shape), path, "value")
+    elif get_origin(shape) in (Union, UnionType):
+        _check_table(value, get_args(shape)[0], path)
+
+
+def secret_from(variable: str, path: str) -> str:
+    if not re.fullmatch(r"[A-Z_][A-Z0-9_]*", variable) and variable not in os.environ:
+        # The value may be the secret itself, so it is not repeated.
+        raise ConfigError(f"{path} must be the name of an environment variable that is set")
+    value = os.environ.get(variable, "").strip()
+    if not value:
+        raise ConfigError(f"{path}: the environment variable {variable} is not set")
+    if not _HEADER_VALUE.fullmatch(value):
+        raise ConfigError(f"{path}: {variable} must be printable ASCII")
+    return value
+
+
+def _url(url: str, path: str) -> str:
+    try:
+        parts = urlsplit(url.strip())
+        is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        (parts.hostname or "").encode("idna")
+    except ValueError:
+        is_valid = False
+    if not is_valid:
+        raise ConfigError(f"{path} must be an http:// or https:// URL")
+    if parts.username or parts.query or parts.fragment:
+        raise ConfigError(f"{path} must hold no credentials or query; use api_key_env and query")
+    return url.strip().rstrip("/")
+
+
+def _check_upstream(upstream: Upstream, path: str, base: Path) -> None:
+    upstream.base_url = _url(upstream.base_url, f"{path}.base_url")
+    if upstream.base_url.endswith(_ENDPOINTS):
+        raise ConfigError(f"{path}.base_url must stop before the endpoint, as in https://host/v1")
+    if upstream.api_key_env:
+        secret_from(upstream.api_key_env, f"{path}.api_key_env")
+    if upstream.profile:
+        _choose(upstream.profile, profiles.names(), f"{path}.profile", "profile")
+    convert_table(upstream.quirks, Quirks, f"{path}.quirks")
+    for name, value in upstream.headers.items():
+        is_valid = _HEADER_NAME.fullmatch(name) and _HEADER_VALUE.fullmatch(value)
+        if not is_valid or name.lower() in _FRAMING:
+            raise ConfigError(f"{path}.headers: {name!r} cannot be sent as a header")
+    for name in _WRITTEN_BY_GATEWAY:
+        if name in upstream.body:
+            raise ConfigError(f"{path}.body.{name} would replace what the client sent")
+    upstream.ca_file = _located(upstream.ca_file, base)
+    if upstream.ca_file:
+        try:
+            ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(upstream.ca_file)
+        except OSError as error:
+            raise ConfigError(f"{path}.ca_file: {error.strerror}") from None
+
+
+def _check_models(config: Config) -> None:
+    if not config.models and len(config.upstreams) > 1:
+        raise ConfigError("models: with several upstreams, say which models each one serves")
+    for name, model in config.models.items():
+        for index, route in enumerate(model.routes):
+            path = f"models.{name}.routes[{index}]"
+            _choose(route.upstream, config.upstreams, f"{path}.upstream", "upstream")
+            convert_table(route.quirks, Quirks, f"{path}.quirks")
+        for fallback in model.fallbacks:
+            _choose(fallback, config.models, f"models.{name}.fallbacks", "model")
+
+
+def check_key(name: str, grant: Grant, config: Config) -> None:
+    path = f"keys.{name}"
+    if not _KEY_NAME.fullmatch(name):
+        raise ConfigError(f"{path}: a key's name is up to 64 letters, digits and . _ @ + -")
+    for allowed in grant.models or [] if config.models else []:
+        _choose(allowed, config.models, f"{path}.models", "model")
+    if grant.monthly_budget is None:
+        return
+    if not config.models:
+        raise ConfigError(f"{path}.monthly_budget needs [models] with prices")
+    for allowed in config.models if grant.models is None else grant.models:
+        model = config.models[allowed]
+        if not model.price and not all(route.price for route in model.routes):
+            raise ConfigError(f"{path}.monthly_budget needs models.{allowed}.price")
+
+
+def _check_keys(config: Config) -> None:
+    owners: dict[str, str] = {}
+    for name, key in config.keys.items():
+        check_key(name, key, config)
+        other = owners.setdefault(secret_from(key.key_env, f"keys.{name}.key_env"), name)
+        if other != name:
+            raise ConfigError(f"keys.{name} has the same secret as keys.{other}")
+
+
+def _check_storage(config: Config) -> None:
+    storage = config.storage
+    if storage.database_url_env:
+        secret_from(storage.database_url_env, "storage.database_url_env")
+        if not os.environ.get("RESPGATE_SECRET", "").strip():
+            raise ConfigError("storage.database_url_env: nodes must share RESPGATE_SECRET; set it")
+    if storage.limits_url_env:
+        url = secret_from(storage.limits_url_env, "storage.limits_url_env")
+        if not url.startswith(("redis://", "rediss://", "unix://")):
+            raise ConfigError(
+                "storage.limits_url_env must name a redis://, rediss:// or unix:// URL"
+            )
+    for path, setting, module, extra in (
+        ("storage.database_url_env", storage.database_url_env, "psycopg", "postgres"),
+        ("storage.limits_url_env", storage.limits_url_env, "redis", "valkey"),
+        ("storage.s3_bucket", storage.s3_bucket, "boto3", "s3"),
+        ("traces.otlp_endpoint", config.traces.otlp_endpoint, "opentelemetry", "otel"),
+    ):
+        if setting and not find_spec(module):
+            raise ConfigError(f"{path} needs respgate installed with its '{extra}' extra")

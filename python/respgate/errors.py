@@ -1,0 +1,80 @@
+"""The error that clients see, whatever raised it."""
+
+import logging
+import traceback
+from typing import Any
+
+from respgate.codec.refusal import Refusal
+
+_KINDS = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+
+
+class ApiError(Exception):
+    def __init__(
+        self,
+        status: int,
+        code: str,
+        message: str,
+        param: str | None = None,
+        retry_after: float | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.code = code
+        self.message = message
+        self.param = param
+        self.retry_after = retry_after
+
+    @property
+    def kind(self) -> str:
+        if self.code == "insufficient_quota":
+            return self.code
+        return _KINDS.get(
+            self.status, "server_error" if self.status >= 500 else "invalid_request_error"
+        )
+
+    def payload(self, trace_id: str) -> dict[str, Any]:
+        message = f"{self.message} (trace {trace_id})"
+        return {"message": message, "type": self.kind, "code": self.code, "param": self.param}
+
+
+class Unavailable(ApiError):
+    """A backing service is down. The cause is logged, never sent: it may name addresses."""
+
+    def __init__(self, service: str) -> None:
+        super().__init__(
+            503, "storage_unavailable", f"The {service} is unavailable.", retry_after=1
+        )
+
+
+class ConfigError(Exception):
+    """Stops the start, or a reload."""
+
+
+def invalid(param: str | None, message: str) -> ApiError:
+    return ApiError(400, "invalid_value", message, param)
+
+
+def not_found(what: str, name: str, param: str | None = None) -> ApiError:
+    return ApiError(404, f"{what}_not_found", f"No {what} is named '{name[:100]}'.", param)
+
+
+def too_large(what: str, limit: int) -> ApiError:
+    return ApiError(413, "request_too_large", f"{what} is larger than {limit:,} bytes.")
+
+
+def client_gone() -> ApiError:
+    return ApiError(499, "client_disconnected", "The client closed the connection.")
+
+
+def as_api_error(error: BaseException, trace_id: str) -> ApiError:
+    if isinstance(error, ApiError):
+        return error
+    if isinstance(error, Refusal):
+        return ApiError(400, error.code, str(error), error.param or None)
+    # The frames but not the message, which could quote a prompt.
+    frames = "".join(traceback.format_tb(error.__traceback__))
+    logging.getLogger("respgate").error(
+        "%s in trace %s\n%s", type(error).__name__, trace_id, frames
+    )
+    return ApiError(500, "internal_error", "The gateway failed on this request.")

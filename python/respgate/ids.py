@@ -1,0 +1,22 @@
+"""Ids that sort by time, so that indexes only ever grow at their end."""
+
+import os
+import random
+import re
+import time
+
+_random = random.Random()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_random.seed)
+
+# Anything else is not looked up: PostgreSQL refuses text that holds a NUL.
+is_plausible = re.compile(r"[\x21-\x7e]{1,200}").fullmatch
+
+
+def new_id(now: float | None = None) -> str:
+    """32 hex digits: milliseconds, then chance. No secret; every lookup checks the owner."""
+    return (int((now or time.time()) * 1000) << 80 | _random.getrandbits(80)).to_bytes(16).hex()
+
+
+def first_id_at(moment: float) -> str:
+    return f"{max(0, int(moment * 1000)):012x}"

@@ -1,0 +1,104 @@
+"""Reads `profiles.toml`: which quirks a route has, and how it spells each reasoning effort."""
+
+import functools
+import re
+import tomllib
+from importlib.resources import files
+from typing import Any, Literal
+
+import msgspec
+
+from respgate.codec.dialect import Effort, Protocol, Quirks
+
+_EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max", "ultra")
+_BUDGETS = (0, 1024, 2048, 8192, 16384, 24576, 32768, 32768)
+
+
+@functools.cache
+def table() -> dict[str, Any]:
+    return tomllib.loads(files("respgate").joinpath("profiles.toml").read_text("utf-8"))
+
+
+def names() -> list[str]:
+    return list(table()["profiles"])
+
+
+def by_host(host: str) -> str:
+    for name, profile in table()["profiles"].items():
+        if any(f".{host}".endswith(f".{suffix}") for suffix in profile.get("hosts", ())):
+            return str(name)
+    return ""
+
+
+def by_owners(owners: set[str]) -> str:
+    profiles = table()["profiles"].items()
+    return next((str(name) for name, p in profiles if owners & set(p.get("owners", ()))), "")
+
+
+def key_header(profile: str) -> str:
+    return str(table()["profiles"].get(profile, {}).get("key_header", ""))
+
+
+def quirk_names(protocol: Protocol, profile: str, model: str) -> list[str]:
+    found = [*table()["profiles"][profile].get("quirks", ())]
+    # Profiles describe Chat endpoints; on the others the protocol's own shape has the last word.
+    found += table()["protocols"][protocol]
+    for group in table()["models"]:
+        if protocol in group["protocols"] and profile in group.get("profiles", [profile]):
+            matching = (r for r in group["rules"] if re.search(r["match"], model, re.IGNORECASE))
+            found += next(matching, {"quirks": []})["quirks"]
+    return list(dict.fromkeys(found))
+
+
+def resolve(named: list[str], overrides: dict[str, Any]) -> Quirks:
+    settings: dict[str, Any] = {}
+    rejects: list[str] = []
+    for name in named:
+        settings |= table()["quirks"][name]["set"]
+        rejects += settings.pop("rejects", [])
+    return msgspec.convert(settings | {"rejects": rejects} | overrides, Quirks)
+
+
+def efforts(quirks: Quirks) -> dict[str, Effort]:
+    unasked = Effort(thinks=quirks.thinks_by_default)
+    if quirks.thinking == "adaptive" and quirks.thinks_by_default:
+        unasked = Effort(_ADAPTIVE, thinks=True)
+    return {"": unasked} | {name: _effort(name, quirks, unasked) for name in _EFFORTS}
+
+
+# Without `display`, newer Claude models return thinking blocks with no text.
+_ADAPTIVE = {"thinking": {"type": "adaptive", "display": "summarized"}}
+
+
+def _nearest(name: str, offered: tuple[str, ...]) -> str:
+    """The next effort up that is offered, else the highest."""
+    rank = _EFFORTS.index(name)
+    ladder = [effort for effort in _EFFORTS if effort in offered]
+    return next((e for e in ladder if _EFFORTS.index(e) >= rank), ladder[-1] if ladder else name)
+
+
+def _effort(name: str, quirks: Quirks, unasked: Effort) -> Effort:
+    level, on = _nearest(name, quirks.efforts), name != "none"
+    note: Literal["", "clamped"] = "" if level == name else "clamped"
+    match quirks.thinking:
+        case "effort":
+            return Effort({"reasoning_effort": level}, thinks=level != "none", note=note)
+        case "openrouter":
+            return Effort({"reasoning": {"effort": level}}, thinks=level != "none", note=note)
+        case "switch" if on:
+            fields = {"reasoning_effort": level} if quirks.efforts else {}
+            return Effort({"thinking": {"type": "enabled"}, **fields}, thinks=True, note=note)
+        case "switch":
+            return Effort({"thinking": {"type": "disabled"}})
+        case "flag":
+            return Effort({"enable_thinking": on}, thinks=on)
+        case "budget":
+            return Effort(budget=_BUDGETS[_EFFORTS.index(name)], thinks=on)
+        case "adaptive" if on or quirks.thinking_off == "always":
+            return Effort(_ADAPTIVE, level=level, thinks=True, note=note)
+        case "adaptive":
+            return Effort(
+                {"thinking": {"type": quirks.thinking_off}} if quirks.thinking_off else {}
+            )
+        case "none":
+            return Effort(thinks=unasked.thinks, note="dropped" if on else "")

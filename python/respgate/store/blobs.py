@@ -1,0 +1,73 @@
+"""Where the bytes of uploads live. Every method blocks, so callers use a thread."""
+
+import os
+import shutil
+from pathlib import Path
+from typing import IO, Protocol
+
+
+class Blobs(Protocol):
+    errors: tuple[type[Exception], ...]
+
+    def put(self, name: str, source: IO[bytes]) -> None: ...
+
+    def open(self, name: str) -> IO[bytes]: ...
+
+    def delete(self, name: str) -> None: ...
+
+    def ping(self) -> None: ...
+
+
+class Folder:
+    errors: tuple[type[Exception], ...] = (OSError,)
+
+    def __init__(self, path: Path) -> None:
+        path.mkdir(0o700, exist_ok=True)
+        self._path = path
+
+    def put(self, name: str, source: IO[bytes]) -> None:
+        with open(
+            self._path / name, "xb", opener=lambda p, flags: os.open(p, flags, 0o600)
+        ) as target:
+            shutil.copyfileobj(source, target, 1 << 20)
+            target.flush()
+            os.fsync(target.fileno())
+
+    def open(self, name: str) -> IO[bytes]:
+        return (self._path / name).open("rb")
+
+    def delete(self, name: str) -> None:
+        (self._path / name).unlink(missing_ok=True)
+
+    def ping(self) -> None:
+        self._path.stat()
+
+
+class Bucket:
+    """Credentials and the region come from the usual AWS sources."""
+
+    def __init__(self, bucket: str, endpoint: str) -> None:
+        import boto3
+        from boto3.exceptions import Boto3Error
+        from boto3.s3.transfer import TransferConfig
+        from botocore.config import Config
+        from botocore.exceptions import BotoCoreError, ClientError
+
+        self.errors: tuple[type[Exception], ...] = (OSError, Boto3Error, BotoCoreError, ClientError)
+        config = Config(connect_timeout=3, read_timeout=30, retries={"total_max_attempts": 2})
+        self._client = boto3.client("s3", endpoint_url=endpoint or None, config=config)
+        self._one_part_at_a_time = TransferConfig(use_threads=False)
+        self._bucket = bucket
+
+    def put(self, name: str, source: IO[bytes]) -> None:
+        self._client.upload_fileobj(source, self._bucket, name, Config=self._one_part_at_a_time)
+
+    def open(self, name: str) -> IO[bytes]:
+        body: IO[bytes] = self._client.get_object(Bucket=self._bucket, Key=name)["Body"]
+        return body
+
+    def delete(self, name: str) -> None:
+        self._client.delete_object(Bucket=self._bucket, Key=name)
+
+    def ping(self) -> None:
+        self._client.head_bucket(Bucket=self._bucket)

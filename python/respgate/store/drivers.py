@@ -1,0 +1,66 @@
+"""What differs between SQLite and PostgreSQL."""
+
+import sqlite3
+import time
+from pathlib import Path
+from typing import Any, Protocol
+
+
+class Driver(Protocol):
+    errors: tuple[type[Exception], ...]
+    begin: str
+    lock_schema: str
+
+    def connect(self) -> Any:
+        """A DB-API connection in autocommit mode."""
+
+    def spell(self, sql: str) -> str: ...
+
+
+class Sqlite:
+    errors: tuple[type[Exception], ...] = (sqlite3.Error, OSError)
+    begin = "BEGIN IMMEDIATE"
+    lock_schema = "SELECT 1"  # the transaction is lock enough
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def connect(self) -> Any:
+        if not self._path.exists():
+            self._path.touch(0o600)
+        connection = sqlite3.connect(
+            self._path, timeout=8, isolation_level=None, cached_statements=256
+        )
+        for tries_left in reversed(range(100)):
+            try:
+                connection.execute("PRAGMA journal_mode = WAL")
+                break
+            except sqlite3.OperationalError as error:
+                # Workers that start together collide here, and this pragma ignores the timeout.
+                if not tries_left or error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
+                    raise
+                time.sleep(0.02)
+        connection.execute("PRAGMA synchronous = NORMAL")
+        connection.execute("PRAGMA journal_size_limit = 67108864")
+        return connection
+
+    def spell(self, sql: str) -> str:
+        return sql
+
+
+class Postgres:
+    begin = "BEGIN"
+    lock_schema = "SELECT pg_advisory_xact_lock(7265737067)"
+
+    def __init__(self, url: str) -> None:
+        import psycopg
+
+        self.errors: tuple[type[Exception], ...] = (psycopg.Error, OSError)
+        self._connect = psycopg.connect
+        self._url = url
+
+    def connect(self) -> Any:
+        return self._connect(self._url, autocommit=True, connect_timeout=3, tcp_user_timeout=8000)
+
+    def spell(self, sql: str) -> str:
+        return sql.replace("?", "%s").replace(" BLOB", " BYTEA")

@@ -1,0 +1,120 @@
+"""Uploads. A row comes before its bytes and goes after them, so a crash strands nothing."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import AsyncGenerator, Callable
+from typing import IO, Any, TypeVar
+
+from msgspec import Struct
+from msgspec.structs import astuple
+
+from respgate.errors import ApiError, Unavailable
+from respgate.ids import is_plausible
+from respgate.store.blobs import Blobs
+from respgate.store.database import Database
+
+T = TypeVar("T")
+
+_COLUMNS = "id, owner, size, created_at, expires_at, purpose, media_type, filename"
+_LIVE = "ready = 1 AND (expires_at IS NULL OR expires_at > ?)"
+_UNFINISHED_SECONDS = 3600
+_READ_SIZE = 256 << 10
+
+
+class File(Struct):
+    id: str
+    owner: str
+    size: int
+    created_at: int
+    expires_at: int | None
+    purpose: str
+    media_type: str
+    filename: bytes  # UTF-8; as text it could hold a NUL, which PostgreSQL refuses
+
+
+def over_quota(quota: int) -> ApiError:
+    message = f"This key's files would pass its quota of {quota:,} bytes. Delete some first."
+    return ApiError(413, "file_quota_exceeded", message, "file")
+
+
+class Files:
+    def __init__(self, database: Database, blobs: Blobs) -> None:
+        self._database = database
+        self._blobs = blobs
+
+    async def blocking(self, work: Callable[..., T], *args: Any) -> T:
+        try:
+            return await asyncio.to_thread(work, *args)
+        except self._blobs.errors as error:
+            cause = getattr(error, "strerror", None) or type(error).__name__
+            logging.getLogger("respgate").warning("the file store is unavailable: %s", cause)
+            raise Unavailable("file store") from None
+
+    async def ping(self) -> None:
+        await self.blocking(self._blobs.ping)
+
+    async def used(self, owner: str) -> int:
+        sql = (
+            "SELECT SUM(size) FROM files WHERE owner = ? AND (expires_at IS NULL OR expires_at > ?)"
+        )
+        return int((await self._database.query(sql, owner, time.time()))[0][0] or 0)
+
+    async def add(self, file: File, source: IO[bytes], quota: int) -> None:
+        await self._database.change(
+            f"INSERT INTO files ({_COLUMNS}, ready) VALUES (?,?,?,?,?,?,?,?,0)", *astuple(file)
+        )
+        try:
+            if await self.used(file.owner) > quota:  # with this row in, parallel uploads count
+                raise over_quota(quota)
+            await self.blocking(self._blobs.put, file.id, source)
+            await self._database.change("UPDATE files SET ready = 1 WHERE id = ?", file.id)
+        except ApiError:
+            with contextlib.suppress(Unavailable):
+                await self.delete(file.id)
+            raise
+
+    async def get(self, file_id: str, owner: str | None) -> File | None:
+        """`owner` is None only where a signature has stood in for the key."""
+        sql = f"SELECT {_COLUMNS} FROM files WHERE id = ? AND {_LIVE}"
+        rows = (
+            await self._database.query(sql, file_id, time.time()) if is_plausible(file_id) else []
+        )
+        return File(*rows[0]) if rows and owner in (None, rows[0][1]) else None
+
+    async def page(
+        self, owner: str, purpose: str, after: str, ascending: bool, limit: int
+    ) -> list[File]:
+        sql, params = (
+            f"SELECT {_COLUMNS} FROM files WHERE owner = ? AND {_LIVE}",
+            [owner, time.time()],
+        )
+        for condition, value in (
+            ("purpose = ?", purpose),
+            ("id > ?" if ascending else "id < ?", after),
+        ):
+            if value:
+                sql, params = f"{sql} AND {condition}", [*params, value]
+        sql += f" ORDER BY id {'ASC' if ascending else 'DESC'} LIMIT ?"
+        return [File(*row) for row in await self._database.query(sql, *params, limit)]
+
+    async def read(self, file: File) -> AsyncGenerator[bytes, None]:
+        source = await self.blocking(self._blobs.open, file.id)
+        with contextlib.closing(source):
+            while piece := await self.blocking(source.read, _READ_SIZE):
+                yield piece
+
+    async def delete(self, file_id: str) -> None:
+        """Once the row is marked, the file is gone for clients; the sweep retries the rest."""
+        await self._database.change(
+            "UPDATE files SET ready = 0, expires_at = 0 WHERE id = ?", file_id
+        )
+        with contextlib.suppress(Unavailable):
+            await self.blocking(self._blobs.delete, file_id)
+            await self._database.change("DELETE FROM files WHERE id = ?", file_id)
+
+    async def sweep(self, now: float) -> None:
+        sql = "SELECT id FROM files WHERE expires_at < ? OR ready = 0 AND created_at < ?"
+        for (file_id,) in await self._database.query(sql, now, now - _UNFINISHED_SECONDS):
+            await self.delete(file_id)

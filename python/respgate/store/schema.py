@@ -1,0 +1,36 @@
+"""The database's tables. A released migration never changes: add the next one instead.
+
+The SQL suits both SQLite and PostgreSQL, which reads BLOB as BYTEA. Large columns come last, so
+that SQLite reads the small ones without them.
+"""
+
+MIGRATIONS = (
+    (
+        # `response` is null while a large input waits for its answer. `restart` is the whole
+        # history after a compaction.
+        """CREATE TABLE responses (
+            id TEXT PRIMARY KEY, owner TEXT NOT NULL, parent TEXT, size BIGINT NOT NULL,
+            restart BLOB, output BLOB, input BLOB NOT NULL, response BLOB)""",
+        "CREATE INDEX responses_parent ON responses (parent) WHERE parent IS NOT NULL",
+        # Ids that a native upstream made: of output items, and of objects such as containers.
+        """CREATE TABLE foreign_ids (
+            response_id TEXT NOT NULL, owner TEXT NOT NULL, id TEXT NOT NULL,
+            PRIMARY KEY (owner, id, response_id))""",
+        """CREATE TABLE files (
+            id TEXT PRIMARY KEY, owner TEXT NOT NULL, size BIGINT NOT NULL,
+            created_at BIGINT NOT NULL, expires_at BIGINT, purpose TEXT NOT NULL,
+            media_type TEXT NOT NULL, filename BLOB NOT NULL, ready INTEGER NOT NULL)""",
+        "CREATE INDEX files_owner ON files (owner, id)",
+        """CREATE TABLE api_keys (
+            digest TEXT PRIMARY KEY, name TEXT NOT NULL, created_at BIGINT NOT NULL,
+            revoked_at BIGINT, grants TEXT NOT NULL)""",
+        "CREATE UNIQUE INDEX api_keys_name ON api_keys (name) WHERE revoked_at IS NULL",
+        "CREATE TABLE traces (id TEXT PRIMARY KEY, owner TEXT NOT NULL, trace TEXT NOT NULL)",
+        # `cost` is in billionths of the prices' currency.
+        """CREATE TABLE usage (
+            minute BIGINT NOT NULL, owner TEXT NOT NULL, model TEXT NOT NULL, app TEXT NOT NULL,
+            requests BIGINT NOT NULL, errors BIGINT NOT NULL, input_tokens BIGINT NOT NULL,
+            cached_tokens BIGINT NOT NULL, output_tokens BIGINT NOT NULL, cost BIGINT NOT NULL,
+            total_ms BIGINT NOT NULL, PRIMARY KEY (minute, owner, model, app))""",
+    ),
+)
