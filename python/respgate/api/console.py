@@ -1,0 +1,72 @@
+"""`/console`: static files that anyone may load, and data that only an admin may."""
+
+import asyncio
+import time
+from importlib.resources import files
+
+from respgate.api.exchange import Exchange
+from respgate.codec import ENGINE_NAME
+from respgate.errors import not_found
+from respgate.gateway.limits import NANO
+from respgate.store.traces import USAGE_GROUPS
+
+_TYPES = {"html": b"text/html", "js": b"text/javascript", "css": b"text/css"}
+_ASSETS = ("index.html", "console.css", "console.js", "charts.js", "dom.js", "traces.js", "try.js")
+_POLICY = (
+    b"default-src 'self'; img-src data:; "
+    b"base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+)
+_STEPS = {
+    "1h": (3600, 60),
+    "24h": (86400, 1800),
+    "7d": (7 * 86400, 10800),
+    "30d": (30 * 86400, 43200),
+}
+
+
+async def asset(exchange: Exchange) -> None:
+    name = exchange.scope["path_params"].get("name", "index.html")
+    if name not in _ASSETS:
+        raise not_found("file", name)
+    body = await asyncio.to_thread(files("respgate").joinpath("console", name).read_bytes)
+    headers = [
+        (b"content-type", _TYPES[name.rpartition(".")[2]] + b"; charset=utf-8"),
+        (b"content-security-policy", _POLICY),
+        (b"x-content-type-options", b"nosniff"),
+        (b"cache-control", b"no-cache"),
+    ]
+    await exchange.reply(body, headers)
+
+
+async def overview(exchange: Exchange) -> None:
+    gateway = exchange.gateway
+    span, step = _STEPS[exchange.choice("range", tuple(_STEPS))]
+    since = (int(time.time()) - span) // step * step + step
+    await gateway.recorder.save()
+    usage = await gateway.store.traces.usage(
+        since, step, exchange.choice("by", tuple(USAGE_GROUPS))
+    )
+    routes = [
+        {
+            "model": route.name,
+            "upstream": route.upstream.name,
+            "upstream_model": route.model,
+            "protocol": route.upstream.settings.protocol,
+            "weight": route.weight,
+            "failures": route.failures,
+            "cooling_seconds": max(0, route.cooling_until - time.monotonic()),
+            "probe": route.upstream.failure and route.upstream.failure.code,
+        }
+        for route in gateway.catalog.all_routes()
+    ]
+    rows = [row | {"cost": row["cost"] / NANO} for row in usage]
+    await exchange.json(
+        {
+            "engine": ENGINE_NAME,
+            "since": since,
+            "step": step,
+            "steps": span // step,
+            "usage": rows,
+            "routes": routes,
+        }
+    )

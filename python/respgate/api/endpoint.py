@@ -1,0 +1,56 @@
+"""What every endpoint shares: a trace, authentication, and errors in the API's shape."""
+
+import contextlib
+import time
+from collections.abc import Awaitable, Callable
+from typing import Literal
+
+from starlette.types import Receive, Scope, Send
+
+from respgate.api.exchange import Exchange
+from respgate.codec import BUGS
+from respgate.errors import ApiError, as_api_error
+
+Handler = Callable[[Exchange], Awaitable[None]]
+
+
+async def authenticate(exchange: Exchange) -> None:
+    access, headers, peer = exchange.gateway.access, exchange.headers, exchange.peer
+    exchange.caller = access.known(headers, peer) or await access.identify(headers, peer)
+    exchange.trace.key = exchange.caller.name
+
+
+def require_admin(exchange: Exchange) -> None:
+    if not exchange.caller.grant.admin:
+        raise ApiError(403, "admin_required", "This needs an admin key.")
+
+
+def record(exchange: Exchange) -> None:
+    exchange.trace.total_ms = (time.monotonic() - exchange.started) * 1e6 // 1 / 1e3
+    exchange.gateway.recorder.finished.append(exchange.trace)
+
+
+class Endpoint:
+    """An ASGI app. A `quiet` one leaves a trace only when it fails."""
+
+    def __init__(
+        self, handler: Handler, who: Literal["anyone", "key", "admin"] = "key", quiet: bool = False
+    ) -> None:
+        self._handler = handler
+        self._who = who
+        self._quiet = quiet
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        exchange = Exchange(scope["app"].gateway, scope, receive, send)
+        try:
+            if self._who != "anyone":
+                await authenticate(exchange)
+                if self._who == "admin":
+                    require_admin(exchange)
+            await self._handler(exchange)
+        except BUGS as error:
+            with contextlib.suppress(OSError):
+                await exchange.refuse(as_api_error(error, exchange.trace.id))
+        finally:
+            if not self._quiet or exchange.trace.failed:
+                record(exchange)

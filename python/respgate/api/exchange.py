@@ -1,0 +1,167 @@
+"""One HTTP request and its reply, on plain ASGI: Starlette's wrappers cost as much as a turn."""
+
+import asyncio
+import codecs
+import math
+import time
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+import orjson
+from starlette.datastructures import QueryParams
+from starlette.types import Receive, Scope, Send
+
+from respgate.api.body import decompress
+from respgate.errors import ApiError, client_gone, invalid, too_large
+from respgate.gateway.access import Caller
+from respgate.gateway.gateway import Gateway
+from respgate.gateway.offload import MAX_BODY, sized
+from respgate.gateway.trace import Trace
+from respgate.ids import new_id
+
+Headers = list[tuple[bytes, bytes]]
+
+JSON = (b"content-type", b"application/json")
+REASONING_INCLUDED = (b"x-reasoning-included", b"true")
+_EVENT_STREAM = [
+    (b"content-type", b"text/event-stream; charset=utf-8"),
+    (b"cache-control", b"no-cache"),
+    (b"x-accel-buffering", b"no"),
+]
+
+
+def begin_trace(method: str, path: str, headers: dict[bytes, bytes]) -> Trace:
+    now = time.time()
+    trace = Trace(new_id(now), now, method, path[:200])
+    if value := headers.get(b"x-request-id") or headers.get(b"x-client-request-id"):
+        trace.request_id = value[:200].decode(errors="replace")
+    if value := headers.get(b"x-app-name"):
+        trace.app_name = value[:100].decode(errors="replace")
+    if value := headers.get(b"x-app-url"):
+        trace.app_url = value[:300].decode(errors="replace")
+    return trace
+
+
+class Exchange:
+    caller: Caller
+    opened = False
+
+    def __init__(self, gateway: Gateway, scope: Scope, receive: Receive, send: Send) -> None:
+        self.gateway = gateway
+        self.scope = scope
+        self.receive = receive
+        self.transmit = send
+        self.started = time.monotonic()
+        self.headers: dict[bytes, bytes] = dict(scope["headers"])
+        self.trace = begin_trace(scope.get("method", "GET"), scope["path"], self.headers)
+
+    @property
+    def peer(self) -> str:
+        client = self.scope.get("client")
+        return client[0] if client else ""
+
+    def path_param(self, name: str) -> str:
+        return str(self.scope["path_params"][name])
+
+    @property
+    def query(self) -> QueryParams:
+        return QueryParams(self.scope["query_string"])
+
+    def limit(self, default: int, most: int) -> int:
+        given = self.query.get("limit", str(default))
+        if not (given.isascii() and given.isdigit() and len(given) < 9 and 0 < int(given) <= most):
+            raise invalid("limit", f"'limit' must be between 1 and {most}.")
+        return int(given)
+
+    def choice(self, name: str, options: tuple[str, ...]) -> str:
+        """The first option is the default."""
+        given = self.query.get(name, options[0])
+        if given not in options:
+            raise invalid(name, f"'{name}' must be one of {', '.join(options)}.")
+        return given
+
+    async def read_piece(self) -> tuple[bytes, bool]:
+        message = await self.receive()
+        if message["type"] != "http.request":
+            raise client_gone()
+        return message.get("body", b""), message.get("more_body", False)
+
+    async def read_body(self, hold: Callable[[int], None]) -> bytes:
+        if int(self.headers.get(b"content-length", 0)) > MAX_BODY:
+            raise too_large("The request body", MAX_BODY)
+        pieces, size, more = [], 0, True
+        while more:
+            piece, more = await self.read_piece()
+            pieces.append(piece)
+            size += len(piece)
+            if size > MAX_BODY:
+                raise too_large("The request body", MAX_BODY)
+            hold(len(piece))
+        body = piece if len(pieces) == 1 else await sized(size, b"".join, pieces)
+        if encoding := self.headers.get(b"content-encoding"):
+            body = await asyncio.to_thread(decompress, body, encoding)
+            hold(len(body))
+        return body.removeprefix(codecs.BOM_UTF8)
+
+    async def gone(self) -> None:
+        while (await self.receive())["type"] != "http.disconnect":
+            pass
+
+    async def open(self, status: int, headers: Headers) -> None:
+        self.opened, self.trace.status = True, status
+        headers.append((b"x-gateway-trace-id", self.trace.id.encode()))
+        if self.trace.dropped:
+            headers.append((b"x-gateway-dropped", ", ".join(self.trace.dropped).encode()))
+        await self.transmit({"type": "http.response.start", "status": status, "headers": headers})
+
+    async def send(self, data: bytes, more: bool) -> None:
+        """Part of a turn's reply."""
+        try:
+            if not self.opened:
+                await self.open(
+                    200,
+                    [*_EVENT_STREAM, REASONING_INCLUDED]
+                    if self.trace.stream
+                    else [JSON, REASONING_INCLUDED],
+                )
+            await self.transmit({"type": "http.response.body", "body": data, "more_body": more})
+        except OSError:
+            raise client_gone() from None
+
+    async def reply(self, body: bytes, headers: Headers, status: int = 200) -> None:
+        await self.open(status, headers)
+        await self.transmit({"type": "http.response.body", "body": body})
+
+    async def json(self, value: Any, status: int = 200) -> None:
+        await self.reply(orjson.dumps(value), [JSON], status)
+
+    async def page(self, entries: list[dict[str, Any]], limit: int) -> None:
+        """`entries` has more than `limit` if there is a further page."""
+        data = entries[:limit]
+        first, last = (data[0].get("id"), data[-1].get("id")) if data else (None, None)
+        page = {
+            "object": "list",
+            "data": data,
+            "first_id": first,
+            "last_id": last,
+            "has_more": len(entries) > limit,
+        }
+        await self.reply(msgspec.json.encode(page), [JSON])
+
+    async def refuse(self, error: ApiError) -> None:
+        self.trace.outcome = error.code
+        if self.opened or error.status == 499:
+            self.trace.status = self.trace.status if self.opened else error.status
+            return
+        headers = [JSON]
+        if error.code == "insufficient_quota":
+            headers.append((b"x-should-retry", b"false"))
+        elif error.retry_after is not None or error.status == 429:  # or Codex would not retry
+            headers.append((b"retry-after", b"%d" % math.ceil(error.retry_after or 1)))
+        if error.status == 401:
+            headers.append((b"www-authenticate", b"Bearer"))
+        envelope = {"type": "error"} if self.trace.path.endswith("/v1/messages") else {}
+        await self.reply(
+            orjson.dumps(envelope | {"error": error.payload(self.trace.id)}), headers, error.status
+        )

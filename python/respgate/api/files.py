@@ -1,0 +1,170 @@
+"""`/v1/files`, and the signed URLs by which upstreams fetch them."""
+
+import asyncio
+import contextlib
+import hmac
+import tempfile
+import time
+from typing import IO, Any
+from urllib.parse import quote
+
+from respgate.api.exchange import Exchange
+from respgate.api.upload import MAX_OVERHEAD, Upload
+from respgate.errors import ApiError, invalid, not_found, too_large
+from respgate.gateway.media import media_type_of
+from respgate.ids import is_plausible, new_id
+from respgate.store.files import File, over_quota
+
+_PURPOSES = ("user_data", "assistants", "vision", "batch", "evals", "fine-tune")
+_LIFETIMES = range(3600, 2592000 + 1)
+_MAX_NAME = 1024
+
+
+def _described(file: File) -> dict[str, Any]:
+    return {
+        "id": file.id,
+        "object": "file",
+        "bytes": file.size,
+        "created_at": file.created_at,
+        "expires_at": file.expires_at,
+        "filename": file.filename.decode(),
+        "purpose": file.purpose,
+        "status": "processed",
+    }
+
+
+def _lifetime(fields: dict[str, str]) -> int | None:
+    anchor, seconds = fields.get("expires_after[anchor]"), fields.get("expires_after[seconds]")
+    if anchor is None and seconds is None and "expires_after" not in fields:
+        return None
+    with contextlib.suppress(ValueError):
+        if anchor == "created_at" and int(seconds or "") in _LIFETIMES:
+            return int(seconds or "")
+    message = (
+        "Send expires_after[anchor]=created_at and expires_after[seconds] from 3600 to 2592000."
+    )
+    raise invalid("expires_after", message)
+
+
+async def _receive(exchange: Exchange, spool: IO[bytes]) -> Upload:
+    config, files = exchange.gateway.config, exchange.gateway.store.files
+    limit, quota = config.storage.max_file_bytes, config.storage.file_bytes_per_key
+    upload = Upload(exchange.headers.get(b"content-type", b""), spool)
+    room = quota - await files.used(exchange.caller.name)
+    least, more = int(exchange.headers.get(b"content-length", 0)) - MAX_OVERHEAD, True
+    while True:
+        if max(least, upload.size) > limit:
+            raise too_large("The file", limit)
+        if max(least, upload.size) > room:
+            raise over_quota(quota)
+        if not more:
+            return upload
+        try:
+            async with asyncio.timeout(config.server.body_timeout):
+                piece, more = await exchange.read_piece()
+        except TimeoutError:
+            raise ApiError(408, "request_timeout", "The upload stalled.") from None
+        await files.blocking(upload.feed, piece)
+
+
+async def create(exchange: Exchange) -> None:
+    store = exchange.gateway.store
+    spool = await store.files.blocking(lambda: tempfile.TemporaryFile(dir=store.folder))  # noqa: SIM115
+    try:
+        upload = await _receive(exchange, spool)
+        if not upload.is_complete:
+            raise invalid(None, "The upload ends before its last boundary.")
+        if upload.filename is None or len(upload.filename) > _MAX_NAME:
+            raise invalid(
+                "file", f"'file' is required, with a name of up to {_MAX_NAME} characters."
+            )
+        if (purpose := upload.fields.get("purpose")) not in _PURPOSES:
+            raise invalid("purpose", f"'purpose' must be one of {', '.join(_PURPOSES)}.")
+        now, lifetime = int(time.time()), _lifetime(upload.fields)
+        file = File(
+            id=f"file-{new_id()}",
+            owner=exchange.caller.name,
+            size=upload.size,
+            created_at=now,
+            expires_at=lifetime and now + lifetime,
+            purpose=str(purpose),
+            media_type=media_type_of(upload.head, upload.filename, upload.declared_type),
+            filename=upload.filename.encode(),
+        )
+        await store.files.add(file, spool, exchange.gateway.config.storage.file_bytes_per_key)
+    finally:
+        await asyncio.to_thread(spool.close)  # freeing a large file takes a while
+    await exchange.json(_described(file))
+
+
+async def index(exchange: Exchange) -> None:
+    limit, ascending = (
+        exchange.limit(10_000, 10_000),
+        exchange.choice("order", ("desc", "asc")) == "asc",
+    )
+    purpose, after = exchange.choice("purpose", ("", *_PURPOSES)), exchange.query.get("after", "")
+    if after and not is_plausible(after):
+        raise not_found("file", after, "after")
+    found = await exchange.gateway.store.files.page(
+        exchange.caller.name, purpose, after, ascending, limit + 1
+    )
+    await exchange.page([*map(_described, found)], limit)
+
+
+async def _find(exchange: Exchange, owner: str | None) -> File:
+    file = await exchange.gateway.store.files.get(exchange.path_param("id"), owner)
+    if not file:
+        raise not_found("file", exchange.path_param("id"))
+    return file
+
+
+async def retrieve(exchange: Exchange) -> None:
+    await exchange.json(_described(await _find(exchange, exchange.caller.name)))
+
+
+async def delete(exchange: Exchange) -> None:
+    file = await _find(exchange, exchange.caller.name)
+    await exchange.gateway.store.files.delete(file.id)
+    await exchange.json({"id": file.id, "object": "file", "deleted": True})
+
+
+async def content(exchange: Exchange) -> None:
+    await _send(exchange, await _find(exchange, exchange.caller.name))
+
+
+async def signed_content(exchange: Exchange) -> None:
+    file_id, expiry = exchange.path_param("id"), exchange.path_param("expiry")
+    exchange.trace.path = f"/files/{file_id[:100]}"  # the signature is a credential
+    given = exchange.path_param("signature").encode()
+    signatures = exchange.gateway.store.secrets.signatures(file_id, expiry)
+    if (
+        not any(hmac.compare_digest(given, s.encode()) for s in signatures)
+        or int(expiry) < time.time()
+    ):
+        raise not_found("file", file_id)
+    await _send(exchange, await _find(exchange, None))
+
+
+async def _send(exchange: Exchange, file: File) -> None:
+    headers = [
+        (b"content-type", file.media_type.encode()),
+        (b"content-length", b"%d" % file.size),
+        (
+            b"content-disposition",
+            b"attachment; filename*=UTF-8''" + quote(file.filename, safe="").encode(),
+        ),
+        (b"x-content-type-options", b"nosniff"),
+        (b"content-security-policy", b"sandbox; default-src 'none'"),
+        (b"cache-control", b"private, no-store"),
+    ]
+    async with contextlib.aclosing(exchange.gateway.store.files.read(file)) as pieces:
+        piece = await anext(pieces, b"")  # before the headers, so that a failure can be a 503
+        await exchange.open(200, headers)
+        gone = asyncio.create_task(exchange.gone())
+        try:
+            while piece and not gone.done() and exchange.scope["method"] != "HEAD":
+                await exchange.send(piece, True)
+                piece = await anext(pieces, b"")
+        finally:
+            gone.cancel()
+        await exchange.send(b"", False)

@@ -1,0 +1,133 @@
+"""WebSocket mode: the turns of `POST /v1/responses`, one after another on one socket."""
+
+import asyncio
+import contextlib
+import functools
+import time
+from collections.abc import Callable
+
+import orjson
+from starlette.types import Message, Receive, Scope, Send
+
+from respgate.api.endpoint import authenticate, record
+from respgate.api.exchange import REASONING_INCLUDED, Exchange, begin_trace
+from respgate.codec import BUGS
+from respgate.errors import ApiError, as_api_error, client_gone, too_large
+from respgate.gateway.offload import MAX_BODY
+from respgate.gateway.respond import respond
+from respgate.gateway.state import Memory
+from respgate.gateway.turn import Turn
+
+_LIFETIME = 3600
+_QUEUED = 4
+
+
+class Socket(Exchange):
+    """The client of each turn in its turn."""
+
+    message = b""
+
+    def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        super().__init__(scope["app"].gateway, scope, receive, send)
+        self.inbox: asyncio.Queue[bytes | None] = asyncio.Queue(_QUEUED)
+        self._closed = asyncio.Event()
+
+    async def listen(self) -> None:
+        with contextlib.suppress(OSError, RuntimeError):
+            while (message := await self.receive())["type"] == "websocket.receive":
+                await self.inbox.put(message.pop("bytes", None) or message.pop("text", "").encode())
+        self._closed.set()
+        await self.inbox.put(None)
+
+    async def next_turn(self) -> bool:
+        message = await self.inbox.get()
+        self.message, self.opened, self.started = message or b"", False, time.monotonic()
+        self.trace = begin_trace("WS", self.scope["path"], self.headers)
+        return message is not None and not self._closed.is_set()
+
+    async def read_body(self, hold: Callable[[int], None]) -> bytes:
+        message, self.message = self.message, b""
+        if len(message) > MAX_BODY:
+            raise too_large("The message", MAX_BODY)
+        hold(len(message))
+        return message
+
+    async def gone(self) -> None:
+        await self._closed.wait()
+
+    async def _say(self, text: str) -> None:
+        try:
+            await self.transmit({"type": "websocket.send", "text": text})
+        except (OSError, RuntimeError):
+            raise client_gone() from None
+
+    async def send(self, data: bytes, more: bool) -> None:
+        self.opened = True
+        for event in data.decode().split("\n\n"):
+            name, _, payload = event.partition("\ndata: ")
+            # Here an `error` event would end the turn, and leave response.failed to the next one.
+            if payload and name != "event: error":
+                await self._say(payload)
+
+    async def refuse(self, error: ApiError) -> None:
+        self.trace.outcome, self.trace.status = error.code, error.status
+        event = {"type": "error", "status": error.status, "error": error.payload(self.trace.id)}
+        with contextlib.suppress(ApiError):
+            await self._say(orjson.dumps(event).decode())
+
+
+async def _deny(scope: Scope, receive: Receive, send: Send, error: ApiError) -> None:
+    """Answers the upgrade with an HTTP error."""
+
+    async def send_denial(message: Message) -> None:
+        await send({**message, "type": f"websocket.{message['type']}"})
+
+    if "websocket.http.response" not in scope.get("extensions", {}):
+        await send({"type": "websocket.close", "code": 1008})
+        return
+    exchange = Exchange(scope["app"].gateway, scope, receive, send_denial)
+    await exchange.refuse(error)
+    record(exchange)
+
+
+class ResponsesSocket:
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        socket = Socket(scope, receive, send)
+        await receive()
+        try:
+            await authenticate(socket)
+        except ApiError as error:
+            await _deny(scope, receive, send, error)
+            return
+        headers = [REASONING_INCLUDED, (b"x-gateway-trace-id", socket.trace.id.encode())]
+        await send({"type": "websocket.accept", "headers": headers})
+        listener = asyncio.create_task(socket.listen())
+        try:
+            await _converse(socket)
+        finally:
+            listener.cancel()
+        with contextlib.suppress(OSError, RuntimeError):
+            await send({"type": "websocket.close", "code": 1000})
+
+
+async def _converse(socket: Socket) -> None:
+    script = functools.partial(respond, memory=Memory())
+    closes_at = asyncio.get_running_loop().time() + _LIFETIME
+    while True:
+        try:
+            async with asyncio.timeout_at(closes_at):
+                if not await socket.next_turn():
+                    return
+        except TimeoutError:
+            message = "This socket has been open for 60 minutes. Open a new one."
+            await socket.refuse(ApiError(400, "websocket_connection_limit_reached", message))
+            return
+        try:
+            await authenticate(socket)  # the key may have been revoked since
+            await Turn(socket.gateway, socket).run(script)
+        except BUGS as error:
+            await socket.refuse(as_api_error(error, socket.trace.id))
+        finally:
+            record(socket)
+        if socket.trace.status == 401:
+            return

@@ -1,0 +1,109 @@
+"""The ASGI application: the table of routes, and the gateway behind it."""
+
+import contextlib
+import functools
+import os
+from collections.abc import AsyncIterator, Callable
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
+from starlette.routing import BaseRoute, Route, WebSocketRoute
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from respgate.api import console, files, models, operations, responses, traces
+from respgate.api.endpoint import Endpoint
+from respgate.api.exchange import Exchange
+from respgate.api.websocket import ResponsesSocket
+from respgate.config import Config
+from respgate.config_file import Source
+from respgate.errors import ApiError
+from respgate.gateway.gateway import Gateway
+
+
+def _routes() -> list[BaseRoute]:
+    table = (
+        ("POST", "/v1/responses", Endpoint(responses.create)),
+        (
+            "POST",
+            "/v1/chat/completions",
+            Endpoint(functools.partial(responses.pass_through, "chat")),
+        ),
+        ("POST", "/v1/messages", Endpoint(functools.partial(responses.pass_through, "messages"))),
+        ("POST", "/v1/responses/compact", Endpoint(responses.compact)),
+        ("POST", "/v1/responses/input_tokens", Endpoint(responses.count_tokens)),
+        ("GET", "/v1/responses/{id}", Endpoint(responses.retrieve)),
+        ("DELETE", "/v1/responses/{id}", Endpoint(responses.delete)),
+        ("GET", "/v1/responses/{id}/input_items", Endpoint(responses.input_items)),
+        ("GET", "/v1/models", Endpoint(models.index, quiet=True)),
+        ("GET", "/v1/models/{id:path}", Endpoint(models.retrieve, quiet=True)),
+        ("POST", "/v1/files", Endpoint(files.create)),
+        ("GET", "/v1/files", Endpoint(files.index)),
+        ("GET", "/v1/files/{id}", Endpoint(files.retrieve)),
+        ("DELETE", "/v1/files/{id}", Endpoint(files.delete)),
+        ("GET", "/v1/files/{id}/content", Endpoint(files.content)),
+        ("GET", "/files/{id}/{expiry}/{signature}", Endpoint(files.signed_content, "anyone")),
+        ("GET", "/v1/traces", Endpoint(traces.index, quiet=True)),
+        ("GET", "/v1/traces/{id}", Endpoint(traces.retrieve, quiet=True)),
+        ("GET", "/healthz", Endpoint(operations.health, "anyone", quiet=True)),
+        ("GET", "/readyz", Endpoint(operations.readiness, "anyone", quiet=True)),
+        ("GET", "/metrics", Endpoint(operations.metrics, "anyone", quiet=True)),
+        ("GET", "/console", Endpoint(console.asset, "anyone", quiet=True)),
+        ("GET", "/console/overview", Endpoint(console.overview, "admin", quiet=True)),
+        ("GET", "/console/{name}", Endpoint(console.asset, "anyone", quiet=True)),
+    )
+    routes = [Route(path, endpoint, methods=[method]) for method, path, endpoint in table]
+    return [*routes, WebSocketRoute("/v1/responses", ResponsesSocket())]
+
+
+async def _refuse(status: int, exchange: Exchange) -> None:
+    if exchange.trace.path.endswith("/v1/responses") and exchange.trace.method == "GET":
+        # A proxy has stripped the upgrade; on 426 Codex goes straight to HTTP.
+        raise ApiError(426, "upgrade_required", "Use POST here, or a WebSocket upgrade.")
+    code = "unknown_path" if status == 404 else "method_not_allowed"
+    raise ApiError(status, code, f"There is no {exchange.trace.method} {exchange.trace.path}.")
+
+
+class App(Starlette):
+    def __init__(self, config: Config) -> None:
+        super().__init__(routes=_routes(), lifespan=App._lifespan)
+        self.router.redirect_slashes = False
+        self.config = config
+        self.on_start: Callable[[], None] = lambda: None
+
+    @functools.cached_property
+    def gateway(self) -> Gateway:
+        """Made on first use, since a mounted app gets no lifespan events."""
+        gateway = Gateway(self.config)
+        gateway.start()
+        return gateway
+
+    @contextlib.asynccontextmanager
+    async def _lifespan(self) -> AsyncIterator[None]:
+        gateway = self.gateway
+        self.on_start()
+        yield
+        del self.gateway
+        await gateway.close()
+
+    def build_middleware_stack(self) -> ASGIApp:
+        """Endpoints answer their own errors, so Starlette's two wrappers of `send` are left out."""
+        if not self.config.server.cors_origins:
+            return self._route
+        exposed = ("x-gateway-trace-id", "x-gateway-dropped", "retry-after")
+        return CORSMiddleware(
+            self._route, self.config.server.cors_origins, ["*"], ["*"], expose_headers=exposed
+        )
+
+    async def _route(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await self.router.app(scope, receive, send)
+        except HTTPException as error:
+            await Endpoint(functools.partial(_refuse, error.status_code), "anyone")(
+                scope, receive, send
+            )
+
+
+def create_app(path: str | os.PathLike[str] | None = None) -> App:
+    """The gateway for a configuration file: by default $RESPGATE_CONFIG, else respgate.toml."""
+    return App(Source(os.fspath(path or os.environ.get("RESPGATE_CONFIG", "respgate.toml"))).load())

@@ -1,0 +1,223 @@
+"""The command line. Each command imports what it needs, so that serving starts quickly."""
+
+import asyncio
+import codecs
+import functools
+import os
+import sys
+from collections.abc import Awaitable, Callable
+from datetime import UTC, datetime
+from typing import IO, Any, TypeVar
+
+import click
+import msgspec
+
+from respgate.config import Config, Grant
+from respgate.config_file import Source, check_key, convert_table
+from respgate.errors import ApiError, ConfigError
+from respgate.store.store import Store
+
+T = TypeVar("T")
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (ConfigError, ApiError) as error:
+            raise click.ClickException(str(error)) from None
+
+
+@click.group(cls=_Commands)
+@click.version_option(package_name="respgate")
+def main() -> None:
+    """Serve the OpenAI Responses API in front of any model server."""
+
+
+def _configured(command: Callable[..., None], needs_upstream: bool = True) -> Callable[..., None]:
+    """Gives a command its `source`."""
+
+    @click.option("--config", "path", envvar="RESPGATE_CONFIG", help="Default: respgate.toml.")
+    @click.option("--upstream", help="One upstream's base URL, in place of a file.")
+    @click.option(
+        "--protocol",
+        type=click.Choice(["chat", "messages", "responses"]),
+        help="Of --upstream. Default: chat.",
+    )
+    @click.option(
+        "--data-dir", type=click.Path(resolve_path=True), help="Overrides server.data_dir."
+    )
+    @functools.wraps(command)
+    def run(path: str | None, upstream: str | None, protocol: str | None, **options: Any) -> None:
+        if path and upstream or protocol and not upstream:
+            raise click.UsageError("give either --config, or --upstream with its --protocol")
+        if not (path or upstream):
+            if os.path.exists("respgate.toml"):
+                path = "respgate.toml"
+            elif needs_upstream:
+                raise click.UsageError(
+                    "there is no respgate.toml here; give --upstream or --config"
+                )
+            else:
+                upstream = "http://localhost"  # only the store is used
+        overrides = {
+            name: options.pop(name, None) for name in ("host", "port", "workers", "data_dir")
+        }
+        server = {name: value for name, value in overrides.items() if value is not None}
+        command(
+            Source(path and os.path.abspath(path), upstream, protocol or "chat", server), **options
+        )
+
+    return run
+
+
+_stored = functools.partial(_configured, needs_upstream=False)
+
+
+def _with_store(config: Config, work: Callable[[Store], Awaitable[T]]) -> T:
+    async def run() -> T:
+        store = Store(config)
+        try:
+            return await work(store)
+        finally:
+            await store.close()
+
+    return asyncio.run(run())
+
+
+def _print_json(data: bytes) -> None:
+    click.echo(msgspec.json.format(data))
+
+
+@main.command()
+@click.option("--port", default=8000, show_default=True)
+def demo(port: int) -> None:
+    """Run against a built-in echo model; no key is needed."""
+    from respgate.commands import demo
+
+    demo.run(port)
+
+
+@main.command()
+@_configured
+@click.option("--host", help="Overrides server.host.")
+@click.option("--port", type=int, help="Overrides server.port.")
+@click.option("--workers", type=int, help="Overrides server.workers.")
+def serve(source: Source) -> None:
+    """Run the gateway."""
+    from respgate import server
+
+    server.serve(source)
+
+
+@main.command()
+@_configured
+def check(source: Source) -> None:
+    """Validate the configuration and probe each upstream."""
+    from respgate.commands import check
+
+    sys.exit(0 if asyncio.run(check.run(source.load())) else 1)
+
+
+@main.command()
+@_configured
+@click.argument("request", type=click.File("rb"))
+@click.option("--key", help="The name of the key whose stored and sealed items the request uses.")
+def explain(source: Source, request: IO[bytes], key: str | None) -> None:
+    """Print the upstream request that REQUEST becomes, without sending it."""
+    from respgate.commands import explain
+
+    body = request.read().removeprefix(codecs.BOM_UTF8)
+    _print_json(msgspec.json.encode(asyncio.run(explain.run(source.load(), body, key))))
+
+
+@main.command()
+@_stored
+@click.argument("trace_id", metavar="ID")
+def trace(source: Source, trace_id: str) -> None:
+    """Print a trace, by its id or its response's."""
+    name = trace_id.removeprefix("resp_")
+    found = _with_store(source.load(), lambda store: store.traces.get(name, None))
+    if not found:
+        raise click.ClickException(f"there is no trace {name}")
+    _print_json(found.encode())
+
+
+@main.command()
+@click.option("--url", default="http://127.0.0.1:8000", show_default=True)
+@click.option("--model", help="Default: the first that the gateway lists.")
+@click.option(
+    "--context-window", type=click.IntRange(min=1), help="Default: what the gateway knows."
+)
+@click.option(
+    "--catalog", is_flag=True, help="Adds apply_patch, but replaces Codex's system prompt."
+)
+def codex(url: str, model: str | None, context_window: int | None, catalog: bool) -> None:
+    """Print a Codex configuration for a running gateway. Its key is read from RESPGATE_API_KEY."""
+    from respgate.commands import codex
+
+    click.echo(
+        codex.configuration(url, os.environ.get("RESPGATE_API_KEY"), model, context_window, catalog)
+    )
+
+
+@main.group()
+def keys() -> None:
+    """Manage the keys that are kept in the database."""
+
+
+@keys.command()
+@_stored
+@click.argument("name")
+@click.option(
+    "--model", "models", multiple=True, help="Repeat for each allowed model. Default: all."
+)
+@click.option("--requests-per-minute", type=int)
+@click.option("--tokens-per-minute", type=int)
+@click.option("--open-streams", type=int)
+@click.option("--monthly-budget", type=float)
+@click.option("--admin", is_flag=True)
+def create(source: Source, name: str, models: tuple[str, ...], **limits: Any) -> None:
+    """Make a key and print its secret, which is not shown again."""
+    config, grant = (
+        source.load(),
+        convert_table(limits | {"models": list(models) or None}, Grant, f"keys.{name}"),
+    )
+    check_key(name, grant, config)
+    secret = name not in config.keys and _with_store(
+        config, lambda store: store.keys.create(name, grant)
+    )
+    if not secret:
+        raise click.ClickException(f"a key is already named {name}; to rotate it, revoke it first")
+    click.echo(secret)
+
+
+@keys.command("list")
+@_stored
+def list_keys(source: Source) -> None:
+    """List keys with their limits, never their secrets."""
+    config = source.load()
+    rows = [
+        (name, "configuration", msgspec.convert(key, Grant, from_attributes=True))
+        for name, key in config.keys.items()
+    ]
+    for key in _with_store(config, lambda store: store.keys.all()):
+        day = datetime.fromtimestamp(key.revoked_at or key.created_at, UTC).date()
+        rows.append((key.name, f"{'revoked' if key.revoked_at else 'created'} {day}", key.grant))
+    for name, state, grant in rows:
+        click.echo(f"{name:24} {state:20} {msgspec.json.encode(grant).decode()}")
+
+
+@keys.command()
+@_stored
+@click.argument("name")
+def revoke(source: Source, name: str) -> None:
+    """Revoke a key. What its name owns is kept for a new key of that name."""
+    config = source.load()
+    if not _with_store(config, lambda store: store.keys.revoke(name)):
+        where = (
+            "remove it from the configuration"
+            if name in config.keys
+            else "no live key has that name"
+        )
+        raise click.ClickException(f"{name} was not revoked: {where}")

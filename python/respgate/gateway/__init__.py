@@ -1,0 +1,1 @@
+"""Policy, written once for both engines. `respond.py` is one turn from top to bottom."""

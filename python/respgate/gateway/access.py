@@ -1,0 +1,121 @@
+"""Who is calling. With no keys, that is the machine's own user and nobody else."""
+
+import asyncio
+import time
+from urllib.parse import urlsplit
+
+from respgate.codec import engine
+from respgate.config import Config, Grant, is_loopback
+from respgate.config_file import secret_from
+from respgate.errors import ApiError, Unavailable
+from respgate.store.keys import digest_of
+from respgate.store.store import Store
+
+NO_KEY = "-"  # owns what is made while there are no keys; no key can have this name
+_REFRESH_GAP = 0.1
+
+
+class Caller:
+    def __init__(self, name: str, grant: Grant, store: Store) -> None:
+        self.name = name
+        self.grant = grant
+        self.sealer = engine.make_sealer(store.secrets.sealing_keys(name))
+        limits = (
+            grant.requests_per_minute,
+            grant.tokens_per_minute,
+            grant.open_streams,
+            grant.monthly_budget,
+        )
+        self.is_limited = any(limit is not None for limit in limits)
+
+    def may_use(self, model: str) -> bool:
+        return self.grant.models is None or model in self.grant.models
+
+
+class Access:
+    def __init__(self, config: Config, store: Store) -> None:
+        self._store = store
+        self._callers: dict[str, Caller] = {}
+        self._stored: dict[str, Caller] = {}
+        self._local = Caller(NO_KEY, Grant(admin=True), store)
+        self._local_host = b""
+        self._refreshing: asyncio.Task[None] | None = None
+        self._refreshed_at = 0.0
+        self._is_current = False
+        self._has_loaded = False
+        self.required = not is_loopback(config.server.host)  # once true, it stays so
+        self.configure(config)
+
+    def configure(self, config: Config) -> None:
+        self._origins = config.server.cors_origins
+        self._configured = {
+            digest_of(secret_from(key.key_env, f"keys.{name}.key_env").encode()): Caller(
+                name, key, self._store
+            )
+            for name, key in config.keys.items()
+        }
+        self._callers = self._stored | self._configured
+        self.required |= bool(config.keys)
+
+    def refresh(self) -> asyncio.Future[None]:
+        """Callers share one read, so that wrong keys cannot flood the database."""
+        self._refreshing = self._refreshing or asyncio.create_task(self._load())
+        return asyncio.shield(self._refreshing)
+
+    async def _load(self) -> None:
+        await asyncio.sleep(self._refreshed_at + _REFRESH_GAP - time.monotonic())
+        try:
+            keys = await self._store.keys.all()
+        except Unavailable:
+            self._is_current = False
+        else:
+            self._stored = {
+                key.digest: self._stored.get(key.digest) or Caller(key.name, key.grant, self._store)
+                for key in keys
+                if key.revoked_at is None
+            }
+            self._callers = self._stored | self._configured
+            self.required |= bool(keys)
+            self._is_current = self._has_loaded = True
+        finally:
+            self._refreshing, self._refreshed_at = None, time.monotonic()
+
+    def known(self, headers: dict[bytes, bytes], peer: str) -> Caller | None:
+        """None means that `identify` must look further."""
+        if self.required:
+            return self._callers.get(digest_of(_secret(headers)))
+        return self._admit_local(headers, peer) if self._has_loaded else None
+
+    async def identify(self, headers: dict[bytes, bytes], peer: str) -> Caller:
+        if _secret(headers) or not self.required:
+            await self.refresh()
+            if caller := self.known(headers, peer):
+                return caller
+            if not self._is_current:
+                raise Unavailable("key store")
+        raise ApiError(401, "invalid_api_key", "Send a valid key as 'Authorization: Bearer <key>'.")
+
+    def _admit_local(self, headers: dict[bytes, bytes], peer: str) -> Caller:
+        """A web page can reach loopback too, from its own origin or by rebinding its name."""
+        host = headers.get(b"host", b"")
+        if host != self._local_host or peer != "127.0.0.1" or not host:
+            if not (is_loopback(_hostname(host)) and is_loopback(peer or "localhost")):
+                raise ApiError(403, "foreign_host", "With no keys, only localhost is served.")
+            self._local_host = host
+        origin = headers.get(b"origin")
+        is_foreign = origin is not None and origin.partition(b"://")[2] != host
+        if is_foreign and str(origin or b"", "latin-1") not in self._origins:
+            raise ApiError(403, "foreign_origin", "With no keys, other origins are refused.")
+        return self._local
+
+
+def _secret(headers: dict[bytes, bytes]) -> bytes:
+    given = headers.get(b"authorization", b"")
+    return given[7:].strip() if given[:7].lower() == b"bearer " else headers.get(b"x-api-key", b"")
+
+
+def _hostname(host: bytes) -> str:
+    try:
+        return urlsplit(f"//{host.decode()}").hostname or ""
+    except ValueError:
+        return ""

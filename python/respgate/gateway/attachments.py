@@ -1,0 +1,123 @@
+"""Turns uploads and inline files into the content parts that a route can carry."""
+
+import asyncio
+import base64
+import time
+from typing import Any
+
+import msgspec
+
+from respgate.codec.dialect import Dialect
+from respgate.codec.interface import Request
+from respgate.errors import ApiError, invalid, not_found
+from respgate.gateway.gateway import Gateway
+from respgate.gateway.media import SNIFFED_BYTES, UNKNOWN, kind_of, media_type_of
+
+MAX_INLINE = 20 << 20
+_MAX_INLINE_TOTAL = 45 << 20  # 60 MB in base64
+_URL_PERIOD = 12 * 3600  # a URL is the same for this long, and works for at least as long again
+_EXPECTED = {
+    "input_image": ("image",),
+    "input_audio": ("audio", "video"),
+    "input_video": ("video",),
+}
+_SOURCES = ("file_id", "file_data", "file_url", "filename", "type")
+
+Part = dict[str, Any]
+
+
+def signed_url(gateway: Gateway, file_id: str) -> str:
+    expiry = (int(time.time()) // _URL_PERIOD + 2) * _URL_PERIOD
+    signature = gateway.store.secrets.signatures(file_id, str(expiry))[0]
+    return f"{gateway.config.server.public_url}/files/{file_id}/{expiry}/{signature}"
+
+
+async def attach(request: Request, dialect: Dialect, gateway: Gateway, owner: str) -> list[bytes]:
+    """A replacement for each of the request's links."""
+    replacements, room = [], _MAX_INLINE_TOTAL
+    for link in request.links:
+        part = msgspec.json.decode(link)
+        if file_id := part.get("file_id"):
+            replacement, size = await _from_upload(
+                part, str(file_id), dialect, gateway, owner, room
+            )
+            room -= size
+        elif dialect.protocol == "responses" or part.get("type") != "input_file":
+            replacement = link
+        else:
+            replacement = await asyncio.to_thread(_from_inline, part, dialect)
+        replacements.append(replacement)
+    return replacements
+
+
+async def _from_upload(
+    part: Part, file_id: str, dialect: Dialect, gateway: Gateway, owner: str, room: int
+) -> tuple[bytes, int]:
+    file = await gateway.store.files.get(file_id, owner)
+    if not file:
+        raise not_found("file", file_id, "input")
+    name, kind = file.filename.decode(), kind_of(file.media_type)
+    _check(part, file.media_type, file_id, dialect)
+    by_url = kind if kind in ("image", "video") or dialect.protocol != "responses" else "pdf"
+    if gateway.config.server.public_url and kind != "audio" and by_url in dialect.quirks.fetches:
+        return _written(part, file.media_type, name, signed_url(gateway, file_id)), 0
+    if file.size > min(MAX_INLINE, room):
+        message = f"File {file_id} is too large to send inline: 20 MB each, 45 MB in all."
+        raise ApiError(400, "file_too_large", message, "input")
+    data = b"".join([piece async for piece in gateway.store.files.read(file)])
+    return await asyncio.to_thread(_inlined, part, file.media_type, name, data, dialect), file.size
+
+
+def _from_inline(part: Part, dialect: Dialect) -> bytes:
+    given, name = part["file_data"], str(part.get("filename") or "file")
+    header, _, encoded = given.partition(",") if given.startswith("data:") else ("", "", given)
+    try:
+        data = base64.b64decode("".join(encoded.split()), validate=True)
+    except ValueError:
+        raise invalid("input", "A 'file_data' is neither base64 nor a base64 data URL.") from None
+    media_type = media_type_of(data[:SNIFFED_BYTES], name, header[5:].partition(";")[0])
+    _check(part, media_type, name[:100], dialect)
+    return _inlined(part, media_type, name, data, dialect)
+
+
+def _check(part: Part, media_type: str, label: str, dialect: Dialect) -> None:
+    kind, given = kind_of(media_type), str(part.get("type"))
+    if given != "input_file" and kind not in _EXPECTED.get(given, ()):
+        raise invalid("input", f"File {label} is {media_type}, which does not suit '{given[:40]}'.")
+    if media_type == UNKNOWN and dialect.protocol != "responses":
+        raise invalid("input", f"File {label} is neither UTF-8 text nor of a known type.")
+    if dialect.protocol == "messages" and kind not in ("image", "pdf", "text"):
+        raise invalid(
+            "input", f"File {label} is {media_type}, which this model's API cannot carry."
+        )
+
+
+def _inlined(part: Part, media_type: str, name: str, data: bytes, dialect: Dialect) -> bytes:
+    if kind_of(media_type) != "text" or dialect.protocol == "responses":
+        return _written(
+            part, media_type, name, f"data:{media_type};base64,{base64.b64encode(data).decode()}"
+        )
+    try:
+        text = data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise invalid("input", f"File {name[:100]} is not UTF-8 text.") from None
+    heading = f"<file name={msgspec.json.encode(name).decode()}>"
+    return _merged(part, {"type": "input_text", "text": f"{heading}\n{text}\n</file>"})
+
+
+def _written(part: Part, media_type: str, name: str, url: str) -> bytes:
+    kind = kind_of(media_type)
+    if kind == "video" and part.get("type") == "input_audio":  # sound in an MP4 or WebM container
+        kind, url = "audio", url.replace("data:video/", "data:audio/", 1)
+    if kind in ("image", "audio", "video"):
+        return _merged(part, {"type": f"input_{kind}", f"{kind}_url": url})
+    if url.startswith("data:"):
+        return _merged(part, {"type": "input_file", "filename": name, "file_data": url})
+    return _merged(part, {"type": "input_file", "file_url": url})
+
+
+def _merged(part: Part, source: Part) -> bytes:
+    others = {
+        key: value for key, value in part.items() if key not in _SOURCES and key not in source
+    }
+    return msgspec.json.encode(source | others)

@@ -1,0 +1,15 @@
+"""Work on a large body goes to a thread, so that other streams keep moving."""
+
+import asyncio
+from collections.abc import Callable
+from typing import TypeVar, TypeVarTuple
+
+T = TypeVar("T")
+Args = TypeVarTuple("Args")
+
+MAX_BODY = 64 << 20
+LARGE = 1 << 20  # above this, the extension also releases the GIL
+
+
+async def sized(size: int, work: Callable[[*Args], T], *args: *Args) -> T:
+    return await asyncio.to_thread(work, *args) if size > LARGE else work(*args)

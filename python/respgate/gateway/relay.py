@@ -1,0 +1,160 @@
+"""Asks the routes in turn until one gives output, then relays the rest of its answer."""
+
+import asyncio
+import random
+import time
+from typing import Protocol
+
+from respgate.codec.interface import Answer
+from respgate.codec.refusal import Refusal
+from respgate.errors import ApiError
+from respgate.gateway.failures import Failure, from_reply, from_transport
+from respgate.gateway.routes import Route
+from respgate.gateway.trace import Attempt
+from respgate.gateway.turn import Turn
+from respgate.upstream.connection import Endpoint
+from respgate.upstream.pool import read_up_to
+
+_FIRST_BACKOFF = 0.25
+_ERROR_BYTES = 64 << 10
+_NO_HEADERS = "", ""
+
+
+class Question(Protocol):
+    aloud: bool  # the client hears the reply; otherwise it is for the gateway
+
+    async def write(self, route: Route) -> tuple[Endpoint, bytes, Answer]: ...
+
+    async def amend(self, failure: Failure) -> bool:
+        """Changes the question so that the same route may take it, if that can be done."""
+
+
+async def ask(turn: Turn, routes: list[Route], question: Question) -> bytes:
+    """Returns the first events. From then on `turn.reply` is the answer, for better or worse."""
+    gateway = turn.gateway
+    gateway.retry_allowance += gateway.config.retries.budget
+    pending, failed, rounds = routes, list[tuple[Route, Failure]](), 0
+    error: Exception | None = None
+    while True:
+        route, pending = pending[0], pending[1:]
+        try:
+            return await _attempt(turn, route, question)
+        except Failure as failure:
+            if await question.amend(failure):
+                pending = [route, *pending]
+                continue
+            if not failure.elsewhere:
+                raise
+            if failure.cools:
+                route.cool(gateway.config.retries.cooldown, failure.retry_after)
+            if failure.again:
+                failed.append((route, failure))
+            # A client does best to hear of a failure that is worth retrying.
+            error = failure if failure.again or not failed else error
+        except (Refusal, ApiError) as refusal:
+            # This route cannot carry the request, which matters only if no other can.
+            error = error or refusal
+        if not pending:
+            pending, failed = await _back_off(turn, failed, rounds), []
+            rounds += 1
+        if not pending:
+            assert error
+            raise error
+
+
+async def _back_off(turn: Turn, failed: list[tuple[Route, Failure]], rounds: int) -> list[Route]:
+    """Waits, and returns the routes to try again: none if the time or the budget is spent."""
+    gateway, policy = turn.gateway, turn.gateway.config.retries
+    if not failed or rounds >= policy.rounds or gateway.retry_allowance < 1:
+        return []
+    soonest = min(failure.retry_after or 0 for _, failure in failed)
+    wait = soonest + _FIRST_BACKOFF * 2**rounds * random.uniform(0.5, 1)
+    if time.monotonic() + wait > turn.client.started + policy.deadline:
+        return []
+    routes = [route for route, failure in failed if (failure.retry_after or 0) <= wait]
+    gateway.retry_allowance -= len(routes)
+    turn.upstream_seconds += wait
+    await asyncio.sleep(wait)
+    return routes
+
+
+async def _attempt(turn: Turn, route: Route, question: Question) -> bytes:
+    upstream, trace = route.upstream, turn.trace
+    if route.revision != upstream.revision:
+        await route.prepare()
+    endpoint, body, reply = await question.write(route)
+    if question.aloud:
+        turn.speak_through(reply)
+    turn.route, turn.reply, turn.asking = route, reply, True
+    trace.attempts.append(
+        attempt := Attempt(route.name, upstream.name, route.model, turn.elapsed_ms())
+    )
+    turn.expect(upstream.settings.first_byte_timeout)
+    try:
+        try:
+            turn.connection = connection = await upstream.pool.send(endpoint, body)
+            attempt.status = status = connection.status
+            if status >= 300:
+                details = await read_up_to(connection, _ERROR_BYTES)
+                raise from_reply(status, details, connection.retry_after, upstream.secrets)
+        except (OSError, asyncio.CancelledError) as error:
+            raise _lost(turn, error) from None
+        while not (events := await _pull(turn)) and not reply.ended:
+            pass
+        if not events and reply.error:
+            raise _in_band(turn)
+    except Failure as failure:
+        turn.hang_up(failure.code, billable=False)
+        raise
+    route.failures, route.cooling_until = 0, 0
+    if question.aloud:
+        trace.model, trace.first_token_ms = route.name, turn.elapsed_ms()
+    return events
+
+
+def _lost(turn: Turn, error: BaseException) -> Failure:
+    """Lets through any cancellation that is not a time-out."""
+    if not isinstance(error, OSError):
+        if not turn.timed_out():
+            raise error
+        error = TimeoutError()
+    return from_transport(error, turn.route.upstream.name)
+
+
+def _in_band(turn: Turn) -> Failure:
+    return from_reply(None, turn.reply.error or b"", _NO_HEADERS, turn.route.upstream.secrets)
+
+
+async def _pull(turn: Turn) -> bytes:
+    connection = turn.connection
+    assert connection
+    try:
+        data = await connection.read()
+    except (OSError, asyncio.CancelledError) as error:
+        failure = _lost(turn, error)
+        # A reply that lacks only its last marker is whole.
+        events = turn.reply.feed(b"", True)
+        if turn.reply.error and not events:
+            raise failure from None
+        return events
+    turn.heard_at, turn.patience = turn.watch.now, turn.route.upstream.settings.idle_timeout
+    return turn.reply.feed(data, connection.done)
+
+
+async def relay(turn: Turn, events: bytes) -> bytes:
+    """Sends events as they come. Returns the last ones, to go out with the terminal event."""
+    reply = turn.reply
+    try:
+        while not reply.ended:
+            if events:
+                await turn.say(events)
+            events = await _pull(turn)
+        if reply.error:
+            await turn.say(events)
+            raise _in_band(turn)
+    except Failure as failure:
+        turn.hang_up(failure.code, billable=True)
+        raise
+    turn.hang_up(None, billable=True)
+    turn.trace.outcome = turn.trace.attempts[-1].outcome
+    return events

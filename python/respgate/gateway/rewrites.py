@@ -1,0 +1,83 @@
+"""Changes to a request's items that are too rare to be worth a twin in the codec."""
+
+from typing import Any
+
+import msgspec
+
+from respgate.codec.interface import Request
+from respgate.codec.words import COVERING
+from respgate.errors import invalid
+from respgate.store.responses import Item, decode_items
+
+TRIGGER = b'{"type":"compaction_trigger"}'
+_RESULTS = ("function_call_output", "custom_tool_call_output")
+_KEPT_CHARS = 200
+_SHORTENED = "\n[the rest of this result was left out to fit the context window]"
+
+
+def joined(items: list[Item]) -> bytes:
+    return msgspec.json.encode(items)[1:-1]
+
+
+def _objects(request: Request) -> list[Item]:
+    items = decode_items(request.items())
+    for position, item in enumerate(items):
+        if not isinstance(item, dict):
+            raise invalid(f"input[{position}]", f"'input[{position}]' must be an object.")
+    return items
+
+
+def appended(request: Request, item: bytes) -> Request:
+    return request.with_items(b",".join(filter(None, (request.items(), item))))
+
+
+def _standing_orders(items: list[Item]) -> list[Item]:
+    """What a summary does not replace: system messages, tools and settings."""
+    kept = []
+    for item in items:
+        kind = item.get("type") or "message"
+        if kind == "tool_search_output" and item.get("tools"):
+            kept.append({"type": "additional_tools", "role": "developer", "tools": item["tools"]})
+        elif kind in ("additional_tools", "configuration_update") or (
+            kind == "message" and item.get("role") in ("system", "developer")
+        ):
+            kept.append(item)
+    return kept
+
+
+def standing_orders_of(request: Request) -> list[Item]:
+    return _standing_orders(_objects(request))
+
+
+def without_covered(request: Request) -> Request:
+    """Leaves out what the last covering summary replaces. The user's latest words stay."""
+    items = _objects(request)
+    is_covering = (str(item.get("encrypted_content")).startswith(COVERING) for item in items)
+    last = max(position for position, covering in enumerate(is_covering) if covering)
+    latest = [item for item in items[:last] if item.get("role") == "user"][-1:]
+    return request.with_items(joined(_standing_orders(items[:last]) + latest + items[last:]))
+
+
+def without_reasoning(request: Request) -> Request | None:
+    items = _objects(request)
+    kept = [item for item in items if item.get("type") != "reasoning"]
+    return request.with_items(joined(kept)) if len(kept) < len(items) else None
+
+
+def _text_of(output: Any) -> str:
+    if isinstance(output, list):
+        return "\n".join(part.get("text") or "[attachment]" for part in output)
+    return str(output)
+
+
+def with_shorter_results(request: Request) -> Request | None:
+    """Cuts the oldest tool results until a third of the input is gone."""
+    items = _objects(request)
+    goal, saved = len(joined(items)) // 3, 0
+    for item in items:
+        if saved < goal and item.get("type") in _RESULTS:
+            short = _text_of(item.get("output"))[:_KEPT_CHARS] + _SHORTENED
+            gain = len(msgspec.json.encode(item.get("output"))) - len(msgspec.json.encode(short))
+            if gain > 0:
+                item["output"], saved = short, saved + gain
+    return request.with_items(joined(items)) if saved else None

@@ -1,0 +1,65 @@
+"""What is recorded about a request. It holds no prompt unless the operator asks for that."""
+
+from msgspec import Raw, Struct
+
+NULL = Raw(b"null")
+
+
+class Attempt(Struct, gc=False):
+    model: str
+    upstream: str
+    upstream_model: str
+    start_ms: float
+    duration_ms: float = 0
+    status: int = 0  # the upstream's; zero if it never answered
+    outcome: str = "cancelled"
+
+
+class Usage(Struct, gc=False):
+    input_tokens: int
+    cached_tokens: int
+    cache_write_tokens: int
+    output_tokens: int
+    reasoning_tokens: int
+    estimated: bool = False
+
+    def plus(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.cached_tokens + other.cached_tokens,
+            self.cache_write_tokens + other.cache_write_tokens,
+            self.output_tokens + other.output_tokens,
+            self.reasoning_tokens + other.reasoning_tokens,
+            self.estimated or other.estimated,
+        )
+
+
+class Trace(Struct, gc=False):
+    id: str
+    created_at: float
+    method: str
+    path: str
+    request_id: str | None = None
+    app_name: str | None = None
+    app_url: str | None = None
+    key: str = ""
+    status: int = 200
+    outcome: str = "completed"  # the response's status, or an error's code
+    requested_model: str | None = None
+    model: str | None = None
+    stream: bool = False
+    total_ms: float = 0
+    first_token_ms: float | None = None
+    overhead_ms: float | None = None
+    attempts: list[Attempt] = []
+    usage: Usage | None = None
+    cost: float = 0
+    dropped: list[str] = []
+    repaired: list[str] = []
+    warnings: tuple[str, ...] = ()
+    metadata: Raw = NULL
+    prompt: Raw = NULL
+
+    @property
+    def failed(self) -> bool:
+        return self.outcome != "completed" and self.outcome != "incomplete"

@@ -1,0 +1,124 @@
+"""An upstream: its pool, its credentials, and what its /models says about it."""
+
+import asyncio
+import time
+from typing import Any
+from urllib.parse import urlsplit
+
+import orjson
+
+from respgate import config, profiles
+from respgate.config_file import secret_from
+from respgate.gateway.failures import Failure, from_reply, from_transport
+from respgate.upstream.pool import Pool
+
+PATHS = {"chat": "/chat/completions", "messages": "/messages", "responses": "/responses"}
+_LISTING_SECONDS = 3
+_LISTING_BYTES = 16 << 20
+_LISTING_LIFE = 300
+_LISTING_RETRY = 10
+_WINDOW_FIELDS = (
+    "context_window",
+    "context_length",
+    "max_model_len",
+    "max_context_length",
+    "max_input_tokens",
+)
+
+
+def _count(value: Any) -> int | None:
+    return value if type(value) is int and 0 < value < 2**32 else None
+
+
+class Upstream:
+    def __init__(self, name: str, settings: config.Upstream) -> None:
+        self.name = name
+        self.settings = settings
+        self._known_profile = settings.profile or profiles.by_host(
+            urlsplit(settings.base_url).hostname or ""
+        )
+        key = (
+            secret_from(settings.api_key_env, f"upstreams.{name}.api_key_env")
+            if settings.api_key_env
+            else ""
+        )
+        extra = {header.lower(): value for header, value in settings.headers.items()}
+        self.pool = Pool(settings, self._credentials(key) | extra)
+        self.endpoint = self.pool.endpoint("POST", PATHS[settings.protocol])
+        # Short values, such as a version number, would blot out innocent text.
+        others = [
+            value for value in (*extra.values(), *settings.query.values()) if len(value) >= 12
+        ]
+        self.secrets = [key, *others] if len(key) >= 4 else others
+        self.listing: dict[str, dict[str, Any]] = {}
+        self.revision = 0  # of the listing; routes rebuild their dialect when it changes
+        self.was_reached = False
+        self.failure: Failure | None = None
+        self._discovery: asyncio.Task[None] | None = None
+        self._due = 0.0
+
+    def _credentials(self, key: str) -> dict[str, str]:
+        is_messages = self.settings.protocol == "messages"
+        headers = {"anthropic-version": "2023-06-01"} if is_messages else {}
+        own_header = "x-api-key" if is_messages else profiles.key_header(self._known_profile)
+        if key and own_header:
+            headers[own_header] = key
+        # Other servers of the Messages protocol may take only a bearer token.
+        if key and not (own_header and self._known_profile in ("anthropic", "azure")):
+            headers["authorization"] = f"Bearer {key}"
+        return headers
+
+    @property
+    def profile(self) -> str:
+        owners = {str(entry.get("owned_by")) for entry in self.listing.values()}
+        return self._known_profile or profiles.by_owners(owners) or "generic"
+
+    def context_window(self, model: str) -> int | None:
+        entry = self.listing.get(model, {})
+        meta = entry.get("meta")
+        served = meta.get("n_ctx") if isinstance(meta, dict) else None
+        return next(filter(None, map(_count, (served, *map(entry.get, _WINDOW_FIELDS)))), None)
+
+    def output_limit(self, model: str) -> int | None:
+        return _count(self.listing.get(model, {}).get("max_tokens"))
+
+    def discover(self) -> asyncio.Future[None]:
+        self._discovery = self._discovery or asyncio.create_task(self._list())
+        return asyncio.shield(self._discovery)
+
+    def tend(self) -> None:
+        self.pool.trim()
+        if time.monotonic() >= self._due:
+            self.discover()
+
+    async def _list(self) -> None:
+        self.failure = None
+        try:
+            async with asyncio.timeout(_LISTING_SECONDS):
+                status, body = await self.pool.fetch(
+                    self.pool.endpoint("GET", "/models"), b"", _LISTING_BYTES
+                )
+        except OSError as error:
+            self.failure = from_transport(error, self.name)
+            # A refusal is quick, so the next request may ask again; a time-out it must not repeat.
+            self.was_reached |= isinstance(error, TimeoutError)
+        else:
+            self.was_reached = True
+            if status == 200:
+                self._adopt(body)
+            elif status not in (404, 405):
+                self.failure = from_reply(status, body, ("", ""), self.secrets)
+        is_temporary = self.failure and self.failure.again
+        self._discovery, self._due = (
+            None,
+            time.monotonic() + (_LISTING_RETRY if is_temporary else _LISTING_LIFE),
+        )
+
+    def _adopt(self, body: bytes) -> None:
+        try:
+            listing = {str(entry["id"]): entry for entry in orjson.loads(body)["data"]}
+        except (ValueError, KeyError, TypeError):
+            return
+        if listing != self.listing:
+            self.listing = listing
+            self.revision += 1
