@@ -6,6 +6,7 @@ use std::collections::{HashMap, HashSet};
 
 use crate::calls::Call;
 use crate::envelope::{Envelope, Status};
+use crate::json::is_blank;
 use crate::passage::{Passage, Prose, ReasoningState};
 use crate::seal::{COVERING, REASONING, SUMMARY, Sealer};
 use crate::text::{Quoted, Text};
@@ -180,7 +181,7 @@ impl Builder {
         for mut call in std::mem::take(&mut self.calls) {
             let is_last = call.index == self.envelope.output.len() - 1;
             if status == Status::Incomplete
-                && (is_last || call.is_cut() || call.arguments.trim().is_empty())
+                && (is_last || call.is_cut() || is_blank(&call.arguments))
             {
                 self.envelope.output[call.index] = call.item(status);
             } else {

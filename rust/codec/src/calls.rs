@@ -1,7 +1,7 @@
 //! A tool call on its way back to the client, in the form in which the client declared the tool.
 
 use crate::envelope::{Envelope, Status};
-use crate::json::{SPACE, is_cut, unit_at};
+use crate::json::{SPACE, is_blank, is_cut, unit_at};
 use crate::tape::Document;
 use crate::text::{Quoted, Text};
 use crate::tools::{Form, Origin};
@@ -137,7 +137,7 @@ impl Call {
                 self.unwrapped = text;
             }
             Form::Function => {
-                if self.arguments.trim().is_empty() {
+                if is_blank(&self.arguments) {
                     self.extend("{}", envelope);
                 }
                 self.emit(envelope, "response.function_call_arguments.done", |out| {

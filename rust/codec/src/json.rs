@@ -57,3 +57,12 @@ pub fn is_cut(arguments: &str) -> bool {
 }
 
 pub const SPACE: [char; 4] = [' ', '\t', '\r', '\n'];
+
+/// As Python counts it, which includes the four ASCII separators.
+pub fn is_space(character: char) -> bool {
+    character.is_whitespace() || ('\x1c'..='\x1f').contains(&character)
+}
+
+pub fn is_blank(text: &str) -> bool {
+    text.chars().all(is_space)
+}

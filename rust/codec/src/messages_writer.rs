@@ -5,6 +5,7 @@ use crate::controls::{Controls, Format};
 use crate::dialect::Dialect;
 use crate::fields::Notes;
 use crate::history::{Block, Call, History, Role, Turn};
+use crate::json::is_space;
 use crate::request::Request;
 use crate::tape::Value;
 use crate::text::{Members, Quoted, close, put_list};
@@ -264,7 +265,7 @@ fn can_prefill(turns: &[Turn]) -> bool {
         .last()
         .filter(|turn| turn.role == Role::Assistant)
         .and_then(|turn| turn.blocks.last());
-    matches!(last, Some(Block::Part(part)) if !part.body.decode().ends_with(char::is_whitespace))
+    matches!(last, Some(Block::Part(part)) if !part.body.decode().ends_with(is_space))
 }
 
 fn put_block(out: &mut Vec<u8>, block: &Block) {

@@ -173,13 +173,16 @@ impl ResponsesReader {
         let envelope = &mut builder.envelope;
         envelope.adopt(response);
         for position in envelope.first..envelope.output.len() {
+            // If nothing was streamed, announce the items now: Codex reads only these events.
+            let is_unsent = self.positions.is_empty();
+            if is_unsent {
+                envelope.emit_item("response.output_item.added", position);
+            }
             if Document::object(&envelope.output[position])
                 .is_some_and(|item| is_cut_call(item.root()))
             {
                 reason = if reason.is_empty() { "max_output_tokens" } else { reason };
-            } else if self.positions.is_empty() {
-                // Nothing was streamed, and Codex reads only these events.
-                envelope.emit_item("response.output_item.added", position);
+            } else if is_unsent {
                 envelope.emit_item("response.output_item.done", position);
             }
         }

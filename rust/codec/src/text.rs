@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use indexmap::IndexMap;
 use jiter::Jiter;
 
+use crate::json::is_blank;
 use crate::tape::Value;
 
 /// Appends each piece to a buffer. A `str` goes in verbatim; `Quoted` and `Text` become strings.
@@ -179,7 +180,7 @@ impl<'a> Text<'a> {
         }
         match rest {
             [b'\\', b'u', b'3', b'0', b'4'..=b'f', ..] | [b'\\', b'u', b'4'..=b'f', ..] => false,
-            [b'\\' | 0xc2 | 0xe1 | 0xe2, ..] | [0xe3, 0x80, ..] => self.decode().trim().is_empty(),
+            [b'\\' | 0xc2 | 0xe1 | 0xe2, ..] | [0xe3, 0x80, ..] => is_blank(&self.decode()),
             _ => rest.is_empty(),
         }
     }

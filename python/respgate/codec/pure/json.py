@@ -82,11 +82,7 @@ def is_cut(arguments: str) -> bool:
 
 
 def is_blank(text: str) -> bool:
-    return not text or text.isspace() and not text.strip(_SPACE)
-
-
-# Unicode's White_Space, which unlike `str.isspace` leaves out U+001C to U+001F.
-_SPACE = "".join(c for c in map(chr, range(0x3001)) if c.isspace() and not "\x1c" <= c <= "\x1f")
+    return not text or text.isspace()
 
 
 def text_of(source: Any, key: str) -> str:

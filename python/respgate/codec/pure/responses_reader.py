@@ -111,15 +111,15 @@ class ResponsesReader:
         envelope.adopt(response)
         if items:
             envelope.output[envelope.first :] = [self._final(item, builder) for item in items]
-        for position, item in enumerate(envelope.output):
+        for position, item in enumerate(envelope.output[envelope.first :], envelope.first):
+            # If nothing was streamed, announce the items now: Codex reads only these events.
+            fields, is_unsent = {"output_index": position, "item": item}, not self._positions
+            if is_unsent:
+                envelope.emit("response.output_item.added", fields)
             if _is_cut_call(item):
                 reason = reason or "max_output_tokens"
-            elif not self._positions and position >= envelope.first:
-                # Nothing was streamed, and Codex reads only these events.
-                for step in ("added", "done"):
-                    envelope.emit(
-                        f"response.output_item.{step}", {"output_index": position, "item": item}
-                    )
+            elif is_unsent:
+                envelope.emit("response.output_item.done", fields)
         envelope.incomplete_reason = reason
         envelope.settle("incomplete" if reason else "completed")
 

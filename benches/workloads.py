@@ -1,0 +1,258 @@
+"""What the benchmark sends, and what its upstream answers. All of it is made from a fixed seed."""
+
+import base64
+import json
+import random
+from dataclasses import dataclass, field
+
+from tests.support import wire
+
+MARK = "THE-END"
+_CODE = (
+    *(
+        "def",
+        "return",
+        "self",
+        "value",
+        "items",
+        "for",
+        "in",
+        "if",
+        "not",
+        "None",
+        "request",
+        "=",
+        "(x)",
+    ),
+    *(
+        "import",
+        "result",
+        '"name"',
+        "config.path",
+        "# the",
+        "error",
+        "await",
+        "index",
+        "+=",
+        "[0]",
+        "len",
+    ),
+)
+_JAPANESE = (
+    "ゲートウェイ",
+    "は",
+    "応答",
+    "を",
+    "変換",
+    "します。",
+    "ツール",
+    "の",
+    "結果",
+    "、",
+    "確認",
+)
+_TOKENS = (" the", " gateway", " 応答", "\n", " stream")
+_HEAD = {
+    "id": "chatcmpl-8f2c1d9a7b",
+    "created": 1760000000,
+    "model": "m",
+    "system_fingerprint": "fp_1",
+}
+_USAGE = {"prompt_tokens": 20, "completion_tokens": 200, "total_tokens": 220}
+
+
+def compact(value):
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+@dataclass
+class Workload:
+    request: dict
+    reply: bytes
+    connections: int = 16
+    route: str = "chat"  # chat, tls, messages or responses
+    path: str = "/v1/responses"
+    pause_ms: int = 0
+    per: int = 1  # the cost is divided by this many tokens
+    mark: str = MARK
+    websocket: bool = False
+    setup: str = ""  # a method of `Contestant` that completes the request
+    peers: tuple = field(default=("relay",))
+
+
+def prose(rng, size, words=_CODE):
+    lines, total = [], 0
+    while total < size:
+        lines.append(
+            "    " * rng.randint(0, 2) + " ".join(rng.choices(words, k=rng.randint(3, 12)))
+        )
+        total += len(compact(lines[-1]).encode())
+    return "\n".join(lines)
+
+
+def _tool(rng, number):
+    properties = {f"field_{n}": {"type": "string", "description": prose(rng, 60)} for n in range(6)}
+    schema = {
+        "type": "object",
+        "properties": properties,
+        "required": ["field_0"],
+        "additionalProperties": False,
+    }
+    return {
+        "type": "function",
+        "name": f"tool_{number}",
+        "description": prose(rng, 750),
+        "strict": False,
+        "parameters": schema,
+    }
+
+
+def agent(calls=60, result_size=2700, argument_size=40, words=_CODE):
+    rng = random.Random(calls)
+    items = [{"type": "message", **wire.say("user", wire.text_part("Fix the failing test."))}]
+    for number in range(calls):
+        arguments = compact({"field_0": prose(rng, argument_size, words)})
+        items.append(wire.call(f"call_{number}", f"tool_{number % 16}", arguments))
+        items.append(wire.result(f"call_{number}", prose(rng, result_size, words)))
+    tools = [_tool(rng, number) for number in range(16)]
+    return {
+        "instructions": prose(rng, 18_000, words),
+        "tools": tools,
+        "input": items,
+        "stream": True,
+        "store": False,
+    }
+
+
+def _chunk(delta, finish=None):
+    choice = {"index": 0, "delta": delta, "logprobs": None, "finish_reason": finish}
+    return compact(_HEAD | {"object": "chat.completion.chunk", "choices": [choice]})
+
+
+def chat_stream(deltas, finish="stop"):
+    usage = compact(_HEAD | {"object": "chat.completion.chunk", "choices": [], "usage": _USAGE})
+    opening = _chunk({"role": "assistant", "content": ""})
+    return wire.sse(opening, *map(_chunk, deltas), _chunk({}, finish), usage, "[DONE]")
+
+
+def tokens(count):
+    return [*(_TOKENS[number % 5] for number in range(count - 1)), f" {MARK}"]
+
+
+def _named_events(stream):
+    events = (json.loads(line[6:]) for line in stream.split(b"\n\n") if line)
+    return "".join(f"event: {e['type']}\ndata: {compact(e)}\n\n" for e in events).encode()
+
+
+def _messages_stream(count):
+    deltas = ({"type": "text_delta", "text": token} for token in tokens(count))
+    return _named_events(wire.messages_stream(wire.block(0, {"type": "text", "text": ""}, *deltas)))
+
+
+def _native_stream(count, request):
+    """As OpenAI sends it: three events repeat the instructions and the tools."""
+    echo = {name: request[name] for name in ("instructions", "tools")}
+    created, *events = wire.native_stream(
+        wire.native_message("".join(tokens(count))), **echo
+    ).split(b"\n\n")[:-1]
+    opening = json.loads(created[6:])
+    opening["response"] |= echo
+    added, part, delta, *rest = (json.loads(event[6:]) | {"content_index": 0} for event in events)
+    deltas = (
+        delta | {"delta": token, "logprobs": [], "obfuscation": "x7Kq2"} for token in tokens(count)
+    )
+    whole = (opening, opening | {"type": "response.in_progress"}, added, part, *deltas, *rest)
+    return _named_events(
+        wire.sse(*(event | {"sequence_number": n} for n, event in enumerate(whole)))
+    )
+
+
+def _whole_reply():
+    choice = {
+        "index": 0,
+        "message": {"role": "assistant", "content": f"Hello there. {MARK}"},
+        "finish_reason": "stop",
+    }
+    return compact(
+        _HEAD | {"object": "chat.completion", "choices": [choice], "usage": _USAGE}
+    ).encode()
+
+
+def image_request(size):
+    data = base64.b64encode(random.Random(0).randbytes(size)).decode()
+    image = {"type": "input_image", "image_url": f"data:image/png;base64,{data}"}
+    return {
+        "input": [{"type": "message", **wire.say("user", wire.text_part("What is this?"), image)}],
+        "stream": True,
+        "store": False,
+    }
+
+
+def _as_chat(request):
+    messages = [
+        {"role": "user", "content": item["output"]} for item in request["input"] if "output" in item
+    ]
+    return {
+        "messages": [{"role": "user", "content": request["instructions"]}, *messages],
+        "stream": True,
+        "max_tokens": 99,
+    }
+
+
+def _from_shared(burst):
+    found = {}
+    for name, number in (("codex-first-turn", "01"), ("codex-long", "19"), ("codex-lite", "08")):
+        for path in wire.SHARED.glob(f"clients/{number}-*.json"):
+            found[name] = Workload(json.loads(path.read_text("utf-8"))["body"], burst)
+    for name in ("deepseek-reasoning-tool-call", "openrouter-encrypted-reasoning"):
+        for path in wire.SHARED.glob(f"recorded/chat/{name}.sse"):
+            workload = Workload(agent(), path.read_bytes(), mark="response.completed")
+            found[f"recorded-{name.partition('-')[0]}"] = workload
+    return found
+
+
+def workloads():
+    everyone = ("nginx", "relay", "litellm", "fallback")
+    small, turn = {"input": "hi", "store": False}, agent()
+    burst = chat_stream({"content": token} for token in tokens(200))
+    paced = chat_stream({"content": token} for token in tokens(100))
+    patch = compact({"field_0": prose(random.Random(1), 40_000) + MARK})
+    fragments = [
+        {"index": 0, "function": {"arguments": patch[n : n + 20]}} for n in range(0, len(patch), 20)
+    ]
+    fragments.insert(
+        0,
+        {
+            "index": 0,
+            "id": "call_1",
+            "type": "function",
+            "function": {"name": "tool_0", "arguments": ""},
+        },
+    )
+    long_call = chat_stream(({"tool_calls": [fragment]} for fragment in fragments), "tool_calls")
+    return {
+        "small": Workload(small, _whole_reply(), 32, peers=(*everyone, "bare")),
+        "agent": Workload(turn, burst, peers=everyone),
+        "paced": Workload(
+            small | {"stream": True}, paced, 200, pause_ms=20, per=100, peers=everyone
+        ),
+        "agent-x10": Workload(agent(600), chat_stream({"content": t} for t in tokens(2000)), 4),
+        "messages": Workload(turn, _messages_stream(200), route="messages", peers=()),
+        "native": Workload(turn, _native_stream(200, turn), route="responses", peers=()),
+        "sealed": Workload(turn, burst, setup="with_sealed_reasoning", peers=()),
+        "tls": Workload(turn, burst, route="tls", peers=()),
+        "websocket": Workload(turn | {"type": "response.create"}, burst, websocket=True, peers=()),
+        "long-arguments": Workload(agent(60, 100, 4000), long_call),
+        "small-items": Workload(agent(2000, 30, 20), burst, 8),
+        "image": Workload(image_request(3 << 19), burst, 4),
+        "japanese": Workload(agent(words=_JAPANESE), burst),
+        "small-stored": Workload({"input": "hi"}, _whole_reply(), 32, peers=()),
+        "agent-stored": Workload(turn | {"store": True}, burst),
+        "chain-inline": Workload(agent(200), burst, 8),
+        "chain": Workload(agent(200), burst, 8, setup="with_stored_chain", peers=()),
+        "chat-endpoint": Workload(_as_chat(turn), burst, path="/v1/chat/completions", peers=()),
+        "messages-endpoint": Workload(
+            _as_chat(turn), _messages_stream(200), route="messages", path="/v1/messages", peers=()
+        ),
+        **_from_shared(burst),
+    }

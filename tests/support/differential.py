@@ -1,0 +1,156 @@
+"""Gives both engines the same generated input and compares what they make of it.
+
+`python -m tests.support.differential requests|replies MINUTES` runs it as a fuzzer.
+"""
+
+import functools
+import itertools
+import json
+import random
+import re
+import sys
+import time
+
+from respgate.codec.dialect import Plan
+from respgate.codec.pure.seal import Sealer
+from respgate.codec.refusal import Refusal
+from tests.support import generate, wire
+from tests.support.checks import check_order, events_of
+from tests.support.codec import Codec, drain
+from tests.support.strict import CHECKS
+
+ROUTES = (
+    *(("chat", profile, "m") for profile in ("generic", "deepseek", "gemini", "mistral", "qwen")),
+    ("chat", "openai", "gpt-5.5"),
+    ("chat", "openrouter", "minimax-m2"),
+    ("chat", "llama.cpp", "m"),
+    *(("messages", "anthropic", f"claude-{m}") for m in ("haiku-4-5", "opus-4-7", "sonnet-5-5")),
+    ("responses", "generic", "m"),
+    ("responses", "groq", "m"),
+)
+_SEALED = re.compile(r"(rg1[rsc]\.)[\w-]+")
+_OPENER = Sealer([b"k" * 32])
+
+
+@functools.cache
+def _codecs(route):
+    return Codec("rust", *route), Codec("python", *route)
+
+
+@functools.cache
+def _sealed_items(route):
+    """Reasoning and summaries as the route makes them, half by each engine."""
+    rng, items = random.Random(0), []
+    for number in range(60):
+        trigger = [{"type": "compaction_trigger"}] * (number % 6 == 0)
+        stream = _codecs(route)[number % 2].stream(
+            generate.stream(rng, route[0]), wire.say("user", "x"), *trigger
+        )
+        items += (
+            item
+            for item in events_of(stream)[-1]["response"]["output"]
+            if "encrypted_content" in item
+        )
+    return items
+
+
+def _comparable(value, key=None):
+    """Without what may differ: clocks, random salts, and the spelling of JSON inside strings."""
+    if isinstance(value, dict):
+        return [
+            (name, _comparable(inner, name))
+            for name, inner in value.items()
+            if name != "completed_at"
+        ]
+    if isinstance(value, list):
+        return [_comparable(inner) for inner in value]
+    if (
+        key == "encrypted_content"
+        and isinstance(value, str)
+        and (sealed := _SEALED.fullmatch(value))
+    ):
+        return _OPENER.open(sealed[1], value) or value
+    return value
+
+
+def _request_outcome(codec, body, exact):
+    try:
+        request = codec.engine.parse(body)
+        facts = [request.stream, request.store, request.compacts, request.affinity()]
+        facts += [json.loads(link) for link in (*request.links, b"[%b]" % request.items())]
+        written, reply = codec.convert(body)
+    except Refusal as refusal:
+        return "refused", (
+            refusal.code,
+            refusal.param,
+            refusal.problem.split(":")[0],
+        ) if exact else ()
+    dropped, repaired, opaque = reply.notes
+    events = _comparable(events_of(reply.end()))
+    return (
+        json.loads(written),
+        _comparable(json.loads(written)),
+        facts,
+        dropped,
+        repaired,
+        [*map(json.loads, opaque)],
+        events,
+    )
+
+
+def compare_request(seed):
+    rng = random.Random(seed)
+    route, harm = rng.choice(ROUTES), rng.choice(("none", "none", "value", "bytes"))
+    request = generate.request(rng, _sealed_items(route))
+    request = generate.corrupt(rng, request) if harm == "value" else request
+    body = json.dumps(
+        request, ensure_ascii=rng.random() < 0.5, indent=rng.choice((None, 1))
+    ).encode()
+    body = generate.mangle(rng, body) if harm == "bytes" else body
+    ours, theirs = (
+        _request_outcome(codec, body, exact=harm != "bytes") for codec in _codecs(route)
+    )
+    assert ours == theirs, (seed, route, body)
+    if ours[0] != "refused" and harm == "none":
+        CHECKS[route[0]](ours[0])
+    return ours[0] != "refused"
+
+
+def _reply_outcome(codec, request, plan, reads):
+    _, reply = codec.convert(request, plan)
+    sent = drain(reply, reads)
+    parsed = events_of(sent) if plan.stream else json.loads(sent)
+    return parsed, (_comparable(parsed), reply.outcome()[:2], bool(reply.error))
+
+
+def compare_reply(seed):
+    rng = random.Random(seed)
+    route, harm = rng.choice(ROUTES), rng.choice(("none", "none", "value", "bytes"))
+    is_whole = harm != "value" and rng.random() < 0.2
+    data = (generate.whole if is_whole else generate.stream)(rng, route[0])
+    data = generate.corrupt_event(rng, data) if harm == "value" else data
+    data = data.replace(b"\n", rng.choice((b"\n", b"\n", b"\r\n", b"\r")))
+    data = generate.mangle(rng, data) if harm == "bytes" else data
+    items = [wire.say("user", "x")] + [{"type": "compaction_trigger"}] * (rng.random() < 0.1)
+    request = json.dumps({"model": "m", "input": items, "tools": generate.TOOLS}).encode()
+    plan = Plan(
+        stream=rng.random() < 0.8, lead=b'{"type":"compaction","id":"c"}' * (rng.random() < 0.1)
+    )
+    # Each engine gets its own cuts, so agreement also shows that cuts do not matter.
+    (parsed, ours), (_, theirs) = (
+        _reply_outcome(codec, request, plan, generate.split(rng, data)) for codec in _codecs(route)
+    )
+    assert ours == theirs, (seed, route, data)
+    if plan.stream and (harm == "none" or route[0] != "responses"):
+        check_order(parsed)
+    return not ours[2]
+
+
+if __name__ == "__main__":
+    compare = {"requests": compare_request, "replies": compare_reply}[sys.argv[1]]
+    first, deadline = time.time_ns(), time.monotonic() + 60 * float(sys.argv[2])
+    for count in itertools.count(1):
+        compare(first + count)
+        if time.monotonic() > deadline:
+            print(f"{count} {sys.argv[1]} from seed {first + 1}: the engines agree")
+            break

@@ -1,0 +1,302 @@
+"""Seeded requests and upstream replies: mostly plausible, sometimes hostile."""
+
+import json
+
+from tests.support import wire
+
+_TEXTS = (
+    *("", " ", "\n", "hi", "a b ", "応答", "😀", "\u3000", "\x1c", 'q"\\', "\u2028", "é/<", "\0"),
+    *("<think>", "</think>", "<th", "ink>", "</", "[DONE]", "x" * 70),
+)
+_NAMES = ("weather", "patch", "a.b", "n" * 70, "ns__weather", "tool_search", "天気")
+_IDS = ("c1", "c2", "c3", "", "f:0", "i" * 70, "abcDEF123")
+_ARGUMENTS = (
+    *("{}", "", '{"a": 1}', "{bad}", '{"a": "x', "[1]", '{"input": "p\\n\\u00e9\\ud83d\\ude00"}'),
+    *('{ "input" : "a\\q"}', '{"patch": "b"}', "bare {", " "),
+)
+_SCHEMAS = (
+    wire.CITY,
+    {},
+    {"oneOf": [wire.CITY, {"properties": {"n": {"minimum": 1.5}}}]},
+    {"type": "object", "properties": {"next": {"$ref": "#"}}},
+    {"$ref": "#/$defs/a", "$defs": {"a": wire.CITY}},
+)
+_JUNK = (None, True, 0, -1, 1.5, 2**70, "", "x", [], [1], {}, {"type": 3}, [{}], [None])
+TOOLS = [
+    wire.WEATHER,
+    {"type": "custom", "name": "patch"},
+    {"type": "tool_search", "execution": "client"},
+    {"type": "namespace", "name": "ns", "tools": [wire.WEATHER]},
+]
+
+
+def _some(rng, make, most=3):
+    return [make(rng) for _ in range(rng.randint(0, most))]
+
+
+def _text(rng):
+    return "".join(rng.choices(_TEXTS, k=rng.randint(1, 2)))
+
+
+def _maybe(rng, odds=0.2, **options):
+    return {key: rng.choice(values) for key, values in options.items() if rng.random() < odds}
+
+
+def _part(rng):
+    media = (
+        wire.IMAGE | _maybe(rng, detail=("low", "original")),
+        {"type": "input_image", "image_url": "https://example.com/a.png"},
+        {
+            "type": "input_file",
+            "file_data": wire.data_url("application/pdf", b"p"),
+            "filename": "a",
+        },
+        {"type": "refusal", "refusal": "no"},
+    )
+    rare = (
+        {"type": "input_audio", "input_audio": {"data": "QQ==", "format": "wav"}},
+        {"type": "input_audio", "audio_url": "data:audio/mpeg;base64,QQ=="},
+        {"type": "input_video", "video_url": "https://example.com/v"},
+        {"type": "input_file", "file_url": "https://example.com/f"},
+        {"type": "input_file", "file_id": "file-1"},
+        *[wire.text_part("c", cache_control={"type": "ephemeral"})] * 4,
+    )
+    [pool] = rng.choices(([wire.text_part(_text(rng))], media, rare), (20, 5, 1))
+    return rng.choice(pool)
+
+
+def _content(rng):
+    return _text(rng) if rng.random() < 0.5 else _some(rng, _part)
+
+
+def _tool(rng):
+    described = {"name": rng.choice(_NAMES), **_maybe(rng, 0.5, description=_TEXTS)}
+    function = {
+        "type": "function",
+        **described,
+        **_maybe(rng, 0.7, parameters=_SCHEMAS, strict=(True, False)),
+    }
+    return rng.choice(
+        (
+            *[function] * 5,
+            {"type": "custom", **described, **_maybe(rng, 0.5, format=[{"definition": "s: /x/"}])},
+            {
+                "type": "namespace",
+                **described,
+                "name": rng.choice(("ns", "functions")),
+                "tools": [function],
+            },
+            {"type": "tool_search", "execution": rng.choice(("client", "server"))},
+            {"type": "web_search_preview"},
+        )
+    )
+
+
+def _item(rng, sealed):
+    call_id, name = rng.choice(_IDS), rng.choice(_NAMES)
+    change = {rng.choice(("add", "replace")): [{"definition": _tool(rng)}]}
+    return rng.choice(
+        (
+            *[
+                {
+                    "role": rng.choice(("user", "user", "system", "developer", "other")),
+                    "content": _content(rng),
+                }
+            ]
+            * 4,
+            *[{"type": "message", "id": "m", "role": "assistant", "content": _text(rng)}] * 2,
+            *[wire.call(call_id, name, rng.choice(_ARGUMENTS), **_maybe(rng, namespace=["ns"]))]
+            * 4,
+            *[wire.result(call_id, _content(rng))] * 4,
+            *[rng.choice(sealed)] * 3,
+            {"type": "custom_tool_call", "call_id": call_id, "name": name, "input": _text(rng)},
+            {"type": "tool_search_call", "call_id": call_id, "arguments": {"q": _text(rng)}},
+            {"type": "tool_search_output", "call_id": call_id, "tools": _some(rng, _tool)},
+            {"type": "additional_tools", "role": "developer", "tools": _some(rng, _tool)},
+            {"type": "agent_message", "author": "/lead", "content": _content(rng)},
+            {
+                "type": "configuration_update",
+                **_maybe(rng, 0.5, reasoning=[{"effort": "low"}], tools=[change]),
+            },
+            {"type": "reasoning", "encrypted_content": "foreign"},
+            rng.choice(({"type": "web_search_call", "id": "w"}, {"type": "compaction_trigger"})),
+        )
+    )
+
+
+def request(rng, sealed):
+    named = {"type": "function", "name": "weather"}
+    schema = {
+        "type": "json_schema",
+        "name": "out",
+        "schema": rng.choice(_SCHEMAS),
+        **_maybe(rng, strict=[True]),
+    }
+    options = _maybe(
+        rng,
+        0.15,
+        instructions=_TEXTS,
+        temperature=(0, 0.5, 1.5),
+        top_p=[0.9],
+        presence_penalty=[0.1],
+        max_output_tokens=(16, 2000, 50000),
+        parallel_tool_calls=(True, False),
+        service_tier=("auto", "default", "flex"),
+        user=_TEXTS,
+        prompt_cache_key=_TEXTS,
+        top_logprobs=(0, 2),
+        metadata=[{"a": "b"}],
+        include=[["message.output_text.logprobs"], ["reasoning.encrypted_content"]],
+        tool_choice=(
+            "auto",
+            "none",
+            "required",
+            named,
+            {"type": "allowed_tools", "tools": [named]},
+        ),
+        reasoning=[{"effort": effort} for effort in ("none", "minimal", "xhigh")]
+        + [{"summary": "auto", "mode": "x"}],
+        text=({"verbosity": "low"}, {"format": {"type": "json_object"}}, {"format": schema}),
+        surprise=_JUNK,
+    )
+    tools = {"tools": [wire.WEATHER, *_some(rng, _tool)]} if rng.random() < 0.7 else {}
+    items = _some(rng, lambda rng: _item(rng, sealed), 10)
+    return {"model": "m", "input": items or _text(rng), **tools, **options}
+
+
+def _delta(rng):
+    arguments = rng.choice(_ARGUMENTS)
+    cut = rng.randint(0, len(arguments))
+    index, call_id = rng.choice((0, 0, 1, None)), rng.choice((None, "", "c1", "c2"))
+    signed = _maybe(rng, 0.1, extra_content=[{"google": {"thought_signature": "s"}}])
+    kind = rng.choice(("reasoning.text", "reasoning.encrypted"))
+    detail = {"type": kind, "index": 0, **_maybe(rng, 0.6, text=_TEXTS, signature=("", "s"))}
+    cited = {"url_citation": {"url": "https://example.com", "title": "t", "end_index": 2}}
+    return rng.choice(
+        (
+            *[[_text(rng)]] * 5,
+            ["a\ud83d", "\ude00b"],
+            [{rng.choice(("reasoning", "reasoning_content", "refusal")): _text(rng)}],
+            [{"reasoning_details": [detail]}],
+            [{"content": [{"thinking": [{"text": _text(rng)}]}, {"text": _text(rng)}]}],
+            [{"annotations": [cited]}],
+            *[
+                [
+                    wire.fragment(
+                        index, call_id, rng.choice((*_NAMES, "")), arguments[:cut], **signed
+                    ),
+                    wire.fragment(index, None, rng.choice((None, "", "weather")), arguments[cut:]),
+                ]
+            ]
+            * 3,
+        )
+    )
+
+
+def _block(rng, index):
+    arguments = rng.choice(_ARGUMENTS)
+    use = {"type": "tool_use", "id": rng.choice(_IDS), "name": rng.choice(_NAMES), "input": {}}
+    return rng.choice(
+        (
+            wire.block(index, {"type": "text", "text": ""}, {"text": _text(rng)}),
+            wire.block(index, {"type": "thinking"}, {"thinking": _text(rng)}, {"signature": "s"}),
+            wire.block(index, {"type": "redacted_thinking", "data": "d"}),
+            wire.block(index, use, *({"partial_json": character} for character in arguments)),
+        )
+    )
+
+
+def _native_item(rng, index):
+    return rng.choice(
+        (
+            wire.native_message(_text(rng), f"m{index}"),
+            wire.call("c1", arguments=rng.choice(_ARGUMENTS), id=f"f{index}", status="completed"),
+            {
+                "type": "reasoning",
+                "id": f"r{index}",
+                "summary": [],
+                **_maybe(rng, 0.6, encrypted_content=["e"]),
+            },
+            {"type": "web_search_call", "id": f"w{index}", "novel": [1]},
+        )
+    )
+
+
+def stream(rng, protocol):
+    count = rng.randint(0, 5)
+    if protocol == "chat":
+        usage = wire.USAGE | _maybe(rng, total_tokens=[40], prompt_cache_hit_tokens=[3])
+        deltas = [delta for _ in range(count) for delta in _delta(rng)]
+        finish = rng.choice(
+            ("stop", "stop", "tool_calls", "length", "content_filter", None, "error")
+        )
+        return wire.chat_stream(*deltas, finish=finish, usage=usage)
+    if protocol == "messages":
+        stop = rng.choice(
+            ("end_turn", "tool_use", "max_tokens", "refusal", "schema_enforcement_failed")
+        )
+        return wire.messages_stream(*(_block(rng, index) for index in range(count)), stop=stop)
+    more = _maybe(rng, status=("incomplete", "failed"), temperature=(None, 0.3), novel=_JUNK)
+    return wire.native_stream(*(_native_item(rng, index) for index in range(count)), **more)
+
+
+def whole(rng, protocol):
+    if protocol == "chat":
+        deltas = (delta for _ in range(3) for delta in _delta(rng) if isinstance(delta, dict))
+        message = {"content": _text(rng)} | {key: value for d in deltas for key, value in d.items()}
+        body = {"choices": [{"message": message, "finish_reason": "stop"}], "usage": wire.USAGE}
+    elif protocol == "messages":
+        blocks = [
+            _block(rng, 0)[0]["content_block"] | {"input": {"a": _text(rng)}} for _ in range(3)
+        ]
+        body = {"content": blocks, "stop_reason": "end_turn", "usage": {"output_tokens": 2}}
+    else:
+        body = wire.native_response([_native_item(rng, index) for index in range(3)])
+    return json.dumps(body, indent=rng.choice((None, 1))).encode()
+
+
+def corrupt(rng, value):
+    """A copy with one value, anywhere in it, replaced by junk."""
+    value = json.loads(json.dumps(value))
+    places, stack = [], [value]
+    while stack:
+        container = stack.pop()
+        for key in container if isinstance(container, dict) else range(len(container)):
+            places.append((container, key))
+            if isinstance(container[key], dict | list):
+                stack.append(container[key])
+    container, key = rng.choice(places)
+    container[key] = rng.choice(_JUNK)
+    return value
+
+
+def corrupt_event(rng, data):
+    lines = data.split(b"\n")
+    position = rng.choice([n for n, line in enumerate(lines) if line.startswith(b"data: {")])
+    lines[position] = b"data: " + json.dumps(corrupt(rng, json.loads(lines[position][6:]))).encode()
+    return b"\n".join(lines)
+
+
+def mangle(rng, data):
+    """A copy with some bytes cut, replaced or repeated."""
+    start = rng.randrange(len(data))
+    end = start + rng.choice((0, 1, 1, 5, 40, len(data)))
+    fillers = (
+        b"",
+        b"\xff",
+        b'"',
+        b"\\",
+        b"\\ud800",
+        b"\n",
+        b"\r",
+        b"1e999",
+        b"[" * 130,
+        b"-0",
+        b",",
+    )
+    return data[:start] + rng.choice((*fillers, data[start:end] * 2)) + data[end:]
+
+
+def split(rng, data):
+    cuts = sorted(rng.choices(range(len(data) + 1), k=rng.choice((0, 1, 5, 60))))
+    return [data[start:end] for start, end in zip([0, *cuts], [*cuts, len(data)], strict=True)]
