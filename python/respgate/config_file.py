@@ -17,7 +17,7 @@ import platformdirs
 
 from respgate import profiles
 from respgate.codec.dialect import Quirks
-from respgate.config import Config, Grant, Upstream
+from respgate.config import Config, Grant, Model, Upstream
 from respgate.errors import ConfigError
 
 T = TypeVar("T")
@@ -116,6 +116,14 @@ def _check_table(value: Any, shape: Any, path: str) -> None:
         hints = get_type_hints(shape)
         for name, inner in value.items():
             place = f"{path}.{name}".lstrip(".")
+            if (
+                shape is Model
+                and name not in hints
+                and isinstance(inner, dict)
+                and "routes" in inner
+            ):
+                model = place.removeprefix("models.")
+                raise ConfigError(f'{place}: a name with a dot needs quotes: [models."{model}"]')
             _choose(name, hints, place, "setting")
             _check_table(inner, hints[name], place)
     elif get_origin(shape) is dict and isinstance(value, dict):

@@ -3,9 +3,14 @@
 import asyncio
 import contextlib
 import functools
+import itertools
+import operator
+import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import Any
 
+import msgspec
 import orjson
 from starlette.types import Message, Receive, Scope, Send
 
@@ -20,12 +25,52 @@ from respgate.gateway.turn import Turn
 
 _LIFETIME = 3600
 _QUEUED = 4
+_SEQUENCE = re.compile(rb'"sequence_number":\d+')
+_JOINABLE = {
+    b"event: response.%b.delta" % stem
+    for stem in (
+        b"output_text",
+        b"reasoning_text",
+        b"reasoning_summary_text",
+        b"function_call_arguments",
+        b"custom_tool_call_input",
+    )
+}
+
+
+def _payloads(stream: bytes) -> Iterator[bytes]:
+    """The events' JSON. Deltas that arrived together become one: each message costs a thread hop."""
+    events = (event.partition(b"\ndata: ") for event in stream.split(b"\n\n"))
+    for name, group in itertools.groupby(events, operator.itemgetter(0)):
+        payloads = [payload for _, _, payload in group if payload]
+        if len(payloads) > 1 and name in _JOINABLE:
+            yield from _joined(payloads)
+        elif (
+            name != b"event: error"
+        ):  # it would end the turn, and leave response.failed to the next
+            yield from payloads
+
+
+def _joined(payloads: list[bytes]) -> Iterator[bytes]:
+    deltas = msgspec.json.decode(b"[%b]" % b",".join(payloads))
+    for _, group in itertools.groupby(deltas, _place):
+        first, *rest = group
+        if rest:
+            first["delta"] += "".join([event["delta"] for event in rest])
+        yield msgspec.json.encode(first)
+
+
+def _place(event: dict[str, Any]) -> object:
+    if event.get("logprobs") or not isinstance(event.get("delta"), str):
+        return object()
+    return event.get("output_index"), event.get("content_index"), event.get("summary_index")
 
 
 class Socket(Exchange):
     """The client of each turn in its turn."""
 
     message = b""
+    _sent = 0  # events of this turn
 
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         super().__init__(scope["app"].gateway, scope, receive, send)
@@ -42,6 +87,7 @@ class Socket(Exchange):
     async def next_turn(self) -> bool:
         message = await self.inbox.get()
         self.message, self.opened, self.started = message or b"", False, time.monotonic()
+        self._sent = 0
         self.trace = begin_trace("WS", self.scope["path"], self.headers)
         return message is not None and not self._closed.is_set()
 
@@ -63,11 +109,10 @@ class Socket(Exchange):
 
     async def send(self, data: bytes, more: bool) -> None:
         self.opened = True
-        for event in data.decode().split("\n\n"):
-            name, _, payload = event.partition("\ndata: ")
-            # Here an `error` event would end the turn, and leave response.failed to the next one.
-            if payload and name != "event: error":
-                await self._say(payload)
+        for payload in _payloads(data):
+            numbered = _SEQUENCE.sub(b'"sequence_number":%d' % self._sent, payload, count=1)
+            self._sent += 1
+            await self._say(numbered.decode())
 
     async def refuse(self, error: ApiError) -> None:
         self.trace.outcome, self.trace.status = error.code, error.status

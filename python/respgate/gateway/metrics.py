@@ -94,7 +94,8 @@ class Metrics:
                     self._published = snapshot
 
     def _write(self, snapshot: bytes) -> None:
-        self._folder.mkdir(0o700, parents=True, exist_ok=True)
+        for folder in (self._folder.parent, self._folder):
+            folder.mkdir(0o700, exist_ok=True)
         draft = self._path.with_suffix(".draft")
         draft.write_bytes(snapshot)
         draft.replace(self._path)

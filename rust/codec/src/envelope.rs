@@ -1,16 +1,18 @@
 //! The response object and the events that carry it: numbering, the opening and the ending.
 
+use std::borrow::Cow;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use crate::dialect::Plan;
-use crate::tape::{Document, Value};
+use crate::tape::Value;
 use crate::text::{Members, Quoted, close, put_list, put_open_without};
 
 /// Input, cached, cache writes, output, reasoning.
 pub type Tokens = (u64, u64, u64, u64, u64);
 
-const ECHO_DEFAULTS: [(&str, &str); 14] = [
+const ECHO_DEFAULTS: [(&str, &str); 18] = [
     ("instructions", "null"),
+    ("tools", "[]"),
     ("max_output_tokens", "null"),
     ("max_tool_calls", "null"),
     ("parallel_tool_calls", "true"),
@@ -24,6 +26,9 @@ const ECHO_DEFAULTS: [(&str, &str); 14] = [
     ("metadata", "{}"),
     ("safety_identifier", "null"),
     ("prompt_cache_key", "null"),
+    ("tool_choice", "\"auto\""),
+    ("reasoning", r#"{"effort":null,"summary":null}"#),
+    ("text", r#"{"format":{"type":"text"}}"#),
 ];
 const OURS: [&str; 13] = [
     "id",
@@ -93,54 +98,48 @@ pub fn put_filled(out: &mut Vec<u8>, object: Value, defaults: &[(&str, &str)]) {
     close(out, b'}');
 }
 
-/// An object of the request's settings, as every response repeats them.
-fn echo(root: Value) -> Vec<u8> {
-    let (tools, choice, text) = (root.get("tools"), root.get("tool_choice"), root.get("text"));
-    let mut buffer =
-        Vec::with_capacity(512 + root.get("instructions").raw().len() + tools.raw().len() * 9 / 8);
+/// A setting with the members that the specification requires of its echo.
+fn completed(key: &str, value: Value) -> Cow<'static, [u8]> {
+    let mut buffer = Vec::with_capacity(value.raw().len() * 9 / 8);
     let out = &mut buffer;
-    out.push(b'{');
-    for (key, default) in ECHO_DEFAULTS {
-        let value = root.get(key).given().map_or(default.as_bytes().into(), Value::one_line);
-        put!(out, "\"", key, "\":", value, ",");
-    }
-    put!(out, r#""tool_choice":"#);
-    match choice.given() {
-        Some(_) if choice.get("type").string() == "allowed_tools" => {
-            put_filled(out, choice, &[("mode", "\"auto\"")])
+    match key {
+        "tool_choice" if value.get("type").string() == "allowed_tools" => {
+            put_filled(out, value, &[("mode", "\"auto\"")])
         }
-        Some(_) => put!(out, choice),
-        None => put!(out, "\"auto\""),
-    }
-    put_list(out, r#","tools":["#, tools.items(), "]", |out, tool| {
-        match &*tool.get("type").string() {
-            "function" => put_filled(
-                out,
-                tool,
-                &[("description", "null"), ("parameters", "null"), ("strict", "false")],
-            ),
-            _ => put!(out, tool),
+        "reasoning" if value.is_object() => {
+            put_filled(out, value, &[("effort", "null"), ("summary", "null")])
         }
-    });
-    put!(out, r#","reasoning":"#);
-    put_filled(out, root.get("reasoning"), &[("effort", "null"), ("summary", "null")]);
-    put!(out, r#","text":{"format":"#);
-    match text.get("format").filled() {
-        Some(wanted) if wanted.get("type").string() == "json_schema" => {
-            put_filled(
-                out,
-                wanted,
-                &[("name", "\"response\""), ("description", "null"), ("strict", "false")],
-            );
+        "tools" if value.is_array() => {
+            put_list(out, "[", value.items(), "]", |out, tool| match &*tool.get("type").string() {
+                "function" => put_filled(
+                    out,
+                    tool,
+                    &[("description", "null"), ("parameters", "null"), ("strict", "false")],
+                ),
+                _ => put!(out, tool),
+            })
         }
-        Some(wanted) => put!(out, wanted),
-        None => put!(out, r#"{"type":"text"}"#),
+        "text" => {
+            put!(out, r#"{"format":"#);
+            match value.get("format").filled() {
+                Some(wanted) if wanted.get("type").string() == "json_schema" => {
+                    put_filled(
+                        out,
+                        wanted,
+                        &[("name", "\"response\""), ("description", "null"), ("strict", "false")],
+                    );
+                }
+                Some(wanted) => put!(out, wanted),
+                None => put!(out, r#"{"type":"text"}"#),
+            }
+            if !value.get("verbosity").text().is_empty() {
+                put!(out, r#","verbosity":"#, value.get("verbosity"));
+            }
+            out.push(b'}');
+        }
+        _ => put!(out, value),
     }
-    if !text.get("verbosity").text().is_empty() {
-        put!(out, r#","verbosity":"#, text.get("verbosity"));
-    }
-    put!(out, "}}");
-    buffer
+    buffer.into()
 }
 
 pub struct Envelope {
@@ -162,7 +161,9 @@ pub struct Envelope {
     out: Vec<u8>,
     completed_at: u64,
     head: Vec<u8>,
-    echo: Vec<u8>,
+    echo: [Cow<'static, [u8]>; ECHO_DEFAULTS.len()],
+    /// What a native upstream says beyond that.
+    extras: Members<'static>,
 }
 
 impl Envelope {
@@ -196,23 +197,30 @@ impl Envelope {
             out: Vec::new(),
             completed_at: 0,
             head,
-            echo: echo(root),
+            echo: ECHO_DEFAULTS.map(|(key, default)| {
+                root.get(key)
+                    .given()
+                    .map_or(default.as_bytes().into(), |given| completed(key, given))
+            }),
+            extras: Members::default(),
         }
     }
 
     /// Takes over what a native upstream says of its own response.
     pub fn adopt(&mut self, response: Value) {
-        let Some(ours) = Document::object(&self.echo) else { return };
-        let mut merged = Members::with_capacity(40);
-        ours.root().members().for_each(|(key, value)| merged.set(key, value.raw()));
         for (key, value) in response.members().filter(|(key, _)| !OURS.contains(key)) {
-            if value.is_given() || !merged.0.contains_key(key) {
-                merged.set(key, value.one_line());
+            match ECHO_DEFAULTS.iter().position(|(known, _)| *known == key) {
+                Some(position) if value.is_given() => self.echo[position] = completed(key, value),
+                None if value.is_given() || !self.extras.0.contains_key(key) => {
+                    self.extras.set(key.to_owned(), json!(value))
+                }
+                _ => {}
             }
         }
-        let mut echo = Vec::with_capacity(self.echo.len() + 256);
-        put!(&mut echo, merged);
-        self.echo = echo;
+    }
+
+    fn echo_size(&self) -> usize {
+        self.echo.iter().map(|value| value.len()).sum::<usize>() + 1024
     }
 
     /// `kind` needs no escaping. `fields` writes members, each with a comma before it.
@@ -274,7 +282,7 @@ impl Envelope {
     }
 
     pub fn heartbeat(&mut self) {
-        self.out.reserve(2 * (self.echo.len() + 512));
+        self.out.reserve(2 * self.echo_size());
         if self.sequence == 0 {
             self.write_response("response.created", Status::InProgress);
         }
@@ -322,7 +330,7 @@ impl Envelope {
 
     fn put_response(&self, out: &mut Vec<u8>, status: Status) {
         let output = if status == Status::InProgress { &[] } else { &self.output[..] };
-        out.reserve(self.echo.len() + output.iter().map(Vec::len).sum::<usize>() + 768);
+        out.reserve(self.echo_size() + output.iter().map(Vec::len).sum::<usize>());
         put!(out, self.head, r#","status":""#, status.name(), r#"","completed_at":"#);
         match status {
             Status::Completed => put!(out, self.completed_at, r#","incomplete_details":null"#),
@@ -356,6 +364,11 @@ impl Envelope {
             put!(out, r#","output_tokens_details":{"reasoning_tokens":"#, reasoning);
             put!(out, r#"},"total_tokens":"#, prompt + output, self.usage_extras, "}");
         }
-        put!(out, ",", self.echo[1..]);
+        for ((key, _), value) in ECHO_DEFAULTS.iter().zip(&self.echo) {
+            put!(out, ",\"", key, "\":", value);
+        }
+        out.push(b',');
+        self.extras.put_inside(out);
+        close(out, b'}');
     }
 }

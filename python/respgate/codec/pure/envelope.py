@@ -12,6 +12,7 @@ from respgate.codec.pure.request import Request
 
 _ECHO_DEFAULTS: Object = {
     "instructions": None,
+    "tools": [],
     "max_output_tokens": None,
     "max_tool_calls": None,
     "parallel_tool_calls": True,
@@ -26,6 +27,8 @@ _ECHO_DEFAULTS: Object = {
     "safety_identifier": None,
     "prompt_cache_key": None,
     "tool_choice": "auto",
+    "reasoning": {"effort": None, "summary": None},
+    "text": {"format": {"type": "text"}},
 }
 _OURS = (
     "id",
@@ -52,23 +55,22 @@ def filled(value: Any, defaults: Object) -> Any:
     return kept | {key: v for key, v in defaults.items() if key not in kept}
 
 
-def _echo(root: Object) -> Object:
-    echo = {key: v if root.get(key) is None else root[key] for key, v in _ECHO_DEFAULTS.items()}
-    if text_of(echo["tool_choice"], "type") == "allowed_tools":
-        echo["tool_choice"] = filled(echo["tool_choice"], {"mode": "auto"})
-    function = {"description": None, "parameters": None, "strict": False}
-    echo["tools"] = [
-        filled(tool, function) if text_of(tool, "type") == "function" else tool
-        for tool in root.get("tools") or []
-    ]
-    echo["reasoning"] = filled(object_of(root, "reasoning"), {"effort": None, "summary": None})
-    text = object_of(root, "text")
-    wanted = object_of(text, "format") or {"type": "text"}
-    if text_of(wanted, "type") == "json_schema":
-        wanted = filled(wanted, {"name": "response", "description": None, "strict": False})
-    verbosity = text_of(text, "verbosity")
-    echo["text"] = {"format": wanted} | ({"verbosity": verbosity} if verbosity else {})
-    return echo
+def _completed(key: str, value: Any) -> Any:
+    """A setting with the members that the specification requires of its echo."""
+    if key == "tool_choice" and text_of(value, "type") == "allowed_tools":
+        return filled(value, {"mode": "auto"})
+    if key == "reasoning":
+        return filled(value, {"effort": None, "summary": None})
+    if key == "tools" and type(value) is list:
+        function = {"description": None, "parameters": None, "strict": False}
+        return [filled(t, function) if text_of(t, "type") == "function" else t for t in value]
+    if key == "text":
+        wanted = object_of(value, "format") or {"type": "text"}
+        if text_of(wanted, "type") == "json_schema":
+            wanted = filled(wanted, {"name": "response", "description": None, "strict": False})
+        verbosity = text_of(value, "verbosity")
+        return {"format": wanted} | ({"verbosity": verbosity} if verbosity else {})
+    return value
 
 
 class Envelope:
@@ -88,7 +90,10 @@ class Envelope:
         self._stream = plan.stream
         self._out: list[bytes] = []
         self._completed_at: int | None = None
-        self._echo = _echo(request.root)
+        self._echo = {
+            key: default if (given := request.root.get(key)) is None else _completed(key, given)
+            for key, default in _ECHO_DEFAULTS.items()
+        }
         self._head = {
             "id": f"resp_{turn_id}",
             "object": "response",
@@ -102,8 +107,10 @@ class Envelope:
     def adopt(self, response: Object) -> None:
         """Takes over what a native upstream says of its own response."""
         for key, value in response.items():
-            if key not in _OURS and (value is not None or key not in self._echo):
-                self._echo[key] = value
+            if key not in _OURS and value is not None:
+                self._echo[key] = _completed(key, value)
+            elif key not in _OURS:
+                self._echo.setdefault(key, None)
 
     def emit(self, kind: str, fields: Object) -> None:
         if not self._stream:
