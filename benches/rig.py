@@ -15,11 +15,10 @@ import httpx
 import trustme
 
 from benches.workloads import chat_stream, compact, prose
-from tests.support.processes import free_port, is_listening, process_tree
+from tests.support.processes import ROOT, TOOLS, free_port, is_listening, process_tree
 
-ROOT = Path(__file__).resolve().parent.parent
 LOAD = ROOT / "target/release/respgate-load"
-PEERS = ROOT / ".tools/peers/bin"
+PEERS = TOOLS / "peers/bin"
 _PEER_PACKAGES = ("codex-relay==0.5.8", "litellm[proxy]==1.108.22")
 _NGINX = """daemon off; master_process off; pid {name}.pid; error_log stderr;
 events {{ worker_connections 4096; }}

@@ -139,14 +139,9 @@ def tokens(count):
     return [*(_TOKENS[number % 5] for number in range(count - 1)), f" {MARK}"]
 
 
-def _named_events(stream):
-    events = (json.loads(line[6:]) for line in stream.split(b"\n\n") if line)
-    return "".join(f"event: {e['type']}\ndata: {compact(e)}\n\n" for e in events).encode()
-
-
 def _messages_stream(count):
     deltas = ({"type": "text_delta", "text": token} for token in tokens(count))
-    return _named_events(wire.messages_stream(wire.block(0, {"type": "text", "text": ""}, *deltas)))
+    return wire.named(wire.messages_stream(wire.block(0, {"type": "text", "text": ""}, *deltas)))
 
 
 def _native_stream(count, request):
@@ -162,9 +157,7 @@ def _native_stream(count, request):
         delta | {"delta": token, "logprobs": [], "obfuscation": "x7Kq2"} for token in tokens(count)
     )
     whole = (opening, opening | {"type": "response.in_progress"}, added, part, *deltas, *rest)
-    return _named_events(
-        wire.sse(*(event | {"sequence_number": n} for n, event in enumerate(whole)))
-    )
+    return wire.named(wire.sse(*(event | {"sequence_number": n} for n, event in enumerate(whole))))
 
 
 def _whole_reply():

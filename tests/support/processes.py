@@ -1,9 +1,15 @@
 """Ports, processes and waiting."""
 
 import contextlib
+import os
+import signal
 import socket
+import subprocess
 import time
 from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+TOOLS = ROOT / ".tools"  # what .ci/run and the benchmark install
 
 
 def free_port():
@@ -53,3 +59,24 @@ def eventually(test, seconds=15):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.02)
     return result
+
+
+class Service:
+    """A third-party server on a loopback port, which a test may kill and start again."""
+
+    def __init__(self, port, command, **options):
+        self.port, self.command, self.options = port, [*map(str, command)], options
+
+    def start(self):
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        self.process = subprocess.Popen(
+            self.command, start_new_session=True, **quiet, **self.options
+        )
+        eventually(lambda: is_listening(self.port) or self.process.poll() is not None, 90)
+        assert self.process.poll() is None, self.command
+        return self
+
+    def stop(self, how=signal.SIGKILL):
+        if self.process.poll() is None:
+            os.killpg(self.process.pid, how)
+        self.process.wait()

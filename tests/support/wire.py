@@ -136,3 +136,10 @@ def native_stream(*items, **more):
     return sse(
         *events, {"type": "response.completed", "response": native_response(list(items), **more)}
     )
+
+
+def named(stream):
+    """With an `event:` line before each event, and no spacing in its JSON."""
+    events = (json.loads(line[6:]) for line in stream.split(b"\n\n") if line)
+    lines = ((e["type"], json.dumps(e, ensure_ascii=False, separators=(",", ":"))) for e in events)
+    return "".join(f"event: {name}\ndata: {data}\n\n" for name, data in lines).encode()

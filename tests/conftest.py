@@ -1,0 +1,79 @@
+import functools
+
+import pytest
+
+from tests.support.codec import Codec
+from tests.support.gateway import ENGINE_NAMES, Gateway, merged, standard_config
+from tests.support.upstream import Upstream
+
+
+@pytest.fixture(scope="session", params=ENGINE_NAMES)
+def engine(request):
+    return request.param
+
+
+@pytest.fixture
+def codec(engine):
+    """Makes a Codec from a protocol, a profile and a model's name."""
+    return functools.partial(Codec, engine)
+
+
+@pytest.fixture(scope="session")
+def shared_upstream():
+    upstream = Upstream()
+    yield upstream
+    upstream.stop()
+
+
+@pytest.fixture
+def upstream(shared_upstream):
+    shared_upstream.reset()
+    return shared_upstream
+
+
+@pytest.fixture
+def second_upstream():
+    upstream = Upstream()
+    yield upstream
+    upstream.stop()
+
+
+def _finish(gateway):
+    gateway.kill()
+    gateway.http.close()
+    assert 'File "' not in gateway.output("stderr"), gateway.output("stderr")
+
+
+@pytest.fixture(scope="session")
+def shared_gateway(engine, shared_upstream, tmp_path_factory):
+    gateway = Gateway(
+        engine, tmp_path_factory.mktemp("gateway"), standard_config(shared_upstream.url)
+    )
+    yield gateway.start()
+    _finish(gateway)
+
+
+@pytest.fixture
+def gateway(shared_gateway, upstream):
+    return shared_gateway
+
+
+@pytest.fixture
+def prepare(engine, upstream, tmp_path_factory):
+    """Makes a gateway, not yet started, whose settings differ from the standard ones."""
+    made = []
+
+    def make(environment=None, port=None, **changes):
+        config = merged(standard_config(upstream.url), changes)
+        made.append(Gateway(engine, tmp_path_factory.mktemp("gateway"), config, environment, port))
+        return made[-1]
+
+    yield make
+    for gateway in made:
+        if gateway.process:
+            _finish(gateway)
+
+
+@pytest.fixture
+def start(prepare):
+    return lambda **changes: prepare(**changes).start()

@@ -1,0 +1,255 @@
+"""Two nodes behind nginx, on PostgreSQL, Valkey and SeaweedFS."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import httpx
+import pytest
+
+from tests.support.gateway import bearer, refusal
+from tests.support.processes import TOOLS, Service, eventually, free_port
+from tests.support.upstream import HANG, Send
+from tests.support.wire import PNG, chunk, say, sse
+
+pytestmark = [pytest.mark.services, pytest.mark.timeout(300)]
+NGINX = """daemon off; master_process off; pid nginx.pid; error_log stderr; events {{}}
+http {{ access_log off; client_body_temp_path tmp; proxy_temp_path tmp;
+  upstream nodes {{ server 127.0.0.1:{}; server 127.0.0.1:{}; }}
+  server {{ listen 127.0.0.1:{}; location / {{ proxy_pass http://nodes; proxy_http_version 1.1; }} }} }}
+"""
+
+
+def _postgres(folder):
+    programs, port = max(Path("/usr/lib/postgresql").glob("*/bin")), free_port()
+    options = {"cwd": folder} | ({"user": "nobody"} if os.geteuid() == 0 else {})  # it refuses root
+    command = [
+        programs / "initdb",
+        "-D",
+        "pg",
+        "-U",
+        "test",
+        "-A",
+        "trust",
+        "-E",
+        "UTF8",
+        "--no-sync",
+    ]
+    subprocess.run(command, check=True, capture_output=True, **options)
+    return Service(
+        port,
+        [programs / "postgres", "-D", "pg", "-p", port, "-h", "127.0.0.1", "-k", ""],
+        **options,
+    )
+
+
+def _seaweedfs(folder):
+    identity = {
+        "name": "test",
+        "credentials": [{"accessKey": "id", "secretKey": "secret"}],
+        "actions": ["Admin"],
+    }
+    (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+    ports = {
+        f"{part}.port{kind}": free_port()
+        for part in ("master", "volume", "filer", "s3")
+        for kind in ("", ".grpc")
+    }
+    command = [
+        TOOLS / "services/bin/weed",
+        "server",
+        "-dir=.",
+        "-ip=127.0.0.1",
+        "-ip.bind=127.0.0.1",
+        "-s3",
+    ]
+    command += [
+        "-s3.config=s3.json",
+        "-s3.port.iceberg=0",
+        "-master.telemetry=false",
+        "-master.volumeSizeLimitMB=64",
+    ]
+    command += ["-master.peers=none", *(f"-{name}={port}" for name, port in ports.items())]
+    return Service(ports["s3.port"], command, cwd=folder)
+
+
+@pytest.fixture(scope="session")
+def services():
+    folder, port = Path(tempfile.mkdtemp()), free_port()
+    folder.chmod(0o777)
+    valkey = Service(
+        port,
+        [TOOLS / "services/bin/valkey-server", "--port", port, "--bind", "127.0.0.1", "--save", ""],
+    )
+    running = {
+        "database": _postgres(folder).start(),
+        "limits": valkey.start(),
+        "files": _seaweedfs(folder).start(),
+    }
+    yield running
+    for service in running.values():
+        service.stop(signal.SIGQUIT)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+@pytest.fixture
+def nodes(start, services):
+    """Two gateways whose clients go through nginx, which alternates between them."""
+    import boto3
+    import psycopg
+    import redis
+
+    name, server = f"t{free_port()}", f"postgresql://test@127.0.0.1:{services['database'].port}"
+    with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name}")
+    redis.Redis("127.0.0.1", services["limits"].port).flushall()
+    endpoint = f"http://127.0.0.1:{services['files'].port}"
+    boto3.client(
+        "s3",
+        "us-east-1",
+        endpoint_url=endpoint,
+        aws_access_key_id="id",
+        aws_secret_access_key="secret",
+    ).create_bucket(Bucket=name)
+    environment = {
+        "DATABASE": f"{server}/{name}",
+        "LIMITS": f"redis://127.0.0.1:{services['limits'].port}",
+        "RESPGATE_SECRET": "shared",
+        "AWS_ACCESS_KEY_ID": "id",
+        "AWS_SECRET_ACCESS_KEY": "secret",
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }
+    storage = {
+        "database_url_env": "DATABASE",
+        "limits_url_env": "LIMITS",
+        "s3_bucket": name,
+        "s3_endpoint": endpoint,
+        "sweep_interval": 0.5,
+    }
+    keys = {
+        "bob": {
+            "requests_per_minute": 20,
+            "open_streams": 10,
+            "tokens_per_minute": 9999,
+            "monthly_budget": 5,
+        }
+    }
+    pair, port = (
+        [start(environment=environment, storage=storage, keys=keys) for _ in range(2)],
+        free_port(),
+    )
+    (pair[0].folder / "nginx.conf").write_text(NGINX.format(pair[0].port, pair[1].port, port))
+    nginx = Service(port, ["nginx", "-p", pair[0].folder, "-c", "nginx.conf"]).start()
+    for node in pair:
+        node.http.base_url = f"http://127.0.0.1:{port}"
+    yield pair
+    nginx.stop()
+
+
+def test_two_nodes_are_one_gateway(nodes, upstream):
+    gateway, previous = nodes[0], None
+    secret = gateway.cli("keys", "create", "carol", "--open-streams", 1).stdout.strip()
+    file_id = gateway.upload("a.png", PNG, key=secret).json()["id"]
+    for _ in range(2):
+        assert (
+            gateway.http.get(f"/v1/files/{file_id}/content", headers=bearer(secret)).content == PNG
+        )
+    for _ in range(4):
+        image = say(
+            "user",
+            {"type": "input_image", "file_id": file_id},
+            {"type": "input_text", "text": "x" * 20_000},
+        )
+        previous = gateway.ask(
+            image, previous_response_id=previous, key=secret, metadata={"a": "%\0"}, stream=True
+        )["id"]
+    assert len(upstream.last["messages"]) == 7 and gateway.trace({"id": previous})["key"] == "carol"
+    assert (
+        len(
+            gateway.http.get(
+                f"/v1/responses/{previous}/input_items", headers=bearer(secret)
+            ).json()["data"]
+        )
+        == 7
+    )
+    native = gateway.ask(model="responses")["output"][0]["id"]
+    gateway.ask(
+        *gateway.ask({"type": "item_reference", "id": native}, {"type": "compaction_trigger"})[
+            "output"
+        ]
+    )
+    eventually(
+        lambda: (
+            len(
+                gateway.http.get(
+                    "/v1/traces", params={"metadata[a]": "%\0"}, headers=bearer(secret)
+                ).json()["data"]
+            )
+            == 4
+        )
+    )
+
+    with ThreadPoolExecutor(4) as pool:
+        statuses = [
+            reply.status_code for reply in pool.map(lambda _: gateway.post(key="bob"), range(50))
+        ]
+    assert sorted(statuses) == [200] * 20 + [429] * 30
+    upstream.script(Send([sse(chunk("a")), HANG]))
+    with gateway.open_stream(secret):
+        assert gateway.post(key=secret).status_code == 429
+
+    def spent_by_bob():
+        usage = gateway.http.get("/console/overview?by=key", headers=bearer("root")).json()["usage"]
+        return sum(row["input_tokens"] for row in usage if row["group"] == "bob")
+
+    eventually(lambda: spent_by_bob() == 20 * 11)
+    assert gateway.http.delete(f"/v1/files/{file_id}", headers=bearer(secret)).json()["deleted"]
+    assert all(
+        node.output().count("/v1/responses") > 10 and not node.output("stderr") for node in nodes
+    )
+
+
+def test_each_outage_fails_only_what_needs_the_service_and_heals(nodes, services):
+    gateway = nodes[0]
+    stored = gateway.ask()["id"]
+    requests = {
+        "plain": (lambda: gateway.post(store=False), set()),
+        "storing": (gateway.post, {"database"}),
+        "continuing": (
+            lambda: gateway.post(previous_response_id=stored, store=False),
+            {"database"},
+        ),
+        "uploading": (lambda: gateway.upload("a", b"data"), {"database", "files"}),
+        "limited": (lambda: gateway.post(key="bob", store=False), {"limits"}),
+    }
+    assert {name: send().status_code for name, (send, _) in requests.items()} == dict.fromkeys(
+        requests, 200
+    )
+    for down, service in services.items():
+        eventually(lambda: gateway.trace(gateway.post(key="bob")))  # bob's spend is counted
+        service.stop(signal.SIGQUIT if down == "database" else signal.SIGKILL)
+        try:
+            for name, (send, needs) in requests.items():
+                reply = send()
+                assert reply.status_code == (503 if down in needs else 200), (down, name)
+                assert reply.is_success or refusal(reply)[1] == "storage_unavailable"
+            assert (
+                httpx.get(f"{gateway.url}/readyz", trust_env=False, timeout=30).json()[down]
+                is False
+            )
+            during = gateway.ask(store=False)
+        finally:
+            service.start()
+        eventually(
+            lambda: all(send().is_success for send, _ in requests.values() for _ in nodes), 90
+        )
+        assert gateway.trace(during)["outcome"] == "completed"
+    files = gateway.http.get("/v1/files").json()["data"]
+    assert {gateway.http.get(f"/v1/files/{file['id']}/content").content for file in files} == {
+        b"data"
+    }
