@@ -83,8 +83,8 @@ class App(Starlette):
         gateway = self.gateway
         self.on_start()
         yield
-        del self.gateway
         await gateway.close()
+        del self.gateway
 
     def build_middleware_stack(self) -> ASGIApp:
         """Endpoints answer their own errors, so Starlette's two wrappers of `send` are left out."""

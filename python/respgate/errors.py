@@ -2,9 +2,11 @@
 
 import logging
 import traceback
-from typing import Any
+from typing import Any, TypeVar
 
 from respgate.codec.refusal import Refusal
+
+E = TypeVar("E", bound=BaseException)
 
 _KINDS = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
@@ -67,14 +69,21 @@ def client_gone() -> ApiError:
     return ApiError(499, "client_disconnected", "The client closed the connection.")
 
 
+def detached(error: E) -> E:
+    """Without its frames: they hold the request, and often the error, until the next collection."""
+    error.__traceback__ = error.__context__ = None
+    return error
+
+
 def as_api_error(error: BaseException, trace_id: str) -> ApiError:
-    if isinstance(error, ApiError):
-        return error
+    if not isinstance(error, ApiError | Refusal):
+        # The frames but not the message, which could quote a prompt.
+        frames = "".join(traceback.format_tb(error.__traceback__))
+        name = type(error).__name__
+        logging.getLogger("respgate").error("%s in trace %s\n%s", name, trace_id, frames)
+    error = detached(error)
     if isinstance(error, Refusal):
         return ApiError(400, error.code, str(error), error.param or None)
-    # The frames but not the message, which could quote a prompt.
-    frames = "".join(traceback.format_tb(error.__traceback__))
-    logging.getLogger("respgate").error(
-        "%s in trace %s\n%s", type(error).__name__, trace_id, frames
-    )
+    if isinstance(error, ApiError):
+        return error
     return ApiError(500, "internal_error", "The gateway failed on this request.")

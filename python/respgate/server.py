@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from granian.constants import Interfaces, RuntimeModes, SSLProtocols
+from granian.http import HTTP1Settings
 from granian.log import LogLevels
 from granian.server.mp import MPServer
 
@@ -26,6 +27,10 @@ from respgate.errors import ConfigError, Unavailable
 from respgate.gateway.metrics import metrics_folder
 from respgate.store.store import Store
 
+if sys.platform != "win32":
+    import resource
+
+_SPARE_FILES = 128
 _FIXED = {
     "server": (
         "host",
@@ -48,6 +53,8 @@ _LOGGING = {
         "respgate": {"handlers": ["stderr"], "level": "INFO"},
     },
 }
+# For the workers' glibc, which would return each large buffer to the kernel and fault it in again.
+_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(8 << 20), "MALLOC_TRIM_THRESHOLD_": str(32 << 20)}
 _log = logging.getLogger("respgate")
 
 
@@ -56,7 +63,7 @@ class Loader:
 
     def __init__(self, source: Source, config: Config) -> None:
         self.source = source
-        self.config = config
+        self.config = _fit_to_file_limit(config)
         self.had_keys = bool(config.keys)  # removing the last key never opens the gateway
 
     def reload(self) -> None:
@@ -69,11 +76,12 @@ class Loader:
             raise ConfigError("server.port changes only on a restart")
         fresh.server.port = old.server.port
         self.had_keys |= bool(fresh.keys)
-        self.config = fresh
+        self.config = _fit_to_file_limit(fresh)
 
     def __call__(self) -> Any:
         from respgate.app import App
 
+        _tune_scheduling()
         app = App(self.config)
 
         def reconfigure() -> None:
@@ -81,10 +89,16 @@ class Loader:
                 self.reload()
                 app.gateway.reconfigure(self.config)
 
+        async def stop() -> None:
+            await app.gateway.drain_sockets()
+            os.kill(os.getpid(), signal.SIGTERM)
+
         def started() -> None:
             app.gateway.access.required |= self.had_keys
             if sys.platform != "win32":
-                asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, reconfigure)
+                loop = asyncio.get_running_loop()
+                loop.add_signal_handler(signal.SIGHUP, reconfigure)
+                loop.add_signal_handler(signal.SIGUSR1, lambda: loop.create_task(stop()))
             # Requests make few cycles, and start-up's objects need never be looked at again.
             gc.freeze()
             gc.set_threshold(20_000)
@@ -103,9 +117,25 @@ class _Server(MPServer):
         except ConfigError as error:
             _log.error("the configuration was not reloaded: %s", error)
             return
-        for worker in self.wrks:
-            os.kill(worker.inner.pid, signal.SIGHUP)
+        self._signal_workers(signal.SIGHUP)
         _log.info("the configuration was reloaded")
+
+    def _signal_workers(self, number: int) -> None:
+        for worker in self.wrks:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(worker.inner.pid, number)
+
+    def shutdown(self, exit_code: int = 0) -> None:
+        """Workers stop themselves once their WebSocket turns are over. Granian ends the rest."""
+        if sys.platform != "win32":
+            deadline = time.monotonic() + self.loader.config.server.drain_timeout
+            for worker in self.wrks:
+                worker.interrupt_by_parent = True
+            self._signal_workers(signal.SIGUSR1)
+            for worker in self.wrks:
+                worker.inner.join(max(0, deadline - time.monotonic()))
+            self.workers_kill_timeout = 1
+        super().shutdown(exit_code)  # type: ignore[no-untyped-call]
 
 
 async def check_exposure(config: Config) -> None:
@@ -142,11 +172,24 @@ def _claim_address(host: str, port: int) -> tuple[str, int]:
 
 def _raise_file_limit() -> None:
     if sys.platform != "win32":
-        import resource
-
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         with contextlib.suppress(ValueError):  # macOS reports a limit that it then refuses
             resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+
+def _fit_to_file_limit(config: Config) -> Config:
+    """A request takes two sockets. Refusing one with a 503 is better than failing to accept it."""
+    if sys.platform != "win32" and (files := resource.getrlimit(resource.RLIMIT_NOFILE)[0]) > 0:
+        config.server.max_requests = min(config.server.max_requests, (files - _SPARE_FILES) // 2)
+    return config
+
+
+def _tune_scheduling() -> None:
+    """The loop and Granian's thread wake each other all the time. On a shared core this lets each
+    finish its step, where it would be pre-empted while it holds the GIL that the other needs."""
+    if sys.platform == "linux":
+        with contextlib.suppress(PermissionError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def _announce(address: str, port: int, url: str, then: Callable[[str], None] | None) -> None:
@@ -168,6 +211,7 @@ def serve(source: Source, then: Callable[[str], None] | None = None) -> None:
     address, settings.port = _claim_address(settings.host, settings.port)
     shutil.rmtree(metrics_folder(config), ignore_errors=True)
     _raise_file_limit()
+    os.environ.update(_ALLOCATOR | os.environ)
     server = _Server(
         "respgate",
         address,
@@ -176,6 +220,8 @@ def serve(source: Source, then: Callable[[str], None] | None = None) -> None:
         workers=settings.workers,
         runtime_mode=RuntimeModes.st,
         backlog=8192,
+        # Each connection keeps its read buffer for as long as its stream lasts.
+        http1_settings=HTTP1Settings(max_buffer_size=128 << 10),
         backpressure=2 * settings.max_requests + 1000,
         respawn_failed_workers=True,
         workers_kill_timeout=settings.drain_timeout,

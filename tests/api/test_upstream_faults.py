@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.checks import check_stream, events_of, text_of
 from tests.support.gateway import PROTOCOLS, UPSTREAM_KEY, bearer, refusal
-from tests.support.processes import eventually, free_port, open_files
+from tests.support.processes import eventually, free_port, memory_mb, open_files
 from tests.support.upstream import CLOSE, HANG, RESET, Send, error
 from tests.support.wire import chat_stream, chunk, sse
 
@@ -189,3 +189,17 @@ def test_faults_leave_nothing_behind(start, upstream):
         )
     )
     eventually(lambda: open_files(gateway.workers[0]) < before + 15)
+
+
+def test_failed_requests_do_not_keep_their_bodies(start, upstream):
+    gateway, text = start(models={"chat": {"fallbacks": ["responses"]}}), "x" * 5_000_000
+
+    def memory_after(rounds):
+        for _ in range(rounds):
+            upstream.reset()
+            upstream.script(error(500), error(500), error(400), Send([FIRST, RESET]))
+            for fields in ({}, {}, {"stream": True}, {"tools": [5]}, {"model": "nope"}):
+                gateway.post(input=text, **fields)
+        return memory_mb(gateway.workers[0])
+
+    assert -memory_after(2) + memory_after(10) < 60

@@ -10,7 +10,7 @@ from tests.support.checks import TERMINAL, check_order, check_schema
 from tests.support.gateway import PROTOCOLS, bearer
 from tests.support.processes import eventually
 from tests.support.upstream import HANG, Say, Send
-from tests.support.wire import WEATHER, chunk, result, say, sse
+from tests.support.wire import WEATHER, chat_stream, chunk, result, say, sse
 
 
 def open_socket(gateway, key="alice"):
@@ -101,3 +101,16 @@ def test_a_wrong_key_is_refused_at_the_upgrade(gateway):
     with pytest.raises(InvalidStatus) as refused:
         open_socket(gateway, "wrong")
     assert refused.value.response.status_code == 401
+
+
+def test_an_idle_socket_does_not_hold_up_a_shutdown_but_a_turn_finishes(start, upstream):
+    gateway = start()
+
+    def slowly(body):
+        gateway.process.terminate()
+        return Send([1, chat_stream("a")])
+
+    upstream.script(slowly)
+    with open_socket(gateway), open_socket(gateway) as busy:
+        assert turn(busy, store=True)["status"] == "completed"
+        assert gateway.process.wait(10) == 0

@@ -152,7 +152,7 @@ def test_a_root_union_and_references_are_flattened():
 
 def test_references_that_double_at_each_level_are_left_alone():
     levels = {
-        f"d{n}": {"properties": dict.fromkeys("ab", {"$ref": f"#/$defs/d{n + 1}"})}
+        f"d{n}": {"properties": {side: {"$ref": f"#/$defs/d{n + 1}"} for side in "ab"}}
         for n in range(40)
     }
     schema, _ = repaired("inlined", {"$ref": "#/$defs/d0", "$defs": levels})
@@ -169,3 +169,10 @@ def test_claude_gets_only_the_constraints_that_it_can_enforce():
     assert schema["properties"] == {"minimum": {"type": "integer", "description": '{"minimum":1}'}}
     recursive = {"type": "object", "properties": {"next": {"$ref": "#"}}}
     assert repaired("claude", recursive, True) == (recursive, False)
+
+
+def test_selecting_among_many_tools_many_times_is_refused(codec):
+    tools = [SHOP | {"tools": [WEATHER | {"name": f"t{n}"} for n in range(2000)]}]
+    choice = {"type": "allowed_tools", "tools": [{"type": "function", "name": "t1"}] * 2000}
+    with pytest.raises(Refusal, match="too many"):
+        codec().write(tools=tools, tool_choice=choice)

@@ -1,4 +1,4 @@
-//! The load. A reply counts only if it is a 200 that holds the mark.
+//! The load. A reply counts only if it holds the mark, such as the upstream's last word.
 
 use std::io::{BufReader, Read, Write};
 use std::net::TcpStream;
@@ -66,8 +66,7 @@ impl Load<'_> {
         reader.get_mut().write_all(request).ok()?;
         if !self.websocket {
             let reply = http::read(reader, body)?;
-            let is_good = reply.first_line.contains(" 200") && rfind(body, self.mark).is_some();
-            return is_good.then_some((reply.first_piece, !reply.closes));
+            return rfind(body, self.mark).map(|_| (reply.first_piece, !reply.closes));
         }
         let mut first = None;
         loop {

@@ -27,7 +27,7 @@ def require_admin(exchange: Exchange) -> None:
 
 def record(exchange: Exchange) -> None:
     exchange.trace.total_ms = (time.monotonic() - exchange.started) * 1e6 // 1 / 1e3
-    exchange.gateway.recorder.finished.append(exchange.trace)
+    exchange.gateway.recorder.add(exchange.trace)
 
 
 class Endpoint:

@@ -21,6 +21,7 @@ async def readiness(exchange: Exchange) -> None:
         for name, result in zip(probes, results, strict=True)
     }
     checks["capacity"] = len(gateway.watch.turns) < gateway.config.server.max_requests
+    checks["running"] = not gateway.draining
     is_ready = all(checks.values())
     await exchange.json({"ready": is_ready, **checks}, 200 if is_ready else 503)
 

@@ -167,12 +167,16 @@ async def _converse(socket: Socket) -> None:
             message = "This socket has been open for 60 minutes. Open a new one."
             await socket.refuse(ApiError(400, "websocket_connection_limit_reached", message))
             return
+        if socket.gateway.draining:
+            return
+        socket.gateway.socket_turns += 1
         try:
             await authenticate(socket)  # the key may have been revoked since
             await Turn(socket.gateway, socket).run(script)
         except BUGS as error:
             await socket.refuse(as_api_error(error, socket.trace.id))
         finally:
+            socket.gateway.socket_turns -= 1
             record(socket)
         if socket.trace.status == 401:
             return

@@ -43,6 +43,7 @@ _STATUS_OF_KIND = {
     "server_is_overloaded": 503,
 }
 _TOKEN = re.compile(r"[a-z][a-z_]{0,47}")
+_PARAM = re.compile(r"[\w.\[\]]{1,100}")
 _MAX_MESSAGE = 1000
 
 
@@ -143,6 +144,8 @@ def from_reply(
         is_plain = isinstance(code, str) and _TOKEN.fullmatch(code) and code not in secrets
         failure = Failure(status, str(code) if is_plain else "invalid_request", message)
         failure.elsewhere = in_band
+        if _PARAM.fullmatch(str(details.get("param") or "")):
+            failure.param = redact(str(details["param"]), secrets)
         failure.bad_signature = bool(_BAD_SIGNATURE.search(described))
     else:
         ours = {408: 504, 529: 503}.get(status, status if 500 <= status < 600 else 502)

@@ -8,7 +8,7 @@ from respgate.config import Config
 from respgate.errors import Unavailable, as_api_error
 from respgate.gateway.access import Access
 from respgate.gateway.limits import Limits
-from respgate.gateway.recorder import FLUSH_SECONDS, Recorder
+from respgate.gateway.recorder import Recorder
 from respgate.gateway.routes import Catalog
 from respgate.gateway.watch import TICK, Watch
 from respgate.store.store import Store
@@ -26,6 +26,8 @@ class Gateway:
         self.recorder = Recorder(config, self.store)
         self.watch = Watch()
         self.retry_allowance: float = _MAX_RETRY_ALLOWANCE  # requests earn it and retries spend it
+        self.socket_turns = 0
+        self.draining = False
         self._chores: list[asyncio.Task[None]] = []
 
     def start(self) -> None:
@@ -34,7 +36,7 @@ class Gateway:
             for chore, pause in (
                 (self._tick, TICK),
                 (self._tend, 1),
-                (self.recorder.save, FLUSH_SECONDS),
+                (self.recorder.save_when_due, 0),
                 (self.publish_metrics, 0.5),
                 (self.access.refresh, 1),
                 (self.limits.renew, 2),
@@ -44,7 +46,6 @@ class Gateway:
 
     async def _tick(self) -> None:
         self.watch.tick()
-        self.recorder.digest()
 
     async def _tend(self) -> None:
         # A quiet gateway may retry too, so time earns a little.
@@ -62,6 +63,12 @@ class Gateway:
         self.access.configure(config)
         self.catalog.close()
         self.config, self.catalog = config, catalog
+
+    async def drain_sockets(self) -> None:
+        """On its way down a server waits for HTTP requests, but cuts WebSockets off."""
+        self.draining = True
+        while self.socket_turns:  # noqa: ASYNC110
+            await asyncio.sleep(TICK)
 
     async def close(self) -> None:
         await self.recorder.save()  # waits out a write in flight, which a cancel would cut

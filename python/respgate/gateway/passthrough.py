@@ -15,7 +15,7 @@ from respgate.gateway.offload import sized
 from respgate.gateway.passthrough_reply import PassedReply
 from respgate.gateway.relay import ask, relay
 from respgate.gateway.routes import Route
-from respgate.gateway.shared_account import check_ids, may_name_objects
+from respgate.gateway.shared_account import check_ids
 from respgate.gateway.turn import Turn
 from respgate.gateway.upstreams import PATHS
 from respgate.upstream.connection import Endpoint
@@ -39,7 +39,6 @@ class _Question:
         self.root, _ = decode_body(body)
         self.head = shaped(self.root, _Head)
         self.model = required(self.head.model, "model")
-        self._may_name_objects = may_name_objects(body)
 
     def affinity(self) -> str:
         first = next((m for m in self.head.messages or [] if text_of(m, "role") == "user"), None)
@@ -50,8 +49,7 @@ class _Question:
 
     async def write(self, route: Route) -> tuple[Endpoint, bytes, Answer]:
         upstream, protocol = route.upstream, route.dialect.protocol
-        if self._may_name_objects:
-            await check_ids(self.root, self._turn, upstream)
+        await check_ids(self.root, self._turn, upstream)
         changes: Object = {"model": route.model}
         wants_usage = object_of(self.root, "stream_options").get("include_usage") is True
         adds_usage = protocol == "chat" and self.head.stream and not wants_usage

@@ -22,8 +22,10 @@ from respgate.store.store import Store
 from respgate.store.traces import USAGE_SUMS
 
 FLUSH_SECONDS = 0.25
+_BATCH = 64  # small enough that writing one delays no request much
 _MAX_UNSAVED = 20_000  # traces kept while the database is down; usage is summed, so none is lost
-_MAX_UNLOGGED = 200  # batches
+_STRANGERS_A_SECOND = 5
+_MAX_UNLOGGED = 500  # batches
 
 _encode = msgspec.json.Encoder().encode
 
@@ -60,7 +62,7 @@ class AccessLog:
 
 class Recorder:
     def __init__(self, config: Config, store: Store) -> None:
-        self.finished: list[Trace] = []
+        self._finished: list[Trace] = []
         self.metrics = Metrics(metrics_folder(config))
         self._store = store
         self._log = AccessLog(config.server.workers > 1) if config.server.access_log else None
@@ -74,18 +76,33 @@ class Recorder:
             lambda: [0] * len(USAGE_SUMS)
         )
         self._saving = asyncio.Lock()
+        self._full = asyncio.Event()
+        self._strangers = 0, 0
+
+    def add(self, trace: Trace) -> None:
+        self._finished.append(trace)
+        if len(self._finished) >= _BATCH:
+            self.digest()
+            self._full.set()
+
+    async def save_when_due(self) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(FLUSH_SECONDS):
+                await self._full.wait()
+        self._full.clear()
+        if not await self.save():
+            await asyncio.sleep(1)
 
     def digest(self) -> None:
-        """On the loop, a tick's worth at a time: a thread would only fight it for the GIL."""
-        traces, self.finished = self.finished, []
+        """On the loop: a thread would only fight it for the GIL."""
+        traces, self._finished = self._finished, []
         if not traces:
             return
         lines = [*map(_encode, traces)]
-        if len(self._unsaved) < _MAX_UNSAVED:
-            self._unsaved += [
-                (t.id, t.key, line.decode()) for t, line in zip(traces, lines, strict=True)
-            ]
+        has_room = len(self._unsaved) < _MAX_UNSAVED
         for position, trace in enumerate(traces):
+            if has_room and (trace.key or self._admits_stranger(trace)):
+                self._unsaved.append((trace.id, trace.key, lines[position].decode()))
             if trace.prompt is not NULL:
                 lines[position] = _encode(replace(trace, prompt=NULL))
             if trace.requested_model is not None:
@@ -109,21 +126,29 @@ class Recorder:
         if self._exporter:
             self._exporter.add(traces)
 
-    async def save(self) -> None:
+    def _admits_stranger(self, trace: Trace) -> bool:
+        """Requests without a key are logged, but must not crowd out the stored traces."""
+        second, count = self._strangers
+        self._strangers = int(trace.created_at), count + 1 if int(trace.created_at) == second else 1
+        return self._strangers[1] <= _STRANGERS_A_SECOND
+
+    async def save(self) -> bool:
+        """False if the database is down; the batch then waits for the next try."""
         async with self._saving:
             self.digest()
             traces = self._unsaved[:]
             usage: list[Row] = [(*key, *map(round, sums)) for key, sums in self._usage.items()]
             if not (traces or usage):
-                return
+                return True
             taken, self._usage = self._usage, defaultdict(self._usage.default_factory)
             try:
                 await self._store.traces.add(traces, usage)
             except Unavailable:
                 for key, sums in taken.items():
                     self._usage[key] = [*map(operator.add, self._usage[key], sums)]
-            else:
-                del self._unsaved[: len(traces)]
+                return False
+            del self._unsaved[: len(traces)]
+            return True
 
     async def close(self) -> None:
         await self.save()

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from respgate.codec.interface import Answer
 from respgate.codec.refusal import Refusal
-from respgate.errors import ApiError
+from respgate.errors import ApiError, detached
 from respgate.gateway.failures import Failure, from_reply, from_transport
 from respgate.gateway.routes import Route
 from respgate.gateway.trace import Attempt
@@ -40,7 +40,7 @@ async def ask(turn: Turn, routes: list[Route], question: Question) -> bytes:
         try:
             return await _attempt(turn, route, question)
         except Failure as failure:
-            if await question.amend(failure):
+            if await question.amend(detached(failure)):
                 pending = [route, *pending]
                 continue
             if not failure.elsewhere:
@@ -53,7 +53,7 @@ async def ask(turn: Turn, routes: list[Route], question: Question) -> bytes:
             error = failure if failure.again or not failed else error
         except (Refusal, ApiError) as refusal:
             # This route cannot carry the request, which matters only if no other can.
-            error = error or refusal
+            error = error or detached(refusal)
         if not pending:
             pending, failed = await _back_off(turn, failed, rounds), []
             rounds += 1
@@ -93,6 +93,7 @@ async def _attempt(turn: Turn, route: Route, question: Question) -> bytes:
     try:
         try:
             turn.connection = connection = await upstream.pool.send(endpoint, body)
+            del body
             attempt.status = status = connection.status
             if status >= 300:
                 details = await read_up_to(connection, _ERROR_BYTES)
@@ -141,14 +142,22 @@ async def _pull(turn: Turn) -> bytes:
     return turn.reply.feed(data, connection.done)
 
 
+async def _pump(turn: Turn, events: bytes) -> bytes:
+    reply = turn.reply
+    while not reply.ended:
+        if events:
+            await turn.say(events)
+        events = await _pull(turn)
+    return events
+
+
 async def relay(turn: Turn, events: bytes) -> bytes:
     """Sends events as they come. Returns the last ones, to go out with the terminal event."""
     reply = turn.reply
     try:
-        while not reply.ended:
-            if events:
-                await turn.say(events)
-            events = await _pull(turn)
+        if not reply.ended:
+            # In a task of its own, a token resumes three frames and not the whole ASGI stack.
+            events = await asyncio.create_task(_pump(turn, events))
         if reply.error:
             await turn.say(events)
             raise _in_band(turn)

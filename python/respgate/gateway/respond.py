@@ -59,6 +59,8 @@ async def respond(turn: Turn, memory: Memory | None = None) -> bytes:
     turn.release_body()
 
     if generates:
+        if not reply.ended:
+            record.let_go_of_input()
         events = await relay(turn, events)
     if claims:
         await claim_ids(reply.snapshot()[1], turn)

@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 
 from respgate.codec.interface import Request
+from respgate.codec.pure.json import text_of
 from respgate.codec.words import COVERING
 from respgate.errors import invalid
 from respgate.store.responses import Item, decode_items
@@ -64,9 +65,9 @@ def without_reasoning(request: Request) -> Request | None:
     return request.with_items(joined(kept)) if len(kept) < len(items) else None
 
 
-def _text_of(output: Any) -> str:
+def _as_text(output: Any) -> str:
     if isinstance(output, list):
-        return "\n".join(part.get("text") or "[attachment]" for part in output)
+        return "\n".join(text_of(part, "text") or "[attachment]" for part in output)
     return str(output)
 
 
@@ -76,7 +77,7 @@ def with_shorter_results(request: Request) -> Request | None:
     goal, saved = len(joined(items)) // 3, 0
     for item in items:
         if saved < goal and item.get("type") in _RESULTS:
-            short = _text_of(item.get("output"))[:_KEPT_CHARS] + _SHORTENED
+            short = _as_text(item.get("output"))[:_KEPT_CHARS] + _SHORTENED
             gain = len(msgspec.json.encode(item.get("output"))) - len(msgspec.json.encode(short))
             if gain > 0:
                 item["output"], saved = short, saved + gain

@@ -22,13 +22,6 @@ _OPAQUE_FIELDS = frozenset(
 )
 
 
-def may_name_objects(body: bytes) -> bool:
-    """A quick look that spares most passed-through bodies the walk. An escape could hide a name."""
-    return any(
-        mark in body for mark in (b"file_id", b'container"', b"\\u005", b"\\u006", b"\\u007")
-    )
-
-
 def ids_in(value: Any) -> Iterator[str]:
     stack = [value]
     while stack:
@@ -44,7 +37,7 @@ def ids_in(value: Any) -> Iterator[str]:
                         for n in (named if isinstance(named, list) else [named])
                         if isinstance(n, str)
                     )
-                if name not in _OPAQUE_FIELDS:
+                if type(inner) is not str and name not in _OPAQUE_FIELDS:
                     stack.append(inner)
 
 

@@ -6,13 +6,14 @@ from typing import Any
 import msgspec
 
 from respgate.codec.interface import Reply, Request
+from respgate.codec.pure.json import text_of
 from respgate.errors import ApiError, invalid, not_found, too_large
 from respgate.gateway import rewrites
 from respgate.gateway.offload import MAX_BODY, sized
 from respgate.gateway.turn import Turn
 from respgate.store.responses import BrokenChain, decode_items
 
-_EARLY_BYTES = 16 << 10  # a larger input is written at once, and not kept while the answer streams
+_EARLY_BYTES = 16 << 10
 
 
 class _Link(msgspec.Struct):
@@ -41,23 +42,24 @@ def _missing(message: str) -> ApiError:
 
 def _check_results(given: bytes, history: list[bytes]) -> None:
     """The socket's history is ours, so a result for no call in it is the client's mistake."""
-    for item in decode_items(given) if b"_call_output" in given else ():
-        if (
-            isinstance(item, dict)
-            and str(item.get("type")).endswith("_call_output")
-            and item.get("call_id")
-        ):
-            quoted = msgspec.json.encode(item["call_id"])
-            if given.count(quoted) < 2 and not any(quoted in run for run in reversed(history)):
-                raise invalid("input", f"No tool call has the call_id {quoted.decode()[:100]}.")
+    if b"_call_output" not in given:
+        return
+    results = (i for i in decode_items(given) if text_of(i, "type").endswith("_call_output"))
+    unmatched = {text_of(item, "call_id") for item in results} - {""}
+    for run in (given, *reversed(history)):
+        if unmatched:
+            calls = (i for i in decode_items(run) if text_of(i, "type").endswith("_call"))
+            unmatched -= {text_of(item, "call_id") for item in calls}
+    if unmatched:
+        raise invalid("input", f"No tool call has the call_id '{min(unmatched)[:100]}'.")
 
 
 class Record:
     """Resolves what a request refers to, and stores the response that it gets."""
 
-    parent: str | None = None
-    restart: bytes | None = None
-    given = b""
+    _parent: str | None = None
+    _restart: bytes | None = None
+    _given: bytes | int = b""
     _early: asyncio.Future[None] | None = None
 
     def __init__(self, turn: Turn, stores: bool, memory: Memory | None) -> None:
@@ -73,43 +75,38 @@ class Record:
         if not (previous or links or memory or self._stores or request.covered):
             return request
         replacements = await self._dereference(links) if links else None
-        self.given = given = await sized(request.size, request.items, replacements)
+        given = await sized(request.size, request.items, replacements)
         history: list[bytes] = []
         if memory and previous == memory.response_id:
             history = memory.history
             memory.clear()  # a continuation that fails cannot be tried again
-            _check_results(given, history)
-            self.parent = previous if memory.is_stored else None
+            await sized(len(given), _check_results, given, history)
+            self._parent = previous if memory.is_stored else None
         elif previous:
-            history, self.parent = await self._stored_history(previous), previous
+            history, self._parent = await self._stored_history(previous), previous
+        whole = b",".join([*history, given] if given else history)
+        if len(whole) > MAX_BODY:
+            message = "The conversation is larger than 64 MB."
+            raise ApiError(400, "context_length_exceeded", message, "input")
         if history or replacements:
-            whole = b",".join([*history, given] if given else history)
-            if len(whole) > MAX_BODY:
-                raise ApiError(
-                    400,
-                    "context_length_exceeded",
-                    "The conversation is larger than 64 MB.",
-                    "input",
-                )
             request = await sized(len(whole), request.with_items, whole)
-            self.given = given if self.parent or not self._stores else whole
         if request.covered:
             request = await sized(request.size, rewrites.without_covered, request)
         if request.compacts:
-            self.restart = rewrites.joined(
-                await sized(request.size, rewrites.standing_orders_of, request)
-            )
+            kept = await sized(request.size, rewrites.standing_orders_of, request)
+            self._restart = rewrites.joined(kept)
         if memory:
             self._history = [*history, given]
-        if not self._stores:
-            self.given = b""
-        elif len(self.given) > _EARLY_BYTES:
-            self._early = early = self._responses.save_input(
-                self._id, self._turn.caller.name, self.parent, self.given
-            )
-            early.add_done_callback(asyncio.Future.exception)  # the turn may end before `save`
-            self.given = b""
+        if self._stores:
+            self._given = given if self._parent else whole
         return request
+
+    def let_go_of_input(self) -> None:
+        """A large input is written now, so that it is not held while the answer streams."""
+        if isinstance(self._given, bytes) and len(self._given) > _EARLY_BYTES:
+            self._early = self._responses.save_input(self._id, self._given)
+            self._early.add_done_callback(asyncio.Future.exception)  # `save` may never come
+            self._given = len(self._given)
 
     @property
     def _id(self) -> str:
@@ -143,7 +140,9 @@ class Record:
     async def save(self, reply: Reply) -> None:
         turn = self._turn
         response, output = reply.snapshot()
-        restart = None if self.restart is None else b",".join(filter(None, (self.restart, output)))
+        restart = (
+            None if self._restart is None else b",".join(filter(None, (self._restart, output)))
+        )
         if self._stores:
             if self._early:
                 await self._early
@@ -152,8 +151,8 @@ class Record:
             await self._responses.save(
                 self._id,
                 turn.caller.name,
-                self.parent,
-                self.given,
+                self._parent,
+                self._given,
                 output,
                 response,
                 restart,

@@ -40,8 +40,11 @@ class Database:
         self._waiters: list[asyncio.Future[None]] = []
         self._committer: asyncio.Task[None] | None = None
 
-    async def query(self, sql: str, *params: Any) -> list[Any]:
-        return await self._run(self._readers, lambda: list(self._execute(sql, params).fetchall()))
+    async def query(self, sql: str, *params: Any, patience: float = _PATIENCE) -> list[Any]:
+        def fetch() -> list[Any]:
+            return list(self._execute(sql, params).fetchall())
+
+        return await self._run(self._readers, fetch, patience)
 
     async def change(self, sql: str, *params: Any) -> int:
         """Returns how many rows it changed."""
@@ -90,9 +93,11 @@ class Database:
                 )
         self._transact(statements)
 
-    async def _run(self, executor: ThreadPoolExecutor, work: Callable[[], T]) -> T:
+    async def _run(
+        self, executor: ThreadPoolExecutor, work: Callable[[], T], patience: float = _PATIENCE
+    ) -> T:
         try:
-            async with asyncio.timeout(_PATIENCE):
+            async with asyncio.timeout(patience):
                 result = await asyncio.get_running_loop().run_in_executor(
                     executor, self._guarded, work
                 )

@@ -31,6 +31,7 @@ class Sqlite:
         connection = sqlite3.connect(
             self._path, timeout=8, isolation_level=None, cached_statements=256
         )
+        connection.execute("PRAGMA page_size = 16384")  # fewer system calls for large inputs
         for tries_left in reversed(range(100)):
             try:
                 connection.execute("PRAGMA journal_mode = WAL")
@@ -41,6 +42,7 @@ class Sqlite:
                     raise
                 time.sleep(0.02)
         connection.execute("PRAGMA synchronous = NORMAL")
+        connection.execute("PRAGMA wal_autocheckpoint = 256")  # short checkpoints delay less
         connection.execute("PRAGMA journal_size_limit = 67108864")
         return connection
 

@@ -10,23 +10,26 @@ import msgspec
 from respgate.ids import first_id_at, is_plausible
 from respgate.store.database import Database, Inserts
 
-_SAVE = """INSERT INTO responses (id, owner, parent, size, restart, output, input, response)
-    VALUES {rows} ON CONFLICT (id) DO UPDATE SET size = responses.size + excluded.size,
-    restart = excluded.restart, output = excluded.output, response = excluded.response"""
-_CLAIM = "INSERT INTO foreign_ids (response_id, owner, id) VALUES {rows} ON CONFLICT DO NOTHING"
-_CHAIN = """WITH RECURSIVE chain (id, parent, stops, depth) AS (
-        SELECT id, parent, restart IS NOT NULL AND ?, 0 FROM responses
-        WHERE id = ? AND owner = ? AND output IS NOT NULL
+_SAVE = "INSERT INTO responses VALUES {rows}"
+_SAVE_LARGE = "INSERT INTO large_columns VALUES {rows}"
+_CLAIM = "INSERT INTO foreign_ids VALUES {rows} ON CONFLICT DO NOTHING"
+_COLUMN = "COALESCE(r.{0}, (SELECT value FROM large_columns l WHERE l.id = r.id AND name = '{0}'))"
+_INPUT, _RESPONSE = _COLUMN.format("input"), _COLUMN.format("response")
+_CHAIN = f"""WITH RECURSIVE chain (id, parent, stops, depth) AS (
+        SELECT id, parent, restart IS NOT NULL AND ?, 0 FROM responses WHERE id = ? AND owner = ?
         UNION ALL SELECT r.id, r.parent, r.restart IS NOT NULL, depth + 1
         FROM responses r JOIN chain ON r.id = chain.parent WHERE NOT chain.stops)
     SELECT depth, r.id, CASE WHEN stops THEN NULL ELSE r.parent END,
-        CASE WHEN stops THEN restart ELSE input END, CASE WHEN stops THEN NULL ELSE output END
+        CASE WHEN stops THEN restart ELSE {_INPUT} END, CASE WHEN stops THEN NULL ELSE output END
     FROM chain JOIN responses r ON r.id = chain.id"""
-_DELETE_LEAF = (
-    "DELETE FROM responses WHERE id = ? AND NOT EXISTS (SELECT 1 FROM responses WHERE parent = ?)"
-)
+_DELETE_LEAF = """DELETE FROM responses
+    WHERE id = ? AND NOT EXISTS (SELECT 1 FROM responses WHERE parent = ?)"""
+_DELETE_LARGE = """DELETE FROM large_columns
+    WHERE id = ? AND NOT EXISTS (SELECT 1 FROM responses WHERE id = ?)"""
+_LARGE_RESPONSE = 4096
 _ABANDONED_SECONDS = 86400
 _OWN_ITEM_ID = re.compile(r"[a-z]+_([0-9a-f]{32})\w+")
+_SCAN_SECONDS = 3600
 _SWEEP_PAGE = 5000
 
 Item = dict[str, Any]
@@ -67,29 +70,37 @@ class Responses:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def save_input(
-        self, response_id: str, owner: str, parent: str | None, given: bytes
-    ) -> asyncio.Future[None]:
-        """Ahead of `save`, which then takes an empty input."""
-        return self._database.insert(
-            {_SAVE: [(response_id, owner, parent, len(given), None, None, given, None)]}
-        )
+    def save_input(self, response_id: str, given: bytes) -> asyncio.Future[None]:
+        """Ahead of `save`, which then takes only the input's size."""
+        return self._database.insert({_SAVE_LARGE: [(response_id, "input", given)]})
 
     def save(
         self,
         response_id: str,
         owner: str,
         parent: str | None,
-        given: bytes,
+        given: bytes | int,
         output: bytes,
         response: bytes,
         restart: bytes | None,
         item_ids: list[str],
     ) -> Awaitable[None]:
-        size = len(given) + len(output) + len(response) + len(restart or b"")
-        inserts: Inserts = {
-            _SAVE: [(response_id, owner, parent, size, restart, output, given, response)]
-        }
+        inline, size = (None, given) if isinstance(given, int) else (given, len(given))
+        size += len(output) + len(response) + len(restart or b"")
+        is_large = len(response) > _LARGE_RESPONSE
+        row = (
+            response_id,
+            owner,
+            parent,
+            size,
+            restart,
+            output,
+            inline,
+            None if is_large else response,
+        )
+        inserts: Inserts = {_SAVE: [row]}
+        if is_large:
+            inserts[_SAVE_LARGE] = [(response_id, "response", response)]
         if item_ids:
             inserts[_CLAIM] = [
                 (response_id, owner, name) for name in item_ids if is_plausible(name)
@@ -110,17 +121,22 @@ class Responses:
         return found
 
     async def get(self, response_id: str, owner: str) -> bytes | None:
-        sql = "SELECT response FROM responses WHERE id = ? AND owner = ?"
+        sql = f"SELECT {_RESPONSE} FROM responses r WHERE id = ? AND owner = ?"
         rows = (
             await self._database.query(sql, response_id, owner) if is_plausible(response_id) else []
         )
         return rows[0][0] if rows else None
 
     async def delete(self, response_id: str, owner: str) -> bool:
-        sql = "DELETE FROM responses WHERE id = ? AND owner = ? AND output IS NOT NULL"
-        return bool(
-            is_plausible(response_id) and await self._database.change(sql, response_id, owner)
-        )
+        sql = "DELETE FROM responses WHERE id = ? AND owner = ?"
+        if not (is_plausible(response_id) and await self._database.change(sql, response_id, owner)):
+            return False
+        await self._database.change(_DELETE_LARGE, response_id, response_id)
+        return True
+
+    async def _delete_leaves(self, names: list[str]) -> None:
+        for sql in (_DELETE_LEAF, _DELETE_LARGE):
+            await self._database.change_each(sql, [(name, name) for name in names])
 
     async def _chain(self, response_id: str, owner: str, continuing: bool) -> list[Link]:
         """Oldest first. A compaction ends the walk, unless it is the response being inspected."""
@@ -160,8 +176,8 @@ class Responses:
             if by_foreign_id:
                 among = f"SELECT response_id FROM foreign_ids WHERE owner = ? AND id IN ({among})"
                 params.insert(0, owner)
-            sql = f"""SELECT id, input, output FROM responses
-                WHERE owner = ? AND output IS NOT NULL AND id IN ({among}) ORDER BY id"""
+            sql = f"""SELECT id, {_INPUT}, output FROM responses r
+                WHERE owner = ? AND id IN ({among}) ORDER BY id"""
             for row in await self._database.query(sql, *params):
                 found |= {
                     item["id"]: item for item in _named(*row) if isinstance(item.get("id"), str)
@@ -173,14 +189,16 @@ class Responses:
             f"resp_{first_id_at(now - age)}" for age in (retention_seconds, _ABANDONED_SECONDS)
         )
         await self._database.change(
-            "DELETE FROM responses WHERE output IS NULL AND id < ?", abandoned
+            "DELETE FROM large_columns WHERE id < ? AND NOT EXISTS "
+            "(SELECT 1 FROM responses WHERE responses.id = large_columns.id)",
+            abandoned,
         )
         # Newest first: a parent goes only once its children have, so a live chain stays whole.
-        sql = f"""SELECT id FROM responses WHERE id < ? AND output IS NOT NULL
+        sql = f"""SELECT id FROM responses WHERE id < ?
             ORDER BY id DESC LIMIT {_SWEEP_PAGE}"""
         before = expired
         while rows := await self._database.query(sql, before):
-            await self._database.change_each(_DELETE_LEAF, [(name, name) for (name,) in rows])
+            await self._delete_leaves([name for (name,) in rows])
             before = rows[-1][0]
         await self._database.change(
             "DELETE FROM foreign_ids WHERE response_id < ? AND NOT EXISTS "
@@ -188,15 +206,17 @@ class Responses:
             expired,
         )
         sql = "SELECT owner, SUM(size) FROM responses GROUP BY owner HAVING SUM(size) > ?"
-        for owner, total in await self._database.query(sql, bytes_per_owner):
+        for owner, total in await self._database.query(
+            sql, bytes_per_owner, patience=_SCAN_SECONDS
+        ):
             await self._shrink(owner, int(total) - bytes_per_owner)
 
     async def _shrink(self, owner: str, excess: int) -> None:
         sql = """SELECT id, parent, size FROM responses
-            WHERE owner = ? AND output IS NOT NULL ORDER BY id DESC"""
-        rows = await self._database.query(sql, owner)
+            WHERE owner = ? ORDER BY id DESC"""
+        rows = await self._database.query(sql, owner, patience=_SCAN_SECONDS)
         doomed = await asyncio.to_thread(_least_recently_used, rows, excess)
-        await self._database.change_each(_DELETE_LEAF, [(name, name) for name in doomed])
+        await self._delete_leaves(doomed)
 
 
 def _least_recently_used(newest_first: list[tuple[str, str | None, int]], excess: int) -> list[str]:

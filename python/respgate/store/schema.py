@@ -6,11 +6,14 @@ that SQLite reads the small ones without them.
 
 MIGRATIONS = (
     (
-        # `response` is null while a large input waits for its answer. `restart` is the whole
-        # history after a compaction.
+        # `restart` is the whole history after a compaction.
         """CREATE TABLE responses (
             id TEXT PRIMARY KEY, owner TEXT NOT NULL, parent TEXT, size BIGINT NOT NULL,
-            restart BLOB, output BLOB, input BLOB NOT NULL, response BLOB)""",
+            restart BLOB, output BLOB NOT NULL, input BLOB, response BLOB)""",
+        # A large `input` or `response` is null in its row and kept here. That keeps a chain's rows
+        # close together, and lets an input be written before its answer exists.
+        """CREATE TABLE large_columns (
+            id TEXT NOT NULL, name TEXT NOT NULL, value BLOB NOT NULL, PRIMARY KEY (id, name))""",
         "CREATE INDEX responses_parent ON responses (parent) WHERE parent IS NOT NULL",
         # Ids that a native upstream made: of output items, and of objects such as containers.
         """CREATE TABLE foreign_ids (

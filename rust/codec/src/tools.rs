@@ -14,6 +14,8 @@ use crate::tape::Value;
 use crate::text::Text;
 
 const NAME_LIMIT: usize = 64;
+/// Tools looked at; each selector may look at them all.
+const MAX_SCANNED: usize = 2_000_000;
 const NO_PARAMETERS: &[u8] = br#"{"type":"object","properties":{}}"#;
 const CUSTOM_PARAMETERS: &[u8] = br#"{"type":"object","properties":{"input":{"type":"string"}},"required":["input"],"additionalProperties":false}"#;
 
@@ -102,6 +104,7 @@ pub struct Toolbox<'a> {
     words: &'a Words,
     hosted: &'a str,
     preface: Text<'a>,
+    scanned: usize,
     pub declared: IndexMap<Cow<'a, str>, Tool<'a>>,
     pub choice: Choice,
     pub named: Option<usize>,
@@ -113,6 +116,7 @@ impl<'a> Toolbox<'a> {
             words,
             hosted: "",
             preface: Text::default(),
+            scanned: 0,
             declared: IndexMap::new(),
             choice: Choice::Auto,
             named: None,
@@ -218,6 +222,7 @@ impl<'a> Toolbox<'a> {
     pub fn update(&mut self, update: Value<'a>, notes: &mut Notes) -> Result {
         shaped(update, UPDATE)?;
         if update.get("replace").is_given() {
+            self.scan(|_| false)?;
             self.narrow(&[]);
         }
         for (key, enabled) in [("replace", true), ("remove", false), ("add", true)] {
@@ -238,8 +243,16 @@ impl<'a> Toolbox<'a> {
         Ok(())
     }
 
+    fn scan(&mut self, test: impl Fn(&Origin) -> bool) -> Result<Vec<usize>> {
+        self.scanned += self.declared.len();
+        if self.scanned > MAX_SCANNED {
+            return unsupported("", "is one selection too many among this many tools");
+        }
+        Ok((0..self.declared.len()).filter(|index| test(&self.declared[*index].origin)).collect())
+    }
+
     /// The declared tools that a selector means; none for a hosted tool.
-    fn select(&self, selector: Value) -> Result<Vec<usize>> {
+    fn select(&mut self, selector: Value) -> Result<Vec<usize>> {
         shaped(selector, SELECTOR)?;
         let kind = required(selector, "type")?.string();
         if kind == "tool_search" {
@@ -251,17 +264,14 @@ impl<'a> Toolbox<'a> {
         }
         let (name, namespace) =
             (required(selector, "name")?.string(), selector.get("namespace").string());
-        let matching = |test: &dyn Fn(&Origin) -> bool| {
-            (0..self.declared.len()).filter(|index| test(&self.declared[*index].origin)).collect()
-        };
         let found: Vec<usize> = if kind == "namespace" {
-            matching(&|origin| origin.namespace == name)
+            self.scan(|origin| origin.namespace == name)?
         } else if let Some(index) =
             self.declared.get_index_of(&*flat_name(&namespace, name.clone()))
         {
             vec![index]
         } else {
-            matching(&|origin| origin.name == name && namespace.is_empty())
+            self.scan(|origin| origin.name == name && namespace.is_empty())?
         };
         if found.is_empty() { unsupported("name", "names no declared tool") } else { Ok(found) }
     }

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Iterable
 from typing import Any, Literal
 
 from msgspec import Raw, Struct
@@ -23,6 +24,7 @@ from respgate.codec.pure.json import Object, encode, object_of, text_of
 Kind = Literal["function", "custom", "tool_search"]
 
 _NAME_LIMIT = 64
+_MAX_SCANNED = 2_000_000  # tools looked at; each selector may look at them all
 _UNSAFE = re.compile(r"[^A-Za-z0-9_-]")
 _NO_PARAMETERS = {"type": "object", "properties": {}}
 _CUSTOM_PARAMETERS = {
@@ -98,6 +100,7 @@ class Toolbox:
         self._notes = notes
         self._hosted = ""
         self._preface = ""
+        self._scanned = 0
         self.declared: dict[str, Tool] = {}
         self.choice = "auto"
         self.named = ""
@@ -155,11 +158,17 @@ class Toolbox:
         """Applies the `tools` of a `configuration_update`."""
         update = shaped(value, Update)
         if update.replace is not None:
-            for tool in self.declared.values():
+            for tool in self._scan():
                 tool.enabled = False
         each(update.replace or [], "replace", lambda entry: self._switch(entry, True))
         each(update.remove or [], "remove", lambda entry: self._switch(entry, False))
         each(update.add or [], "add", lambda entry: self._switch(entry, True))
+
+    def _scan(self) -> Iterable[Tool]:
+        self._scanned += len(self.declared)
+        if self._scanned > _MAX_SCANNED:
+            raise unsupported("", "is one selection too many among this many tools")
+        return self.declared.values()
 
     def _switch(self, entry: Any, enabled: bool) -> None:
         if definition := object_of(entry, "definition"):
@@ -180,13 +189,14 @@ class Toolbox:
                 raise unknown("type", kind)
             return []
         name = required(selector.name, "name")
-        tools = self.declared.values()
         if kind == "namespace":
-            found = [tool.name for tool in tools if tool.origin.namespace == name]
+            found = [tool.name for tool in self._scan() if tool.origin.namespace == name]
         elif (flat := flat_name(selector.namespace or "", name)) in self.declared:
             found = [flat]
         else:
-            found = [t.name for t in tools if t.origin.name == name and not selector.namespace]
+            found = [
+                t.name for t in self._scan() if t.origin.name == name and not selector.namespace
+            ]
         if not found:
             raise unsupported("name", "names no declared tool")
         return found
