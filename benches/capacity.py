@@ -66,9 +66,8 @@ def streams(rig):
         time.sleep(16)
         sockets, held = open_files(worker), memory_mb(worker)
         good, bad, *_ = load.communicate()[0].decode().split()
-        print(
-            f"{count} open streams of {label} requests: {sockets} sockets, {held:.0f} MB; {good} good, {bad} bad"
-        )
+        print(f"{count} open streams of {label} requests: {held:.0f} MB,", end=" ")
+        print(f"{sockets} open files; {good} good, {bad} bad")
 
 
 def _longest_gap(gateway, work):
@@ -110,16 +109,14 @@ def stalls(rig):
         f"http://127.0.0.1:{gateway.port}/v1/files",
     ]
     gap = _longest_gap(gateway, lambda: subprocess.run(command, cwd=rig.folder, check=True))
-    print(
-        f"a 500 MB upload: longest gap {gap:.0f} ms, {memory_mb(worker, 'VmHWM') - before:.0f} MB more memory"
-    )
+    growth = memory_mb(worker, "VmHWM") - before
+    print(f"a 500 MB upload: longest gap {gap:.0f} ms, {growth:.0f} MB more memory")
     for label, request in (("an image", image_request(22 << 20)), ("history", agent(10_000))):
         workload = Workload(request, WORKLOADS["agent"].reply, 1)
         body = gateway.prepare(workload)
         gap = _longest_gap(gateway, functools.partial(gateway.load, workload, body, 2))
-        print(
-            f"{body.stat().st_size / 1e6:.0f} MB of {label}, again and again: longest gap {gap:.0f} ms"
-        )
+        size = body.stat().st_size / 1e6
+        print(f"{size:.0f} MB of {label}, again and again: longest gap {gap:.0f} ms")
 
 
 def endurance(rig):
@@ -148,9 +145,8 @@ def endurance(rig):
                 good, bad, *_ = gateway.load(workload, bodies[position], 0.2)
                 assert not bad
                 counts[position] += good
-        print(
-            f"{sum(counts):,} requests, {sum(counts[-2:]):,} failed: {memory_mb(worker):.0f} MB, {open_files(worker)} open files"
-        )
+        print(f"{sum(counts):,} requests, {sum(counts[-2:]):,} failed:", end=" ")
+        print(f"{memory_mb(worker):.0f} MB, {open_files(worker)} open files")
 
 
 if __name__ == "__main__":

@@ -25,10 +25,11 @@ def draw(results, path):
                 top, width = top + _ROW, math.log10(cost) * _PER_DECADE
                 shapes += [
                     f'<text x="{_LEFT - 8}" y="{top}" text-anchor="end">{label}</text>',
-                    f'<rect x="{_LEFT}" y="{top - 13}" width="{width:.0f}" height="16" fill="{colour}"/>',
+                    f'<path d="M{_LEFT} {top - 5}h{width:.0f}" stroke="{colour}"/>',
                     f'<text x="{_LEFT + width + 6:.0f}" y="{top}">{cost:,.0f}</text>',
                 ]
         top += 2 * _ROW
-    frame = f'xmlns="http://www.w3.org/2000/svg" width="720" height="{top - _ROW}" font-family="sans-serif" font-size="13"'
+    frame = f'xmlns="http://www.w3.org/2000/svg" width="720" height="{top - _ROW}"'
+    frame += ' font-family="sans-serif" font-size="13" stroke-width="16"'
     background = '<rect width="100%" height="100%" fill="white"/>'
     Path(path).write_text("\n".join([f"<svg {frame}>", background, *shapes, "</svg>\n"]), "utf-8")

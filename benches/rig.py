@@ -22,8 +22,9 @@ PEERS = TOOLS / "peers/bin"
 _PEER_PACKAGES = ("codex-relay==0.5.8", "litellm[proxy]==1.108.22")
 _NGINX = """daemon off; master_process off; pid {name}.pid; error_log stderr;
 events {{ worker_connections 4096; }}
-http {{ access_log off; client_max_body_size 0; client_body_buffer_size 4m; keepalive_requests 9999999;
-  client_body_temp_path tmp; proxy_temp_path tmp; fastcgi_temp_path tmp; uwsgi_temp_path tmp; scgi_temp_path tmp;
+http {{ access_log off; client_max_body_size 0; client_body_buffer_size 4m;
+  keepalive_requests 9999999; client_body_temp_path tmp; proxy_temp_path tmp;
+  fastcgi_temp_path tmp; uwsgi_temp_path tmp; scgi_temp_path tmp;
   upstream model {{ server 127.0.0.1:{upstream}; keepalive 256; keepalive_requests 9999999; }}
   server {{ listen 127.0.0.1:{port} {tls};
     location / {{ proxy_pass http://model; proxy_http_version 1.1; proxy_set_header Connection "";
@@ -31,7 +32,8 @@ http {{ access_log off; client_max_body_size 0; client_body_buffer_size 4m; keep
 """
 _LITELLM = """model_list:
   - model_name: chat
-    litellm_params: {{model: openai/m, api_base: "{url}", api_key: k, use_chat_completions_api: true}}
+    litellm_params:
+      {{model: openai/m, api_base: "{url}", api_key: k, use_chat_completions_api: true}}
 general_settings: {{master_key: sk-bench}}
 litellm_settings: {{telemetry: false, drop_params: true}}
 """
@@ -160,13 +162,15 @@ class Rig(contextlib.ExitStack):
 
     def _respgate(self, name, port):
         lines = [
-            f'[server]\nport = {port}\ndata_dir = "{name}-{port}"\naccess_log = {compact(name != "bare")}'
+            f'[server]\nport = {port}\ndata_dir = "{name}-{port}"',
+            f"access_log = {compact(name != 'bare')}",
         ]
         for route in ("chat", "messages", "responses", "tls"):
             url = f"https://127.0.0.1:{self._tls_port}/v1" if route == "tls" else self.url
             protocol = "chat" if route == "tls" else route
             lines += [
-                f'[upstreams.{route}]\nprotocol = "{protocol}"\nbase_url = "{url}"\nca_file = "ca.pem"',
+                f'[upstreams.{route}]\nprotocol = "{protocol}"',
+                f'base_url = "{url}"\nca_file = "ca.pem"',
                 f'[models.{route}]\nroutes = [{{ upstream = "{route}", model = "m" }}]',
                 "price = { input = 1, output = 2 }",
             ]

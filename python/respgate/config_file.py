@@ -5,6 +5,7 @@ import os
 import re
 import ssl
 import tomllib
+import unicodedata
 from collections.abc import Iterable
 from importlib.util import find_spec
 from pathlib import Path
@@ -94,7 +95,8 @@ def _located(path: str, base: Path) -> str:
 def _choose(name: str, known: Iterable[str], path: str, what: str) -> None:
     known = list(known)
     if name not in known:
-        nearest = difflib.get_close_matches(name, known, n=1, cutoff=0)
+        plain = unicodedata.normalize("NFKC", name).lower()
+        nearest = difflib.get_close_matches(plain, known, n=1, cutoff=0)
         hint = f"; the nearest is '{nearest[0]}'" if nearest else ""
         raise ConfigError(f"{path}: unknown {what} '{name}'{hint}")
 

@@ -195,7 +195,8 @@ def test_context_management_compacts_past_its_threshold(gateway, upstream, model
         say("user", "latest"),
     ]
     upstream.script(Say("so far"))
-    response = gateway.ask(*items, **options, stream=True)
+    response = gateway.ask(*items, **options, stream=True, max_output_tokens=33.0)
+    assert [33 in body.values() for body in upstream.requests[1:]] == [False, True]
     assert [item["type"] for item in response["output"]] == ["compaction", "message"]
     assert gateway.trace(response)["usage"]["output_tokens"] == 14
     gateway.ask(*items, *response["output"], say("user", "next"), **options)

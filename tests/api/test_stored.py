@@ -82,6 +82,8 @@ def test_objects_of_the_shared_upstream_account_belong_to_one_key(start, upstrea
         {"type": "file_search", "vector_store_ids": [name]} for name in ("vs_ours", "vs_theirs")
     )
     assert [status(search, "bob") for search in searches] == [200, 404]
+    video = say("user", {"type": "input_video_reference", "video_id": "video_theirs"})
+    assert refusal(gateway.post(video, model="responses"))[:2] == (404, "object_not_found")
 
 
 def test_a_compaction_replaces_the_stored_history(gateway, upstream):

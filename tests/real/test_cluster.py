@@ -21,7 +21,8 @@ pytestmark = [pytest.mark.services, pytest.mark.timeout(300)]
 NGINX = """daemon off; master_process off; pid nginx.pid; error_log stderr; events {{}}
 http {{ access_log off; client_body_temp_path tmp; proxy_temp_path tmp;
   upstream nodes {{ server 127.0.0.1:{}; server 127.0.0.1:{}; }}
-  server {{ listen 127.0.0.1:{}; location / {{ proxy_pass http://nodes; proxy_http_version 1.1; }} }} }}
+  server {{ listen 127.0.0.1:{};
+    location / {{ proxy_pass http://nodes; proxy_http_version 1.1; }} }} }}
 """
 
 

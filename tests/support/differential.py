@@ -78,7 +78,7 @@ def _request_outcome(codec, body, exact):
         request = codec.engine.parse(body)
         facts = [request.stream, request.store, request.compacts, request.affinity()]
         facts += [json.loads(link) for link in (*request.links, b"[%b]" % request.items())]
-        written, reply = codec.convert(body)
+        written, reply = codec.convert(body, Plan(stream=True, covering=len(body) % 9 == 0))
     except Refusal as refusal:
         return "refused", (
             refusal.code,

@@ -139,7 +139,7 @@ def request(rng, sealed):
         temperature=(0, 0.5, 1.5),
         top_p=[0.9],
         presence_penalty=[0.1],
-        max_output_tokens=(16, 2000, 50000),
+        max_output_tokens=(16, 2000.0, 50000),
         parallel_tool_calls=(True, False),
         service_tier=("auto", "default", "flex"),
         user=_TEXTS,

@@ -35,7 +35,7 @@ class Say:
 
 @dataclass
 class Send:
-    """An exact reply. Each piece is bytes, a pause in seconds, an Event to wait for, or an ending."""
+    """An exact reply. Each piece is bytes, seconds to pause, an Event to await, or an ending."""
 
     pieces: list
     status: int | None = 200  # None sends no HTTP head
@@ -220,7 +220,7 @@ class Upstream(ThreadingHTTPServer):
         self.strict = True
 
     def script(self, *replies):
-        """Each is a Say, a Send, bytes, a JSON value, or a function of the request that gives one."""
+        """Each is a Say, a Send, bytes, a JSON value, or a function from the request to one."""
         self.replies.extend(replies)
 
     @property

@@ -39,15 +39,13 @@ _JOINABLE = {
 
 
 def _payloads(stream: bytes) -> Iterator[bytes]:
-    """The events' JSON. Deltas that arrived together become one: each message costs a thread hop."""
+    """The events' JSON. Deltas that arrived together become one: a message costs a thread hop."""
     events = (event.partition(b"\ndata: ") for event in stream.split(b"\n\n"))
     for name, group in itertools.groupby(events, operator.itemgetter(0)):
         payloads = [payload for _, _, payload in group if payload]
         if len(payloads) > 1 and name in _JOINABLE:
             yield from _joined(payloads)
-        elif (
-            name != b"event: error"
-        ):  # it would end the turn, and leave response.failed to the next
+        elif name != b"event: error":  # it would end the turn ahead of response.failed
             yield from payloads
 
 

@@ -9,9 +9,13 @@ import msgspec
 
 from respgate.codec.dialect import Dialect
 from respgate.codec.interface import Request
+from respgate.codec.pure.json import text_of
 from respgate.errors import ApiError, invalid, not_found
 from respgate.gateway.gateway import Gateway
 from respgate.gateway.media import SNIFFED_BYTES, UNKNOWN, kind_of, media_type_of
+from respgate.gateway.routes import Route
+from respgate.gateway.shared_account import check_ids
+from respgate.gateway.turn import Turn
 
 MAX_INLINE = 20 << 20
 _MAX_INLINE_TOTAL = 45 << 20  # 60 MB in base64
@@ -32,17 +36,19 @@ def signed_url(gateway: Gateway, file_id: str) -> str:
     return f"{gateway.config.server.public_url}/files/{file_id}/{expiry}/{signature}"
 
 
-async def attach(request: Request, dialect: Dialect, gateway: Gateway, owner: str) -> list[bytes]:
+async def attach(request: Request, route: Route, turn: Turn) -> list[bytes]:
     """A replacement for each of the request's links."""
+    dialect, gateway, owner = route.dialect, turn.gateway, turn.caller.name
     replacements, room = [], _MAX_INLINE_TOTAL
     for link in request.links:
         part = msgspec.json.decode(link)
+        await check_ids({"video_id": part.get("video_id")}, turn, route.upstream)
         if file_id := part.get("file_id"):
             replacement, size = await _from_upload(
                 part, str(file_id), dialect, gateway, owner, room
             )
             room -= size
-        elif dialect.protocol == "responses" or part.get("type") != "input_file":
+        elif dialect.protocol == "responses" or not text_of(part, "file_data"):
             replacement = link
         else:
             replacement = await asyncio.to_thread(_from_inline, part, dialect)

@@ -28,7 +28,7 @@ class ResponsesQuestion:
     async def write(self, route: Route) -> tuple[Endpoint, bytes, Reply]:
         turn, request, trace = self._turn, self._request, self._turn.trace
         if request.links:
-            replacements = await attach(request, route.dialect, turn.gateway, turn.caller.name)
+            replacements = await attach(request, route, turn)
             size = request.size + sum(map(len, replacements))
             request = await sized(
                 size, request.with_items, await sized(size, request.items, replacements)

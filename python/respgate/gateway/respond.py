@@ -79,8 +79,6 @@ async def _receive(turn: Turn) -> Request:
     trace.requested_model = request.model[:256]
     if metadata := request.metadata:
         trace.metadata = Raw(metadata)
-    if turn.gateway.config.traces.prompts:
-        trace.prompt = Raw(msgspec.json.encode(body[:LARGE].decode(errors="replace")))
     return request
 
 

@@ -7,6 +7,8 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Protocol
 
+import msgspec
+
 from respgate.codec import BUGS
 from respgate.codec.interface import Answer
 from respgate.errors import ApiError, as_api_error, client_gone
@@ -18,6 +20,7 @@ from respgate.gateway.trace import Trace, Usage
 from respgate.upstream.connection import Connection
 
 _GONE, _TIMED_OUT = 1, 2
+_PROMPT_BYTES = 1 << 20
 _TRUNCATION_FLOOR = 2000
 
 
@@ -123,6 +126,9 @@ class Turn:
             raise
         self._has_body, self.patience = True, math.inf
         self._received_at = time.monotonic()
+        if self.gateway.config.traces.prompts:
+            prompt = body[:_PROMPT_BYTES].decode(errors="replace")
+            self.trace.prompt = msgspec.Raw(msgspec.json.encode(prompt))
         return body
 
     def _hold(self, size: int) -> None:

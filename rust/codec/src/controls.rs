@@ -1,7 +1,7 @@
 //! Settles what Chat and Messages share: effort, forced tools, output format and output limit.
 
 use crate::content::Part;
-use crate::dialect::{Dialect, Effort, Protocol, Target};
+use crate::dialect::{Dialect, Effort, Plan, Protocol, Target};
 use crate::fields::{Kind, Notes, Result, Shape, required, shaped, under, unknown};
 use crate::history::History;
 use crate::request::Request;
@@ -36,6 +36,7 @@ impl<'a> Controls<'a> {
         request: &Request,
         history: &mut History,
         target: &'a Target,
+        plan: &Plan,
         notes: &'a mut Notes,
     ) -> Result<Self> {
         let (root, dialect, named_effort) =
@@ -61,7 +62,9 @@ impl<'a> Controls<'a> {
             || controls.effort.thinks
             || !history.tools.declared.is_empty();
         let default = dialect.default_max_tokens.filter(|_| !needs_room);
-        controls.max_tokens = root.get("max_output_tokens").count().or(default);
+        // The client's limit is for its answer, not for a summary that it did not ask for.
+        let limit = root.get("max_output_tokens").number().filter(|_| !plan.covering);
+        controls.max_tokens = limit.map(|whole| whole as u64).or(default);
         Ok(controls)
     }
 

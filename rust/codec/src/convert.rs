@@ -39,11 +39,19 @@ impl Request {
         let mut body = Vec::with_capacity(self.size() + self.size() / 8 + 256);
         let mut origins = HashMap::new();
         let reader: Box<dyn Reader> = if dialect.protocol == Protocol::Responses {
-            responses_writer::write(&mut body, self, dialect, sealer, stream, &mut notes)?;
+            responses_writer::write(
+                &mut body,
+                self,
+                dialect,
+                sealer,
+                stream,
+                plan.covering,
+                &mut notes,
+            )?;
             Box::new(ResponsesReader::default())
         } else {
             let mut history = History::read(self, dialect, sealer, &mut notes)?;
-            let controls = Controls::settle(self, &mut history, target, &mut notes)?;
+            let controls = Controls::settle(self, &mut history, target, plan, &mut notes)?;
             let is_chat = dialect.protocol == Protocol::Chat;
             let write = if is_chat { chat_writer::write } else { messages_writer::write };
             write(&mut body, self, &mut history, controls, stream);

@@ -36,7 +36,7 @@ const FIELDS: Shape = &[
     ("parallel_tool_calls", Kind::Boolean),
     ("store", Kind::Boolean),
     ("stream", Kind::Boolean),
-    ("max_output_tokens", Kind::Integer),
+    ("max_output_tokens", Kind::Number),
     ("max_tool_calls", Kind::Integer),
     ("top_logprobs", Kind::Integer),
     ("frequency_penalty", Kind::Number),
@@ -82,10 +82,12 @@ fn decode(body: Bytes) -> Result<(Document<Bytes>, bool)> {
     })
 }
 
-fn positive(object: Value, key: &str) -> Result<u64> {
-    match object.get(key).given().map(Value::count) {
-        Some(None | Some(0)) => unsupported(key, "must be between 1 and 4294967295"),
-        count => Ok(count.flatten().unwrap_or(0)),
+fn positive(object: Value, key: &str) -> Result<Option<u64>> {
+    match object.get(key).number() {
+        Some(number) if number.fract() != 0.0 || !(1.0..=f64::from(u32::MAX)).contains(&number) => {
+            unsupported(key, "must be a whole number from 1 to 4294967295")
+        }
+        number => Ok(number.map(|whole| whole as u64)),
     }
 }
 
@@ -128,7 +130,7 @@ impl Request {
             if entry.get("type").string() != "compaction" {
                 return unsupported("type", "must be 'compaction'");
             }
-            compact_threshold = Some(positive(entry, "compact_threshold")?);
+            compact_threshold = Some(positive(entry, "compact_threshold")?.unwrap_or(0));
             Ok(())
         })?;
         let input = root.get("input");
@@ -170,7 +172,9 @@ impl Request {
                 let data = part.get("file_data").text();
                 let is_other_file =
                     !data.is_empty() && !data.bytes().starts_with(b"data:application/pdf");
-                if is_other_file || !part.get("file_id").text().is_empty() {
+                if is_other_file
+                    || ["file_id", "video_id"].iter().any(|key| !part.get(key).text().is_empty())
+                {
                     self.links.push(part.span());
                 }
                 for media in MEDIA_FIELDS.map(|name| part.get(name).text()) {

@@ -29,6 +29,7 @@ pub fn write(
     dialect: &Dialect,
     sealer: &Sealer,
     stream: bool,
+    covering: bool,
     notes: &mut Notes,
 ) -> Result {
     let root = request.root();
@@ -45,7 +46,9 @@ pub fn write(
         body.set("include", include);
     }
     for (name, value) in root.members() {
-        if OURS.contains(&name) || request.compacts && name == "text" {
+        let is_for_answer =
+            request.compacts && name == "text" || covering && name == "max_output_tokens";
+        if OURS.contains(&name) || is_for_answer {
             continue;
         }
         if dialect.rejects(name) {
@@ -64,7 +67,9 @@ pub fn write(
             notes.opaque.push(tool.raw().into());
         }
     }
-    if request.compacts {
+    let declares_late =
+        || request.input().items().any(|item| item.get("type").string() == "additional_tools");
+    if request.compacts && (root.get("tools").items().next().is_some() || declares_late()) {
         body.set("tool_choice", br#""none""#);
     }
     dialect.body.apply(&mut body);

@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec import Raw, Struct
 
+from respgate.codec.dialect import Plan
 from respgate.codec.pure.content import Part
 from respgate.codec.pure.dialect import Target
 from respgate.codec.pure.fields import Notes, required, shaped, under, unknown
@@ -21,7 +22,9 @@ class Format(Struct):
 
 
 class Controls:
-    def __init__(self, request: Request, history: History, target: Target, notes: Notes) -> None:
+    def __init__(
+        self, request: Request, history: History, target: Target, plan: Plan, notes: Notes
+    ) -> None:
         self._target = target
         self._history = history
         self._notes = notes
@@ -42,7 +45,8 @@ class Controls:
         reasons = reasoning.summary is not None or history.effort not in (None, "none")
         needs_room = request.compacts or reasons or self.effort.thinks or history.tools.declared
         default = None if needs_room else dialect.default_max_tokens
-        self.max_tokens = request.fields.max_output_tokens or default
+        # The client's limit is for its answer, not for a summary that it did not ask for.
+        self.max_tokens = (None if plan.covering else request.max_output_tokens) or default
 
     def keeps(self, name: str) -> bool:
         if name in self._target.dialect.quirks.rejects:

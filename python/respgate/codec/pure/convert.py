@@ -28,11 +28,11 @@ class Convertible(Request):
         stream = plan.stream or dialect.quirks.always_stream
         reader: Reader
         if dialect.protocol == "responses":
-            body = responses_writer.write(self, dialect, sealer, stream, notes)
+            body = responses_writer.write(self, dialect, sealer, stream, plan.covering, notes)
             origins, reader = {}, ResponsesReader()
         else:
             history = History(self, target, sealer, notes)
-            controls = Controls(self, history, target, notes)
+            controls = Controls(self, history, target, plan, notes)
             is_chat = dialect.protocol == "chat"
             write = chat_writer.write if is_chat else messages_writer.write
             body = write(self, history, controls, dialect, stream, notes)

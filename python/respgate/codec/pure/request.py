@@ -44,7 +44,7 @@ class Fields(Struct):
     parallel_tool_calls: bool | None = None
     store: bool | None = None
     stream: bool | None = None
-    max_output_tokens: int | None = None
+    max_output_tokens: int | float | None = None
     max_tool_calls: int | None = None
     top_logprobs: int | None = None
     frequency_penalty: int | float | None = None
@@ -84,10 +84,10 @@ def decode_body(body: bytes) -> tuple[Any, bool]:
         raise Refusal("invalid_json", "", f"is not valid JSON: {error}") from None
 
 
-def _positive(value: int | None, param: str) -> int | None:
-    if value is not None and not 0 < value < 2**32:
-        raise unsupported(param, "must be between 1 and 4294967295")
-    return value
+def _positive(value: float | None, param: str) -> int | None:
+    if value is not None and not (0 < value < 2**32 and value == int(value)):
+        raise unsupported(param, "must be a whole number from 1 to 4294967295")
+    return None if value is None else int(value)
 
 
 def _parts_of(item: Object) -> list[Any]:
@@ -137,7 +137,7 @@ class Request:
             raise Refusal("unsupported_parameter", "background", "is not supported")
         if fields.previous_response_id is None and self.generate:
             required(fields.input, "input")
-        _positive(fields.max_output_tokens, "max_output_tokens")
+        self.max_output_tokens = _positive(fields.max_output_tokens, "max_output_tokens")
         metadata = fields.metadata or {}
         if len(metadata) > 16 or not all(
             len(key) <= 64 and type(value) is str and len(value) <= 512
@@ -169,7 +169,8 @@ class Request:
             parts = _parts_of(item)
             for position, part in enumerate(parts):
                 data = text_of(part, "file_data")
-                if text_of(part, "file_id") or data and not data.startswith("data:application/pdf"):
+                is_other_file = data and not data.startswith("data:application/pdf")
+                if is_other_file or text_of(part, "file_id") or text_of(part, "video_id"):
                     self._links.append((parts, position))
                 for name in _MEDIA_FIELDS:
                     if media := text_of(part, name):

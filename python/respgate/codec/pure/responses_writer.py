@@ -29,7 +29,9 @@ _RESULTS = ("function_call_output", "custom_tool_call_output")
 _MAY_NAME_OBJECTS = ("prompt_cache_options", "image")
 
 
-def write(request: Request, dialect: Dialect, sealer: Sealer, stream: bool, notes: Notes) -> bytes:
+def write(
+    request: Request, dialect: Dialect, sealer: Sealer, stream: bool, covering: bool, notes: Notes
+) -> bytes:
     body: Object = {"model": dialect.model, "store": False, "stream": stream}
     if "include" not in dialect.quirks.rejects:
         body["include"] = [
@@ -37,7 +39,10 @@ def write(request: Request, dialect: Dialect, sealer: Sealer, stream: bool, note
             _ENCRYPTED,
         ]
     for name, value in request.root.items():
-        if name in _OURS or request.compacts and name == "text":
+        is_for_answer = (
+            request.compacts and name == "text" or covering and name == "max_output_tokens"
+        )
+        if name in _OURS or is_for_answer:
             continue
         if name in dialect.quirks.rejects:
             if value is not None:
@@ -49,7 +54,8 @@ def write(request: Request, dialect: Dialect, sealer: Sealer, stream: bool, note
     for tool in request.fields.tools or []:
         if text_of(tool, "type") not in ("function", "custom", "namespace"):
             notes.opaque.append(encode(tool))
-    if request.compacts:
+    declares_late = (text_of(item, "type") == "additional_tools" for item in request.input)
+    if request.compacts and (request.fields.tools or any(declares_late)):
         body["tool_choice"] = "none"
     return encode(body | dialect.body | {"input": _input(request, dialect, sealer, notes)})
 

@@ -1,0 +1,39 @@
+"""What a release stored opens, whole, in this version."""
+
+import contextlib
+import sqlite3
+from pathlib import Path
+
+from tests.support.gateway import bearer
+
+KEY = "rg-8NTC3SNvrqXf_hNxufzMI4uJ36L6epzA7ysSsykKRuc"  # made for this fixture
+RESPONSE = "resp_01a2d6b794e494460db096ec3cc91e09"
+FILE = "file-01a2d6b7944298a00c353800b2d0c826"
+
+
+def restored(prepare, extra_sql=""):
+    forever = {"retention_days": 1e6}
+    gateway = prepare(environment={"RESPGATE_SECRET": "released"}, storage=forever, traces=forever)
+    (gateway.folder / "state/files").mkdir(parents=True)
+    (gateway.folder / "state/files" / FILE).write_bytes(b"uploaded")
+    with contextlib.closing(sqlite3.connect(gateway.folder / "state/respgate.db")) as database:
+        database.executescript(
+            Path(__file__).with_name("schema_1.sql").read_text("utf-8") + extra_sql
+        )
+    return gateway
+
+
+def test_schema_1(prepare, upstream):
+    gateway = restored(prepare).start()
+    gateway.ask(previous_response_id=RESPONSE, key=KEY)
+    for text in ("summarised", "uploaded", "pondered", "answered", "continued"):
+        assert text in str(upstream.last)
+    assert (
+        gateway.http.get(f"/v1/responses/{RESPONSE}", headers=bearer(KEY)).json()["id"] == RESPONSE
+    )
+    assert gateway.trace({"id": RESPONSE})["key"] == "carol"
+
+
+def test_a_newer_schema_stops_the_start(prepare):
+    newer = "".join(f"INSERT INTO migrations VALUES ({version});" for version in range(2, 99))
+    assert "newer respgate" in restored(prepare, newer).cli("serve").stderr
