@@ -197,9 +197,11 @@ def _from_shared(burst):
     for name, number in (("codex-first-turn", "01"), ("codex-long", "19"), ("codex-lite", "08")):
         for path in wire.SHARED.glob(f"clients/{number}-*.json"):
             found[name] = Workload(json.loads(path.read_text("utf-8"))["body"], burst)
-    for name in ("deepseek-reasoning-tool-call", "openrouter-encrypted-reasoning"):
+    for name in ("deepseek-reasoning-tool-call", "ollama-qwen3-reasoning-tool-call"):
         for path in wire.SHARED.glob(f"recorded/chat/{name}.sse"):
-            workload = Workload(agent(), path.read_bytes(), mark="response.completed")
+            request = agent()
+            request["tools"].append(wire.WEATHER)  # the tool that both recordings call
+            workload = Workload(request, path.read_bytes(), mark="response.completed")
             found[f"recorded-{name.partition('-')[0]}"] = workload
     return found
 

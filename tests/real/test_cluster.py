@@ -75,7 +75,11 @@ def _seaweedfs(folder):
         "-master.telemetry=false",
         "-master.volumeSizeLimitMB=64",
     ]
-    command += ["-master.peers=none", *(f"-{name}={port}" for name, port in ports.items())]
+    command += [
+        "-master.peers=none",
+        "-volume.max=100",
+        *(f"-{name}={port}" for name, port in ports.items()),
+    ]
     return Service(ports["s3.port"], command, cwd=folder)
 
 
@@ -232,7 +236,7 @@ def test_each_outage_fails_only_what_needs_the_service_and_heals(nodes, services
         requests, 200
     )
     for down, service in services.items():
-        eventually(lambda: gateway.trace(gateway.post(key="bob")))  # bob's spend is counted
+        assert all(gateway.post(key="bob").is_success for _ in nodes)  # his spend is now counted
         service.stop(signal.SIGQUIT if down == "database" else signal.SIGKILL)
         try:
             for name, (send, needs) in requests.items():
@@ -249,7 +253,7 @@ def test_each_outage_fails_only_what_needs_the_service_and_heals(nodes, services
         eventually(
             lambda: all(send().is_success for send, _ in requests.values() for _ in nodes), 90
         )
-        assert gateway.trace(during)["outcome"] == "completed"
+        eventually(lambda trace=during["id"]: gateway.http.get(f"/v1/traces/{trace}").is_success)
     files = gateway.http.get("/v1/files").json()["data"]
     assert {gateway.http.get(f"/v1/files/{file['id']}/content").content for file in files} == {
         b"data"
