@@ -53,21 +53,24 @@ def latency(rig):
         print(f"to the first token: p50 {first50} µs, p99 {first99} µs")
 
 
-def streams(rig):
+def _hold_open(rig, request, count):
     slow = chat_stream({"content": token} for token in tokens(12)).partition(b"\n\n")[2]
-    history = agent() | {"instructions": "", "tools": [], "store": True}
-    most = min(10_000, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2 - 100)
-    for label, request, count in (
-        ("small", {"input": "hi", "stream": True}, most),
-        ("190 KB", history, 2000),
-    ):
-        (gateway, worker), workload = _warmed(rig), Workload(request, slow, count, pause_ms=2000)
-        load = gateway.start_load(workload, gateway.prepare(workload), 14)
-        time.sleep(16)
-        sockets, held = open_files(worker), memory_mb(worker)
-        good, bad, *_ = load.communicate()[0].decode().split()
-        print(f"{count} open streams of {label} requests: {held:.0f} MB,", end=" ")
-        print(f"{sockets} open files; {good} good, {bad} bad")
+    (gateway, worker), workload = _warmed(rig), Workload(request, slow, count, pause_ms=2000)
+    load = gateway.start_load(workload, gateway.prepare(workload), 14)
+    time.sleep(16)
+    sockets, held = open_files(worker), memory_mb(worker)
+    good, bad, *_ = load.communicate()[0].decode().split()
+    print(f"{count} open streams: {held:.0f} MB, {sockets} open files; {good} good, {bad} bad")
+
+
+def streams(rig):
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2 - 100
+    _hold_open(rig, {"input": "hi", "stream": True}, min(10_000, most))
+
+
+def large_streams(rig):
+    """Each request is 190 KB of history, to be stored, with nothing to echo."""
+    _hold_open(rig, agent() | {"instructions": "", "tools": [], "store": True}, 2000)
 
 
 def _longest_gap(gateway, work):
@@ -150,7 +153,9 @@ def endurance(rig):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (start, latency, streams, stalls, endurance)}
+    parts = {
+        part.__name__: part for part in (start, latency, streams, large_streams, stalls, endurance)
+    }
     for chosen in sys.argv[1:] or parts:
         with Rig() as running:
             parts[chosen](running)

@@ -98,7 +98,8 @@ class Exchange:
             if size > MAX_BODY:
                 raise too_large("The request body", MAX_BODY)
             hold(len(piece))
-        body = piece if len(pieces) == 1 else await sized(size, b"".join, pieces)
+        # Copying is some eight times quicker than converting, so it stays on the loop for longer.
+        body = piece if len(pieces) == 1 else await sized(size // 8, b"".join, pieces)
         if encoding := self.headers.get(b"content-encoding"):
             body = await asyncio.to_thread(decompress, body, encoding)
             hold(len(body))

@@ -126,9 +126,9 @@ class NativeConnection(asyncio.Protocol):
         self._waiter = self._loop.create_future()
         return self._waiter
 
-    def _write(self, data: bytes) -> None:
+    def _write(self, data: bytes | memoryview) -> None:
         if not self._transport.is_closing():
-            self._transport.write(self._wire.encrypt(data) if self._encrypted else data)
+            self._transport.write(self._wire.encrypt(bytes(data)) if self._encrypted else data)
 
     async def tunnel(self, request: str) -> None:
         self._wire.expect(True)
@@ -157,17 +157,17 @@ class NativeConnection(asyncio.Protocol):
         wire = self._wire
         wire.expect(False)
         self.done = self._arrived = False
-        self._write(
-            b"%b%d\r\n\r\n%b" % (self._connector.head(endpoint), len(body), body[:_WRITE_SIZE])
-        )
-        self._sent = len(body) <= _WRITE_SIZE or await self._write_rest(body)
+        is_small = len(body) <= _WRITE_SIZE
+        head = self._connector.head(endpoint)
+        self._write(b"%b%d\r\n\r\n%b" % (head, len(body), body if is_small else b""))
+        self._sent = is_small or await self._write_large(memoryview(body))
         while not (status := wire.status):
             await self._wait()
         self.status = status
 
-    async def _write_rest(self, body: bytes) -> bool:
+    async def _write_large(self, body: memoryview) -> bool:
         """Piece by piece, so that other streams go on. A server may answer before the end."""
-        for start in range(_WRITE_SIZE, len(body), _WRITE_SIZE):
+        for start in range(0, len(body), _WRITE_SIZE):
             await asyncio.sleep(0)
             while not (self._writable or self._wire.status >= 300):
                 await self._wait()
