@@ -23,16 +23,21 @@ def is_listening(port):
     return False
 
 
+def _read(path):
+    """Empty if its thread or process has just ended."""
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        return path.read_bytes()
+    return b""
+
+
 def process_tree(pid):
-    lists = Path(f"/proc/{pid}/task").glob("*/children")
+    try:
+        lists = [task / "children" for task in Path(f"/proc/{pid}/task").iterdir()]
+    except (FileNotFoundError, ProcessLookupError):
+        return []
     return [
         pid,
-        *(
-            p
-            for path in lists
-            for child in path.read_text().split()
-            for p in process_tree(int(child))
-        ),
+        *(p for path in lists for child in _read(path).split() for p in process_tree(int(child))),
     ]
 
 
@@ -47,9 +52,7 @@ def open_files(pid):
 
 def worker_pids(pid):
     children = process_tree(pid)[1:]
-    return [
-        child for child in children if b"spawn_main" in Path(f"/proc/{child}/cmdline").read_bytes()
-    ]
+    return [child for child in children if b"spawn_main" in _read(Path(f"/proc/{child}/cmdline"))]
 
 
 def eventually(test, seconds=15):
