@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import gc
 import logging
 import os
@@ -15,6 +16,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import granian._signals
+from granian._granian import WorkerSignal
 from granian.constants import Interfaces, RuntimeModes, SSLProtocols
 from granian.http import HTTP1Settings
 from granian.log import LogLevels
@@ -82,6 +85,8 @@ class Loader:
         from respgate.app import App
 
         _tune_scheduling()
+        if sys.platform != "win32":
+            vars(granian._signals)["set_loop_signals"] = _stop_on_first_signal
         app = App(self.config)
 
         def reconfigure() -> None:
@@ -190,6 +195,15 @@ def _tune_scheduling() -> None:
     if sys.platform == "linux":
         with contextlib.suppress(PermissionError):
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+
+
+def _stop_on_first_signal(loop: asyncio.AbstractEventLoop) -> WorkerSignal:
+    """Granian's own handler deadlocks on a second signal, as when the whole group is sent one."""
+    event = WorkerSignal()
+    set_once = functools.cache(event.set)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        loop.add_signal_handler(number, set_once)
+    return event
 
 
 def _announce(address: str, port: int, url: str, then: Callable[[str], None] | None) -> None:

@@ -3,6 +3,7 @@ import os
 import resource
 import signal
 import threading
+import time
 
 import httpx
 
@@ -125,3 +126,16 @@ def test_the_secret_can_move_to_the_environment_and_rotate(start, upstream):
         path.stat().st_mode & 0o077
         for path in (gateway.folder / "state", *gateway.folder.glob("state/*"))
     )
+
+
+def test_repeated_signals_do_not_hang_a_shutdown(start):
+    gateway = start()
+    gateway.ask()
+    [worker] = gateway.workers
+    gateway.process.terminate()
+    with contextlib.suppress(ProcessLookupError):
+        for _ in range(3):
+            os.kill(worker, signal.SIGTERM)
+            time.sleep(0.002)
+    gateway.process.wait(10)
+    assert "Killing" not in gateway.output("stderr")
