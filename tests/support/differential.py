@@ -77,6 +77,7 @@ def _request_outcome(codec, body, exact):
     try:
         request = codec.engine.parse(body)
         facts = [request.stream, request.store, request.compacts, request.affinity()]
+        facts += [request.service_tier, request.cache_ttl]
         facts += [json.loads(link) for link in (*request.links, b"[%b]" % request.items())]
         written, reply = codec.convert(body, Plan(stream=True, covering=len(body) % 9 == 0))
     except Refusal as refusal:
@@ -116,11 +117,16 @@ def compare_request(seed):
     return ours[0] != "refused"
 
 
+def _outcome(reply):
+    outcome = reply.outcome()
+    return outcome.status, outcome.usage, json.loads(outcome.report), reply.output_limit
+
+
 def _reply_outcome(codec, request, plan, reads):
     _, reply = codec.convert(request, plan)
     sent = drain(reply, reads)
     parsed = events_of(sent) if plan.stream else json.loads(sent)
-    return parsed, (_comparable(parsed), reply.outcome()[:2], bool(reply.error))
+    return parsed, (_comparable(parsed), _outcome(reply), bool(reply.error))
 
 
 def compare_reply(seed):

@@ -2,10 +2,39 @@
 
 from typing import Any, Protocol
 
+from msgspec import Struct
+
 from respgate.codec.dialect import Dialect, Plan, SchemaRepair
 
-# input, cached, cache writes, output, reasoning
-Tokens = tuple[int, int, int, int, int]
+
+class Usage(Struct, gc=False):
+    """Token counts. The input includes the two cache counts, and the output includes reasoning."""
+
+    input_tokens: int = 0
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
+    output_tokens: int = 0
+    reasoning_tokens: int = 0
+    estimated: bool = False
+
+    def plus(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.cached_tokens + other.cached_tokens,
+            self.cache_write_tokens + other.cache_write_tokens,
+            self.output_tokens + other.output_tokens,
+            self.reasoning_tokens + other.reasoning_tokens,
+            self.estimated or other.estimated,
+        )
+
+
+class Outcome(Struct, gc=False):
+    """How far a reply has got, and what there is to bill."""
+
+    status: str
+    usage: Usage | None  # the upstream's own counts, if it gave any
+    written: int  # bytes of text
+    report: bytes  # the upstream's `usage` object, with its `service_tier` and `tool_usage`
 
 
 class Answer(Protocol):
@@ -30,8 +59,10 @@ class Answer(Protocol):
     def end(self) -> bytes:
         """The terminal events of a stream, or the body of an unstreamed reply."""
 
-    def outcome(self) -> tuple[str, Tokens | None, int]:
-        """The status, the upstream's usage if it gave any, and the bytes of text it wrote."""
+    def outcome(self) -> Outcome: ...
+
+    def output(self) -> bytes:
+        """The output items so far, joined by commas."""
 
 
 class Reply(Answer, Protocol):
@@ -40,6 +71,10 @@ class Reply(Answer, Protocol):
     @property
     def notes(self) -> tuple[list[str], list[str], list[bytes]]:
         """What the request lost, what was repaired, and the JSON that passed through unread."""
+
+    @property
+    def output_limit(self) -> int | None:
+        """The most output tokens that the upstream was allowed."""
 
     def snapshot(self) -> tuple[bytes, bytes]:
         """The response object, and its output items joined by commas."""
@@ -80,6 +115,13 @@ class Request(Protocol):
 
     @property
     def compact_threshold(self) -> int | None: ...
+
+    @property
+    def service_tier(self) -> str | None: ...
+
+    @property
+    def cache_ttl(self) -> str:
+        """The longest cache lifetime asked for, if it is "1h" or "12h"; else empty."""
 
     @property
     def size(self) -> int: ...

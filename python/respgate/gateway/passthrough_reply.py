@@ -5,10 +5,9 @@ from typing import Any
 
 import msgspec
 
-from respgate.codec.interface import Tokens
-from respgate.codec.pure.chat_reader import chat_usage
+from respgate.codec.interface import Outcome
 from respgate.codec.pure.json import array_of, decode_object, encode, object_of, text_of
-from respgate.codec.pure.messages_reader import MessagesUsage
+from respgate.codec.pure.usage import Meter
 from respgate.gateway.offload import MAX_BODY
 
 # Inside a JSON string a quote is escaped, so these match only the reply's own members.
@@ -30,8 +29,7 @@ class PassedReply:
         self._hide_usage = hide_usage
         self._partial = bytearray()
         self._opening: bytearray | None = bytearray()  # held until the first output
-        self._usage: Tokens | None = None
-        self._counter = MessagesUsage()
+        self._meter = Meter()
         self._events = 0
         self._finished = False
         self._last = b""
@@ -101,7 +99,8 @@ class PassedReply:
         if body.get("error"):
             self._break(encode(body))
         if usage := object_of(body, "usage") or object_of(body.get("message"), "usage"):
-            self._usage = chat_usage(usage) if self._is_chat else self._counter.update(usage)
+            (self._meter.read_openai if self._is_chat else self._meter.read_messages)(usage)
+            self._meter.read_tier(body)
         self.ended |= body.get("type") == "message_stop"
         self._finished |= any(text_of(c, "finish_reason") for c in array_of(body, "choices"))
 
@@ -117,6 +116,10 @@ class PassedReply:
     def end(self) -> bytes:
         return self._last
 
-    def outcome(self) -> tuple[str, Tokens | None, int]:
+    def output(self) -> bytes:
+        return b""
+
+    def outcome(self) -> Outcome:
         written = self._events * _BYTES_PER_EVENT if self._opening is None else 0
-        return "failed" if self.error else "completed", self._usage, written
+        status = "failed" if self.error else "completed"
+        return Outcome(status, self._meter.usage, written, self._meter.report())

@@ -2,6 +2,8 @@
 
 from msgspec import Raw, Struct
 
+from respgate.codec.interface import Usage
+
 NULL = Raw(b"null")
 
 
@@ -13,25 +15,6 @@ class Attempt(Struct, gc=False):
     duration_ms: float = 0
     status: int = 0  # the upstream's; zero if it never answered
     outcome: str = "cancelled"
-
-
-class Usage(Struct, gc=False):
-    input_tokens: int
-    cached_tokens: int
-    cache_write_tokens: int
-    output_tokens: int
-    reasoning_tokens: int
-    estimated: bool = False
-
-    def plus(self, other: "Usage") -> "Usage":
-        return Usage(
-            self.input_tokens + other.input_tokens,
-            self.cached_tokens + other.cached_tokens,
-            self.cache_write_tokens + other.cache_write_tokens,
-            self.output_tokens + other.output_tokens,
-            self.reasoning_tokens + other.reasoning_tokens,
-            self.estimated or other.estimated,
-        )
 
 
 class Trace(Struct, gc=False):

@@ -5,18 +5,18 @@ import contextlib
 import math
 import time
 from collections.abc import Awaitable, Callable
-from typing import Protocol
+from typing import Any, Protocol
 
 import msgspec
 
 from respgate.codec import BUGS
-from respgate.codec.interface import Answer
+from respgate.codec.interface import Answer, Usage
 from respgate.errors import ApiError, as_api_error, client_gone
 from respgate.gateway.access import Caller
 from respgate.gateway.gateway import Gateway
 from respgate.gateway.limits import Lease
 from respgate.gateway.routes import Route
-from respgate.gateway.trace import Trace, Usage
+from respgate.gateway.trace import Trace
 from respgate.upstream.connection import Connection
 
 _GONE, _TIMED_OUT = 1, 2
@@ -210,7 +210,9 @@ class Turn:
         """Ends the open attempt and charges for it. No `outcome` means the reply's own status."""
         trace, route, attempt = self.trace, self.route, self.trace.attempts[-1]
         self.asking, self.patience = False, math.inf
-        status, tokens, written = self.reply.outcome()
+        result = self.reply.outcome()
+        status, written = result.status, result.written
+        tokens: Any = result.usage and msgspec.structs.astuple(result.usage)[:5]
         attempt.outcome = outcome or status
         attempt.duration_ms = (self.elapsed_ms() - attempt.start_ms) * 1e3 // 1 / 1e3
         self.upstream_seconds += attempt.duration_ms / 1e3
@@ -227,5 +229,5 @@ class Turn:
         if self.estimate > _TRUNCATION_FLOOR and 0 < tokens[0] * 3 < self.estimate:
             trace.warnings = ("prompt_may_be_truncated",)
         trace.cost += route.cost(tokens)
-        usage = Usage(*tokens, estimated)
+        usage = msgspec.structs.replace(Usage(*tokens), estimated=estimated)
         trace.usage = trace.usage.plus(usage) if trace.usage else usage

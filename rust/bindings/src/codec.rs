@@ -6,11 +6,14 @@ use bytes::Bytes;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
-use pyo3::types::PyBytes;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyBytes, PyType};
 use pyo3::{import_exception, intern};
 use respgate_codec as codec;
 
 use crate::sized;
+
+const INTERFACE: &str = "respgate.codec.interface";
 
 import_exception!(respgate.codec.refusal, Refusal);
 
@@ -108,6 +111,16 @@ impl Request {
     }
 
     #[getter]
+    fn service_tier(&self) -> Option<Cow<'_, str>> {
+        self.0.string("service_tier")
+    }
+
+    #[getter]
+    fn cache_ttl(&self) -> &str {
+        self.0.cache_ttl
+    }
+
+    #[getter]
     fn size(&self) -> usize {
         self.0.size()
     }
@@ -170,6 +183,11 @@ impl Reply {
     }
 
     #[getter]
+    fn output_limit(&self) -> Option<u64> {
+        self.0.notes.output_limit
+    }
+
+    #[getter]
     fn ended(&self) -> bool {
         self.0.ended()
     }
@@ -209,7 +227,19 @@ impl Reply {
         self.0.snapshot()
     }
 
-    fn outcome(&self) -> (&str, Option<codec::Tokens>, usize) {
-        self.0.outcome()
+    fn output(&self) -> Vec<u8> {
+        self.0.output()
+    }
+
+    fn outcome<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        static USAGE: PyOnceLock<Py<PyType>> = PyOnceLock::new();
+        static OUTCOME: PyOnceLock<Py<PyType>> = PyOnceLock::new();
+        let codec::Outcome { status, usage, written, report } = self.0.outcome();
+        let usage = usage.map(|codec::Usage { input, cached, cache_writes, output, reasoning }| {
+            let counts = (input, cached, cache_writes, output, reasoning);
+            USAGE.import(py, INTERFACE, "Usage")?.call1(counts)
+        });
+        let fields = (status, usage.transpose()?, written, report);
+        OUTCOME.import(py, INTERFACE, "Outcome")?.call1(fields)
     }
 }

@@ -84,8 +84,9 @@ impl ChatReader {
         let choice = event.get("choices").items().next().unwrap_or_else(Value::absent);
         let usage = event.get("usage").filled().or_else(|| choice.get("usage").filled());
         if let Some(usage) = usage.or_else(|| event.get("x_groq").get("usage").filled()) {
-            read_usage(usage, builder);
+            builder.envelope.meter.read_openai(usage);
         }
+        builder.envelope.meter.read_tier(event);
         let citations = event.get("citations");
         if citations.items().next().is_some() {
             citations.raw().clone_into(&mut self.citations);
@@ -245,30 +246,5 @@ fn merge_detail(details: &mut Vec<Members<'static>>, fragment: Value) {
         {
             last.set(key.to_owned(), value.raw().to_vec());
         }
-    }
-}
-
-fn read_usage(usage: Value, builder: &mut Builder) {
-    let count = |source: Value, key| source.get(key).count().unwrap_or(0);
-    let (prompt, mut output) = (count(usage, "prompt_tokens"), count(usage, "completion_tokens"));
-    let details = usage.get("prompt_tokens_details");
-    let spellings = [
-        count(details, "cached_tokens"),
-        count(usage, "prompt_cache_hit_tokens"),
-        count(usage, "cached_tokens"),
-    ];
-    let cached = spellings.into_iter().find(|cached| *cached > 0).unwrap_or(0);
-    let mut reasoning = count(usage.get("completion_tokens_details"), "reasoning_tokens");
-    // xAI and Gemini leave reasoning out of completion_tokens, but not out of the total.
-    let uncounted = count(usage, "total_tokens").saturating_sub(prompt + output);
-    if uncounted > 0 {
-        (output, reasoning) =
-            (output + uncounted, if reasoning > 0 { reasoning } else { uncounted });
-    } else if reasoning > output {
-        output += reasoning;
-    }
-    if prompt + output > 0 {
-        builder.envelope.usage =
-            Some((prompt, cached, count(details, "cache_write_tokens"), output, reasoning));
     }
 }

@@ -65,6 +65,9 @@ impl<'a> Controls<'a> {
         // The client's limit is for its answer, not for a summary that it did not ask for.
         let limit = root.get("max_output_tokens").number().filter(|_| !plan.covering);
         controls.max_tokens = limit.map(|whole| whole as u64).or(default);
+        let required_limit =
+            (dialect.protocol == Protocol::Messages).then_some(dialect.quirks.max_tokens);
+        controls.notes.output_limit = controls.max_tokens.or(required_limit);
         Ok(controls)
     }
 

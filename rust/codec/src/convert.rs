@@ -48,6 +48,8 @@ impl Request {
                 plan.covering,
                 &mut notes,
             )?;
+            let limit = self.root().get("max_output_tokens").number().filter(|_| !plan.covering);
+            notes.output_limit = limit.map(|whole| whole as u64);
             Box::new(ResponsesReader::default())
         } else {
             let mut history = History::read(self, dialect, sealer, &mut notes)?;

@@ -6,9 +6,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use crate::dialect::Plan;
 use crate::tape::Value;
 use crate::text::{Members, Quoted, close, put_list, put_open_without};
-
-/// Input, cached, cache writes, output, reasoning.
-pub type Tokens = (u64, u64, u64, u64, u64);
+use crate::usage::Meter;
 
 const ECHO_DEFAULTS: [(&str, &str); 18] = [
     ("instructions", "null"),
@@ -149,9 +147,7 @@ pub struct Envelope {
     pub incomplete_reason: String,
     pub cause: Option<Vec<u8>>,
     pub failure: Option<Failure>,
-    pub usage: Option<Tokens>,
-    /// Members, each with a comma before it.
-    pub usage_extras: Vec<u8>,
+    pub meter: Meter,
     pub written: usize,
     pub output: Vec<Vec<u8>>,
     /// Where the upstream's items begin.
@@ -187,8 +183,7 @@ impl Envelope {
             incomplete_reason: String::new(),
             cause: None,
             failure: None,
-            usage: None,
-            usage_extras: Vec::new(),
+            meter: Meter::default(),
             written: 0,
             first: output.len(),
             lead_due: !output.is_empty(),
@@ -352,17 +347,7 @@ impl Envelope {
         if status == Status::InProgress {
             put!(out, "null");
         } else {
-            let (prompt, cached, cache_writes, output, reasoning) = self.usage.unwrap_or_default();
-            put!(
-                out,
-                r#"{"input_tokens":"#,
-                prompt,
-                r#","input_tokens_details":{"cached_tokens":"#,
-                cached
-            );
-            put!(out, r#","cache_write_tokens":"#, cache_writes, r#"},"output_tokens":"#, output);
-            put!(out, r#","output_tokens_details":{"reasoning_tokens":"#, reasoning);
-            put!(out, r#"},"total_tokens":"#, prompt + output, self.usage_extras, "}");
+            self.meter.put_for_client(out);
         }
         for ((key, _), value) in ECHO_DEFAULTS.iter().zip(&self.echo) {
             put!(out, ",\"", key, "\":", value);

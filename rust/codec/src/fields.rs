@@ -116,6 +116,7 @@ pub struct Notes {
     pub dropped: Vec<String>,
     pub repaired: Vec<&'static str>,
     pub opaque: Vec<Vec<u8>>,
+    pub output_limit: Option<u64>,
 }
 
 impl Notes {

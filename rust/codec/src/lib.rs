@@ -30,10 +30,11 @@ mod sse;
 mod tape;
 mod think_tags;
 mod tools;
+mod usage;
 
 pub use dialect::{Plan, SchemaRepair, Target};
-pub use envelope::Tokens;
 pub use fields::{Notes, Refusal};
-pub use reply::Reply;
+pub use reply::{Outcome, Reply};
 pub use request::Request;
 pub use seal::Sealer;
+pub use usage::Usage;

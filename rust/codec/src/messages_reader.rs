@@ -9,18 +9,9 @@ use crate::reply::Reader;
 use crate::tape::Value;
 use crate::text::{Compact, Text};
 
-const COUNTERS: [&str; 5] = [
-    "input_tokens",
-    "cache_read_input_tokens",
-    "cache_creation_input_tokens",
-    "output_tokens",
-    "thinking_tokens",
-];
-
 #[derive(Default)]
 pub struct MessagesReader {
     calls: HashMap<Option<u64>, Option<usize>>,
-    counts: [u64; COUNTERS.len()],
     stop: String,
 }
 
@@ -40,13 +31,15 @@ impl Reader for MessagesReader {
                 sign(&delta.get("signature").text(), builder);
             }
             "content_block_start" => self.start(index.count(), event.get("content_block"), builder),
-            "message_start" => self.read_usage(event.get("message").get("usage"), builder),
+            "message_start" => {
+                builder.envelope.meter.read_messages(event.get("message").get("usage"))
+            }
             "message_delta" => {
                 let stop = delta.get("stop_reason").string();
                 if !stop.is_empty() {
                     self.stop = stop.into();
                 }
-                self.read_usage(event.get("usage"), builder);
+                builder.envelope.meter.read_messages(event.get("usage"));
             }
             "message_stop" => self.close(builder),
             _ => {}
@@ -55,7 +48,7 @@ impl Reader for MessagesReader {
 
     fn whole(&mut self, body: Value, builder: &mut Builder) {
         body.get("content").items().for_each(|block| self.start(None, block, builder));
-        self.read_usage(body.get("usage"), builder);
+        builder.envelope.meter.read_messages(body.get("usage"));
         self.stop = body.get("stop_reason").string().into();
         if body.get("content").is_array() {
             self.close(builder);
@@ -92,20 +85,6 @@ impl MessagesReader {
             }
             _ => {}
         }
-    }
-
-    fn read_usage(&mut self, usage: Value, builder: &mut Builder) {
-        if usage.filled().is_none() {
-            return;
-        }
-        for (count, name) in self.counts.iter_mut().zip(COUNTERS) {
-            let source =
-                if name == "thinking_tokens" { usage.get("output_tokens_details") } else { usage };
-            // Counts are cumulative; a zero in a later event means that it was not repeated.
-            *count = source.get(name).count().filter(|given| *given > 0).unwrap_or(*count);
-        }
-        let [fresh, read, written, output, thinking] = self.counts;
-        builder.envelope.usage = Some((fresh + read + written, read, written, output, thinking));
     }
 
     fn close(&self, builder: &mut Builder) {

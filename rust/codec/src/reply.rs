@@ -3,11 +3,12 @@
 use std::ops::ControlFlow;
 
 use crate::builder::Builder;
-use crate::envelope::{Failure, Status, Tokens};
+use crate::envelope::{Failure, Status};
 use crate::fields::Notes;
 use crate::json::mend;
 use crate::sse::Splitter;
 use crate::tape::{Tape, Value};
+use crate::usage::Usage;
 
 const MAX_EVENT: usize = 64 << 20;
 const MAX_REPLY: usize = 512 << 20;
@@ -19,6 +20,14 @@ pub trait Reader: Send + Sync {
 
     /// The body is over: closes the builder if the reply was whole.
     fn finish(&mut self, builder: &mut Builder, said_done: bool);
+}
+
+/// How far a reply has got, and what there is to bill.
+pub struct Outcome {
+    pub status: &'static str,
+    pub usage: Option<Usage>,
+    pub written: usize,
+    pub report: Vec<u8>,
 }
 
 pub struct Reply {
@@ -179,8 +188,17 @@ impl Reply {
         self.decoder.builder.envelope.snapshot()
     }
 
-    pub fn outcome(&self) -> (&'static str, Option<Tokens>, usize) {
+    pub fn output(&self) -> Vec<u8> {
+        self.decoder.builder.envelope.output.join(&b',')
+    }
+
+    pub fn outcome(&self) -> Outcome {
         let envelope = &self.decoder.builder.envelope;
-        (envelope.status.name(), envelope.usage, envelope.written)
+        Outcome {
+            status: envelope.status.name(),
+            usage: envelope.meter.usage,
+            written: envelope.written,
+            report: envelope.meter.report(),
+        }
     }
 }

@@ -12,6 +12,8 @@ use crate::tape::{Document, Invalid, Value};
 use crate::text::put_open_without;
 
 const MEDIA_FIELDS: [&str; 4] = ["image_url", "file_data", "audio_url", "video_url"];
+const CACHE_FIELDS: [&str; 3] =
+    ["cache_control", "prompt_cache_options", "prompt_cache_breakpoint"];
 /// An attachment costs about 1,000 tokens, whatever its size.
 const MEDIA_BYTES: usize = 4000;
 const OPENING_CHARS: usize = 4096;
@@ -62,6 +64,7 @@ pub struct Request {
     pub compacts: bool,
     pub covered: bool,
     pub compact_threshold: Option<u64>,
+    pub cache_ttl: &'static str,
     pub estimate: usize,
 }
 
@@ -94,6 +97,16 @@ fn positive(object: Value, key: &str) -> Result<Option<u64>> {
 pub fn is_reference(item: Value, kind: &str) -> bool {
     let has = |key| !item.get(key).text().is_empty();
     kind == "item_reference" || kind.is_empty() && !has("role") && has("id")
+}
+
+fn note_ttl(holder: Value, longest: &mut &'static str) {
+    for name in CACHE_FIELDS {
+        match &*holder.get(name).get("ttl").string() {
+            "12h" => *longest = "12h",
+            "1h" if longest.is_empty() => *longest = "1h",
+            _ => {}
+        }
+    }
 }
 
 fn check(root: Value) -> Result {
@@ -144,6 +157,7 @@ impl Request {
             compacts: false,
             covered: false,
             compact_threshold,
+            cache_ttl: "",
             estimate: 0,
         };
         request.scan();
@@ -154,6 +168,7 @@ impl Request {
     fn scan(&mut self) {
         let root = self.document.root();
         let mut size = root.raw().len();
+        note_ttl(root, &mut self.cache_ttl);
         for item in root.get("input").items() {
             let kind = item.get("type").string();
             let mut parts = Value::absent();
@@ -169,6 +184,7 @@ impl Request {
                 _ => {}
             }
             for part in parts.items() {
+                note_ttl(part, &mut self.cache_ttl);
                 let data = part.get("file_data").text();
                 let is_other_file =
                     !data.is_empty() && !data.bytes().starts_with(b"data:application/pdf");

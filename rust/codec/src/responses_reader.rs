@@ -16,13 +16,6 @@ const IN_CONTENT: [&str; 4] = [
     "response.refusal.",
     "response.reasoning_text.",
 ];
-const USAGE_FIELDS: [&str; 5] = [
-    "input_tokens",
-    "input_tokens_details",
-    "output_tokens",
-    "output_tokens_details",
-    "total_tokens",
-];
 
 fn is_cut_call(item: Value) -> bool {
     matches!(&*item.get("type").string(), "function_call" | "custom_tool_call")
@@ -135,7 +128,7 @@ impl ResponsesReader {
     }
 
     fn close(&mut self, response: Value, implied: &str, builder: &mut Builder) {
-        read_usage(response.get("usage"), builder);
+        builder.envelope.meter.read_response(response);
         let (status, given_reason) = (
             response.get("status").string(),
             response.get("incomplete_details").get("reason").string(),
@@ -222,22 +215,4 @@ fn finished(item: Value, builder: &Builder) -> Vec<u8> {
         put!(&mut out, item);
     }
     out
-}
-
-fn read_usage(usage: Value, builder: &mut Builder) {
-    if usage.filled().is_none() {
-        return;
-    }
-    let count = |source: Value, key| source.get(key).count().unwrap_or(0);
-    let (envelope, details) = (&mut builder.envelope, usage.get("input_tokens_details"));
-    envelope.usage = Some((
-        count(usage, "input_tokens"),
-        count(details, "cached_tokens"),
-        count(details, "cache_write_tokens"),
-        count(usage, "output_tokens"),
-        count(usage.get("output_tokens_details"), "reasoning_tokens"),
-    ));
-    for (key, value) in usage.members().filter(|(key, _)| !USAGE_FIELDS.contains(key)) {
-        put!(&mut envelope.usage_extras, ",", Quoted(key), ":", value);
-    }
 }

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from respgate.codec.interface import Tokens
 from respgate.codec.pure.builder import Builder
 from respgate.codec.pure.calls import Call
 from respgate.codec.pure.json import Object, array_of, count_of, encode, object_of, text_of
@@ -46,8 +45,9 @@ class ChatReader:
     def _read(self, event: Object, field: str, builder: Builder) -> None:
         choice = next(iter(array_of(event, "choices")), None)
         usage = object_of(event, "usage") or object_of(choice, "usage")
-        if usage := usage or object_of(event.get("x_groq"), "usage"):
-            builder.envelope.usage = chat_usage(usage) or builder.envelope.usage
+        meter = builder.envelope.meter
+        meter.read_openai(usage or object_of(event.get("x_groq"), "usage"))
+        meter.read_tier(event)
         self._citations = array_of(event, "citations") or self._citations
         if type(choice) is not dict:
             return
@@ -152,24 +152,3 @@ def _merge_detail(details: list[Object], fragment: Object) -> None:
             last[key] = text_of(last, key) + value
         elif value is not None and value != "":
             last[key] = value
-
-
-def chat_usage(usage: Object) -> Tokens | None:
-    prompt = count_of(usage, "prompt_tokens") or 0
-    output = count_of(usage, "completion_tokens") or 0
-    details = usage.get("prompt_tokens_details")
-    cached = (
-        count_of(details, "cached_tokens")
-        or count_of(usage, "prompt_cache_hit_tokens")
-        or count_of(usage, "cached_tokens")
-        or 0
-    )
-    reasoning = count_of(usage.get("completion_tokens_details"), "reasoning_tokens") or 0
-    # xAI and Gemini leave reasoning out of completion_tokens, but not out of the total.
-    uncounted = (count_of(usage, "total_tokens") or 0) - prompt - output
-    if uncounted > 0:
-        output, reasoning = output + uncounted, reasoning or uncounted
-    elif reasoning > output:
-        output += reasoning
-    writes = count_of(details, "cache_write_tokens") or 0
-    return (prompt, cached, writes, output, reasoning) if prompt or output else None

@@ -47,6 +47,8 @@ class Controls:
         default = None if needs_room else dialect.default_max_tokens
         # The client's limit is for its answer, not for a summary that it did not ask for.
         self.max_tokens = (None if plan.covering else request.max_output_tokens) or default
+        required_limit = dialect.quirks.max_tokens if dialect.protocol == "messages" else None
+        notes.output_limit = self.max_tokens or required_limit
 
     def keeps(self, name: str) -> bool:
         if name in self._target.dialect.quirks.rejects:

@@ -30,6 +30,7 @@ class Convertible(Request):
         if dialect.protocol == "responses":
             body = responses_writer.write(self, dialect, sealer, stream, plan.covering, notes)
             origins, reader = {}, ResponsesReader()
+            notes.output_limit = None if plan.covering else self.max_output_tokens
         else:
             history = History(self, target, sealer, notes)
             controls = Controls(self, history, target, plan, notes)

@@ -6,9 +6,9 @@ from typing import Any
 from msgspec import Raw
 
 from respgate.codec.dialect import Plan
-from respgate.codec.interface import Tokens
 from respgate.codec.pure.json import Object, decode, encode, object_of, text_of
 from respgate.codec.pure.request import Request
+from respgate.codec.pure.usage import Meter
 
 _ECHO_DEFAULTS: Object = {
     "instructions": None,
@@ -81,8 +81,7 @@ class Envelope:
         self.incomplete_reason = ""
         self.cause: bytes | None = None
         self.failure: Object | None = None
-        self.usage: Tokens | None = None
-        self.usage_extras: Object = {}
+        self.meter = Meter()
         self.written = 0
         self.output: list[Any] = [decode(plan.lead)] if plan.lead else []
         self.first = len(self.output)  # where the upstream's items begin
@@ -173,17 +172,6 @@ class Envelope:
             "incomplete_details": {"reason": self.incomplete_reason} if incomplete else None,
             "error": self.failure if final else None,
             "output": self.output if final else [],
-            "usage": self._usage() if final else None,
+            "usage": self.meter.for_client() if final else None,
             **self._echo,
-        }
-
-    def _usage(self) -> Object:
-        prompt, cached, cache_writes, output, reasoning = self.usage or (0, 0, 0, 0, 0)
-        return {
-            "input_tokens": prompt,
-            "input_tokens_details": {"cached_tokens": cached, "cache_write_tokens": cache_writes},
-            "output_tokens": output,
-            "output_tokens_details": {"reasoning_tokens": reasoning},
-            "total_tokens": prompt + output,
-            **self.usage_extras,
         }

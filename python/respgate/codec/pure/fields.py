@@ -77,6 +77,7 @@ class Notes:
         self.dropped: list[str] = []
         self.repaired: list[str] = []
         self.opaque: list[bytes] = []
+        self.output_limit: int | None = None
 
     def drop(self, name: str) -> None:
         if name not in self.dropped:

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from respgate.codec.interface import Tokens
 from respgate.codec.pure.builder import Builder
 from respgate.codec.pure.calls import Call
 from respgate.codec.pure.json import Object, array_of, count_of, encode, object_of, text_of
@@ -13,32 +12,11 @@ _INCOMPLETE = {
     "pause_turn": "max_output_tokens",
     "refusal": "content_filter",
 }
-_COUNTERS = (
-    "input_tokens",
-    "cache_read_input_tokens",
-    "cache_creation_input_tokens",
-    "output_tokens",
-    "thinking_tokens",
-)
-
-
-class MessagesUsage:
-    def __init__(self) -> None:
-        self._counts = [0] * len(_COUNTERS)
-
-    def update(self, usage: Object) -> Tokens:
-        for position, name in enumerate(_COUNTERS):
-            source = usage.get("output_tokens_details") if name == "thinking_tokens" else usage
-            # Counts are cumulative; a zero in a later event means that it was not repeated.
-            self._counts[position] = count_of(source, name) or self._counts[position]
-        fresh, read, written, output, thinking = self._counts
-        return fresh + read + written, read, written, output, thinking
 
 
 class MessagesReader:
     def __init__(self) -> None:
         self._calls: dict[int | None, Call | None] = {}
-        self._usage = MessagesUsage()
         self._stop = ""
 
     def event(self, event: Object, builder: Builder) -> None:
@@ -52,17 +30,17 @@ class MessagesReader:
             case "content_block_start":
                 self._start(index, event.get("content_block"), builder)
             case "message_start":
-                self._read_usage(object_of(event.get("message"), "usage"), builder)
+                builder.envelope.meter.read_messages(object_of(event.get("message"), "usage"))
             case "message_delta":
                 self._stop = text_of(delta, "stop_reason") or self._stop
-                self._read_usage(object_of(event, "usage"), builder)
+                builder.envelope.meter.read_messages(object_of(event, "usage"))
             case "message_stop":
                 self._close(builder)
 
     def whole(self, body: Object, builder: Builder) -> None:
         for block in array_of(body, "content"):
             self._start(None, block, builder)
-        self._read_usage(object_of(body, "usage"), builder)
+        builder.envelope.meter.read_messages(object_of(body, "usage"))
         self._stop = text_of(body, "stop_reason")
         if type(body.get("content")) is list:
             self._close(builder)
@@ -81,10 +59,6 @@ class MessagesReader:
                 call = self._calls[index] = builder.start_call(call_id, text_of(block, "name"))
                 if given := object_of(block, "input"):
                     builder.extend_call(call, encode(given).decode())
-
-    def _read_usage(self, usage: Object, builder: Builder) -> None:
-        if usage:
-            builder.envelope.usage = self._usage.update(usage)
 
     def _close(self, builder: Builder) -> None:
         if self._stop == "schema_enforcement_failed":

@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from respgate.codec.interface import Tokens
+from respgate.codec.interface import Outcome
 from respgate.codec.pure import json
 from respgate.codec.pure.builder import Builder
 from respgate.codec.pure.fields import Notes
@@ -32,6 +32,7 @@ class Reply:
         self._received = 0
         self._half_pair = b""
         self.notes = notes.dropped, notes.repaired, notes.opaque
+        self.output_limit = notes.output_limit
 
     @property
     def ended(self) -> bool:
@@ -124,5 +125,9 @@ class Reply:
     def snapshot(self) -> tuple[bytes, bytes]:
         return self._envelope.snapshot()
 
-    def outcome(self) -> tuple[str, Tokens | None, int]:
-        return self._envelope.status, self._envelope.usage, self._envelope.written
+    def output(self) -> bytes:
+        return json.encode(self._envelope.output)[1:-1]
+
+    def outcome(self) -> Outcome:
+        envelope, meter = self._envelope, self._envelope.meter
+        return Outcome(envelope.status, meter.usage, envelope.written, meter.report())

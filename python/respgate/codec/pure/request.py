@@ -6,11 +6,12 @@ from msgspec import Raw, Struct
 
 from respgate.codec.pure import json
 from respgate.codec.pure.fields import each, required, shaped, unsupported
-from respgate.codec.pure.json import Object, array_of, encode, text_of
+from respgate.codec.pure.json import Object, array_of, encode, object_of, text_of
 from respgate.codec.refusal import Refusal
 from respgate.codec.words import COVERING
 
 _MEDIA_FIELDS = ("image_url", "file_data", "audio_url", "video_url")
+_CACHE_FIELDS = ("cache_control", "prompt_cache_options", "prompt_cache_breakpoint")
 _MEDIA_BYTES = 4000  # an attachment costs about 1,000 tokens, whatever its size
 _OPENING_CHARS = 4096
 
@@ -120,6 +121,9 @@ class Request:
         self.metadata = encode(fields.metadata) if fields.metadata else None
         self.compact_threshold: int | None = None
         self.compacts = self.covered = False
+        self.service_tier = fields.service_tier
+        self.cache_ttl = ""
+        self._note_ttl(self.root)
         self._check()
         given = fields.input
         self.input: list[Any] = (
@@ -152,6 +156,12 @@ class Request:
             raise unsupported("type", "must be 'compaction'")
         self.compact_threshold = _positive(entry.compact_threshold, "compact_threshold") or 0
 
+    def _note_ttl(self, holder: Any) -> None:
+        for name in _CACHE_FIELDS:
+            ttl = text_of(object_of(holder, name), "ttl")
+            if ttl == "12h" or ttl == "1h" and not self.cache_ttl:
+                self.cache_ttl = ttl
+
     def _scan(self) -> int:
         """Finds the links. Returns how far the body's size is from the prompt's."""
         correction = 0
@@ -168,6 +178,7 @@ class Request:
                 continue
             parts = _parts_of(item)
             for position, part in enumerate(parts):
+                self._note_ttl(part)
                 data = text_of(part, "file_data")
                 is_other_file = data and not data.startswith("data:application/pdf")
                 if is_other_file or text_of(part, "file_id") or text_of(part, "video_id"):

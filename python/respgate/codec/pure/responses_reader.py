@@ -1,7 +1,6 @@
 """Reads a native Responses reply. Events pass through, with what lax servers omit filled in."""
 
 import re
-from typing import Any
 
 from respgate.codec.pure.builder import Builder
 from respgate.codec.pure.envelope import filled
@@ -14,13 +13,6 @@ _IN_CONTENT = (
     "response.content_part.",
     "response.refusal.",
     "response.reasoning_text.",
-)
-_USAGE_FIELDS = (
-    "input_tokens",
-    "input_tokens_details",
-    "output_tokens",
-    "output_tokens_details",
-    "total_tokens",
 )
 _EVENT_NAME = re.compile(r"[A-Za-z0-9._:-]+")
 _TEXT_PART: Object = {"annotations": [], "logprobs": []}
@@ -92,7 +84,7 @@ class ResponsesReader:
 
     def _close(self, response: Object, status: str, builder: Builder) -> None:
         envelope = builder.envelope
-        _read_usage(object_of(response, "usage"), builder)
+        envelope.meter.read_response(response)
         status = text_of(response, "status") or status
         if status not in ("completed", "incomplete"):
             error = object_of(response, "error") or {"message": "The upstream's response failed."}
@@ -147,17 +139,3 @@ def _finished(item: Object, builder: Builder) -> Object:
             "status": "incomplete"
         }
     return item
-
-
-def _read_usage(usage: Any, builder: Builder) -> None:
-    if not usage:
-        return
-    details = usage.get("input_tokens_details")
-    builder.envelope.usage = (
-        count_of(usage, "input_tokens") or 0,
-        count_of(details, "cached_tokens") or 0,
-        count_of(details, "cache_write_tokens") or 0,
-        count_of(usage, "output_tokens") or 0,
-        count_of(usage.get("output_tokens_details"), "reasoning_tokens") or 0,
-    )
-    builder.envelope.usage_extras = {k: v for k, v in usage.items() if k not in _USAGE_FIELDS}
