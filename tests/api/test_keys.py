@@ -3,6 +3,9 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
+import pytest
+from websockets.exceptions import InvalidStatus
+from websockets.sync.client import connect
 
 from respgate.app import _routes
 from tests.support.gateway import bearer, merged, refusal
@@ -43,6 +46,28 @@ def test_with_no_keys_only_the_machines_own_user_is_served(start, prepare):
         assert refusal(gateway.post(headers={"origin": origin}))[:2] == (403, "foreign_origin")
     refused = prepare(keys=None, server={"host": "0.0.0.0"}).cli("serve")
     assert refused.returncode == 1 and "no keys" in refused.stderr
+
+
+def test_with_no_keys_a_proxied_request_is_not_local(start, upstream):
+    gateway = start(keys=None)
+    names = (
+        *("Forwarded", "X-Forwarded-For", "X-Forwarded-Proto", "X-Forwarded-Anything", "Via"),
+        *("X-Real-IP", "CF-Connecting-IP", "True-Client-IP", "Tailscale-User-Login"),
+        "X-Envoy-External-Address",
+    )
+    for name in names:
+        reply = gateway.post(headers={name: "127.0.0.1"})
+        assert refusal(reply)[:2] == (403, "proxied_request")
+        assert name.lower() in reply.text and "keys create" in reply.text
+    proxied = {"x-forwarded-for": "203.0.113.7"}
+    assert gateway.http.get("/v1/traces", headers=proxied).status_code == 403
+    with pytest.raises(InvalidStatus, match="403"):
+        connect(f"ws://127.0.0.1:{gateway.port}/v1/responses", additional_headers=proxied)
+    assert not upstream.requests
+    assert gateway.http.get("/healthz", headers=proxied).status_code == 200
+    assert gateway.post(headers={"x-request-id": "1"}).status_code == 200
+    secret = gateway.cli("keys", "create", "carol").stdout.strip()
+    eventually(lambda: gateway.post(key=secret, headers=proxied).status_code == 200)
 
 
 def test_a_keys_life_and_authentication_that_stays_on(start):

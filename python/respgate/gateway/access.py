@@ -1,6 +1,7 @@
 """Who is calling. With no keys, that is the machine's own user and nobody else."""
 
 import asyncio
+import functools
 import time
 from urllib.parse import urlsplit
 
@@ -13,6 +14,14 @@ from respgate.store.store import Store
 
 NO_KEY = "-"  # owns what is made while there are no keys; no key can have this name
 _REFRESH_GAP = 0.1
+# How the names begin of the headers that proxies, CDNs, tunnels and meshes add.
+_PROXY_HEADERS = (
+    *(b"forwarded", b"x-forwarded", b"via", b"x-real-ip", b"x-original-", b"x-scheme"),
+    *(b"client-ip", b"x-client-ip", b"true-client-ip", b"x-cluster-client-ip", b"x-remote-"),
+    *(b"cdn-loop", b"cf-connecting-", b"cf-ray", b"cf-visitor", b"fastly-", b"akamai-"),
+    *(b"cloudfront-", b"x-amz-cf-id", b"x-azure-", b"x-arr-", b"x-appengine-", b"x-varnish"),
+    *(b"fly-", b"x-vercel-id", b"tailscale-", b"ngrok-", b"x-envoy-", b"l5d-"),
+)
 
 
 class Caller:
@@ -80,26 +89,38 @@ class Access:
         finally:
             self._refreshing, self._refreshed_at = None, time.monotonic()
 
-    def known(self, headers: dict[bytes, bytes], peer: str) -> Caller | None:
+    def known(
+        self, headers: dict[bytes, bytes], peer: str, http_version: str = "1.1"
+    ) -> Caller | None:
         """None means that `identify` must look further."""
         if self.required:
             return self._callers.get(digest_of(_secret(headers)))
-        return self._admit_local(headers, peer) if self._has_loaded else None
+        return self._admit_local(headers, peer, http_version) if self._has_loaded else None
 
-    async def identify(self, headers: dict[bytes, bytes], peer: str) -> Caller:
+    async def identify(
+        self, headers: dict[bytes, bytes], peer: str, http_version: str = "1.1"
+    ) -> Caller:
         if _secret(headers) or not self.required:
             await self.refresh()
-            if caller := self.known(headers, peer):
+            if caller := self.known(headers, peer, http_version):
                 return caller
             if not self._is_current:
                 raise Unavailable("key store")
         raise ApiError(401, "invalid_api_key", "Send a valid key as 'Authorization: Bearer <key>'.")
 
-    def _admit_local(self, headers: dict[bytes, bytes], peer: str) -> Caller:
-        """A web page can reach loopback too, from its own origin or by rebinding its name."""
+    def _admit_local(self, headers: dict[bytes, bytes], peer: str, http_version: str) -> Caller:
+        """Proxies reach loopback too, as do web pages, from their own origin or by rebinding."""
+        # A bare nginx `proxy_pass` adds no header, but speaks HTTP/1.0. Granian calls that "1".
+        sign = "HTTP/1.0" if http_version in ("1", "1.0") else _proxy_header(tuple(headers))
+        if sign:
+            message = (
+                f"This request came through a proxy ({sign}), and with no keys only this machine "
+                "is served. Make a key with 'respgate keys create NAME', and send it."
+            )
+            raise ApiError(403, "proxied_request", message)
         host = headers.get(b"host", b"")
         if host != self._local_host or peer != "127.0.0.1" or not host:
-            if not (is_loopback(_hostname(host)) and is_loopback(peer or "localhost")):
+            if not (is_loopback(_hostname(host)) and is_loopback(peer)):
                 raise ApiError(403, "foreign_host", "With no keys, only localhost is served.")
             self._local_host = host
         origin = headers.get(b"origin")
@@ -107,6 +128,12 @@ class Access:
         if is_foreign and str(origin or b"", "latin-1") not in self._origins:
             raise ApiError(403, "foreign_origin", "With no keys, other origins are refused.")
         return self._local
+
+
+@functools.lru_cache(maxsize=16)  # a client sends the same names every time
+def _proxy_header(names: tuple[bytes, ...]) -> str | None:
+    found = (name for name in names if name.startswith(_PROXY_HEADERS))
+    return next((name[:40].decode("latin-1") for name in found), None)
 
 
 def _secret(headers: dict[bytes, bytes]) -> bytes:
