@@ -1,13 +1,66 @@
 """`respgate check`: the configuration, the store and each upstream."""
 
 import asyncio
+import re
+from urllib.parse import urlsplit
 
 from respgate.codec import ENGINE_NAME
 from respgate.config import Config
 from respgate.errors import Unavailable
 from respgate.gateway.routes import Catalog
+from respgate.gateway.upstreams import PATHS, Upstream, similar_urls
 from respgate.server import check_exposure
 from respgate.store.store import Store
+
+_PROBE_SECONDS = 5
+_PROBE_BYTES = 64 << 10
+_VERSIONED = re.compile(r"/v\d")
+_NO_SUCH_MODEL = re.compile(rb"model|deployment", re.IGNORECASE)
+
+
+async def _has_endpoint(upstream: Upstream) -> bool | None:
+    """Posts an empty object, which no model can run. None means that the answer does not tell."""
+    try:
+        async with asyncio.timeout(_PROBE_SECONDS):
+            status, body = await upstream.pool.fetch(upstream.endpoint, b"{}", _PROBE_BYTES)
+    except OSError:
+        return None
+    if status == 404 and body.startswith(b"{") and _NO_SUCH_MODEL.search(body):
+        return None
+    return {400: True, 422: True, 404: False, 405: False}.get(status)
+
+
+async def _find_endpoint(upstream: Upstream) -> str | None:
+    base_url = upstream.settings.base_url
+    for url in dict.fromkeys((*similar_urls(base_url), base_url.removesuffix("/v1"))):
+        other = upstream.at(url)
+        found = await _has_endpoint(other)
+        other.pool.close()
+        if found:
+            return url
+    return None
+
+
+async def _problem(upstream: Upstream) -> str | None:
+    """Why requests to this upstream would fail, with a better base URL if there is one."""
+    await upstream.discover()
+    settings = upstream.settings
+    if upstream.failure:
+        return upstream.failure.message
+    # Some servers list models at their root too, but take requests only under /v1.
+    if upstream.has_listing and _VERSIONED.search(urlsplit(settings.base_url).path):
+        return None
+    has_endpoint = not upstream.listing_fault and await _has_endpoint(upstream)
+    if has_endpoint or has_endpoint is None and upstream.has_listing:
+        return None
+    url = await upstream.find_listing()
+    if has_endpoint is None and not url:
+        return None
+    url = url or await _find_endpoint(upstream)
+    missing = "/models" if has_endpoint is None else PATHS[settings.protocol]
+    fault = upstream.listing_fault or f"{missing} is not found"
+    advice = f'Try base_url = "{url}"' if url else "Check base_url and protocol"
+    return f"{fault} under {settings.base_url}. {advice}"
 
 
 async def run(config: Config) -> bool:
@@ -20,11 +73,11 @@ async def run(config: Config) -> bool:
         except Unavailable as error:
             healthy = False
             print(f"{name}: FAILED: {error.message}")
-    await asyncio.gather(*(upstream.discover() for upstream in catalog.upstreams.values()))
-    for name, upstream in catalog.upstreams.items():
-        healthy &= not upstream.failure
-        found = f"ok, profile {upstream.profile}, {len(upstream.listing)} models listed"
-        verdict = f"FAILED: {upstream.failure.message}" if upstream.failure else found
+    problems = await asyncio.gather(*map(_problem, catalog.upstreams.values()))
+    for (name, upstream), problem in zip(catalog.upstreams.items(), problems, strict=True):
+        healthy &= not problem
+        listed = f"{len(upstream.listing)} models listed" if upstream.has_listing else "no /models"
+        verdict = f"FAILED: {problem}" if problem else f"ok, profile {upstream.profile}, {listed}"
         print(f"upstream {name}: {verdict}")
     for routes in catalog.models.values():
         for route in routes:

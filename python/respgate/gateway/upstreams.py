@@ -1,11 +1,14 @@
 """An upstream: its pool, its credentials, and what its /models says about it."""
 
 import asyncio
+import logging
+import re
 import time
 from typing import Any
 from urllib.parse import urlsplit
 
 import orjson
+from msgspec.structs import replace
 
 from respgate import config, profiles
 from respgate.config_file import secret_from
@@ -28,6 +31,27 @@ _WINDOW_FIELDS = (
 
 def _count(value: Any) -> int | None:
     return value if type(value) is int and 0 < value < 2**32 else None
+
+
+def _models_in(body: bytes) -> dict[str, dict[str, Any]] | None:
+    """A model list's entries by id, or None if the body is something else."""
+    try:
+        found = orjson.loads(body)
+        if isinstance(found, dict) and "data" not in found:
+            return {} if isinstance(found["models"], list) else None  # a provider's own format
+        # Together sends a bare array, and Ollama a null when it has no models.
+        entries = found if isinstance(found, list) else found["data"] or []
+        return {str(entry["id"]): entry for entry in entries}
+    except (ValueError, KeyError, TypeError):
+        return None
+
+
+def similar_urls(base_url: str) -> list[str]:
+    """What a mistaken base URL may have been meant as, on the same origin."""
+    url = urlsplit(base_url)
+    stem = re.sub(r"(/v1)+$", "", url.path)
+    paths = dict.fromkeys((f"{stem}/v1", "/v1", "/api/v1", "/openai/v1"))
+    return [url._replace(path=path).geturl() for path in paths if path != url.path]
 
 
 class Upstream:
@@ -56,6 +80,9 @@ class Upstream:
         self.failure: Failure | None = None
         self._discovery: asyncio.Task[None] | None = None
         self._due = 0.0
+        self.has_listing = False
+        self.listing_fault = ""  # what /models answered, if it was a success but no model list
+        self._url_review: asyncio.Task[None] | None = None
 
     def _credentials(self, key: str) -> dict[str, str]:
         is_messages = self.settings.protocol == "messages"
@@ -90,9 +117,38 @@ class Upstream:
         self.pool.trim()
         if time.monotonic() >= self._due:
             self.discover()
+        elif self._is_unlisted and not self._url_review:
+            self._url_review = asyncio.create_task(self._warn_of_wrong_url())
+
+    @property
+    def _is_unlisted(self) -> bool:
+        return self.was_reached and not (self.has_listing or self.failure or self._discovery)
+
+    def at(self, base_url: str) -> "Upstream":
+        """The same upstream under another base URL. The caller closes its pool."""
+        return Upstream(self.name, replace(self.settings, base_url=base_url))
+
+    async def find_listing(self) -> str | None:
+        """A similar base URL that does list models."""
+        for url in similar_urls(self.settings.base_url):
+            other = self.at(url)
+            await other.discover()
+            other.pool.close()
+            if other.has_listing:
+                return url
+        return None
+
+    async def _warn_of_wrong_url(self) -> None:
+        url = await self.find_listing()
+        if url or self.listing_fault:
+            logging.getLogger("respgate").warning(
+                "upstreams.%s.base_url looks wrong: %s. Run 'respgate check'",
+                self.name,
+                f"models are listed under {url}" if url else self.listing_fault,
+            )
 
     async def _list(self) -> None:
-        self.failure = None
+        self.failure, self.listing_fault = None, ""
         try:
             async with asyncio.timeout(_LISTING_SECONDS):
                 status, body = await self.pool.fetch(
@@ -115,10 +171,12 @@ class Upstream:
         )
 
     def _adopt(self, body: bytes) -> None:
-        try:
-            listing = {str(entry["id"]): entry for entry in orjson.loads(body)["data"]}
-        except (ValueError, KeyError, TypeError):
+        listing = _models_in(body)
+        if listing is None:
+            is_page = body.lstrip().startswith(b"<")
+            self.listing_fault = f"/models is {'an HTML page' if is_page else 'not a model list'}"
             return
+        self.has_listing = True
         if listing != self.listing:
             self.listing = listing
             self.revision += 1
