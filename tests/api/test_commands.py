@@ -83,6 +83,20 @@ def test_codex_configuration(gateway, monkeypatch):
     )
 
 
+def test_codex_is_given_no_guessed_window(start):
+    unlisted = {"routes": [{"upstream": "chat", "model": "unlisted"}]}
+    gateway = start(keys=None, models={"gpt-5.5": unlisted, "small": unlisted})
+    for model in ("gpt-5.5", "small"):
+        printed = gateway.cli("codex", "--url", gateway.url, "--model", model).stdout
+        assert set(tomllib.loads(printed)) == {"model", "model_provider", "model_providers"}
+        assert "--context-window" in printed
+    told = gateway.cli("codex", "--url", gateway.url, "--model", "small", "--context-window", 8000)
+    assert tomllib.loads(told.stdout)["model_context_window"] == 8000
+    for model, has_catalog in (("gpt-5.5", False), ("small", True)):
+        printed = gateway.cli("codex", "--url", gateway.url, "--model", model, "--catalog").stdout
+        assert ("model_catalog_url" in printed) == has_catalog
+
+
 @pytest.mark.parametrize(
     ("text", "complaint"),
     [

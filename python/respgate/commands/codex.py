@@ -1,5 +1,6 @@
 """`respgate codex`: a Codex configuration for a running gateway."""
 
+import re
 import ssl
 
 import httpx
@@ -7,8 +8,14 @@ import orjson
 
 from respgate.errors import ConfigError
 
-_ASSUMED_WINDOW = 32_768
 _COMPACT_AT = 0.75  # leaves room for one more tool result, and for writing the summary
+# Codex has its own entries for these, and matches them by prefix, also after a "provider/".
+_KNOWN_TO_CODEX = re.compile(r"([\w-]+/)?(gpt-[5-9]|codex-)")
+_NO_WINDOW = (
+    "# The gateway does not know this model's context window. Unless Codex does, it will",
+    "# overflow a small model: run this again with --context-window, or set context_window",
+    "# on the model in the gateway's configuration.",
+)
 
 
 def _quoted(text: str) -> str:
@@ -31,6 +38,13 @@ def _windows(base: str, key: str | None) -> dict[str, int | None]:
     return {model["id"]: model.get("context_window") for model in listing["data"]}
 
 
+def _window_settings(window: int) -> list[str]:
+    return [
+        f"model_context_window = {window}",
+        f"model_auto_compact_token_limit = {int(window * _COMPACT_AT)}",
+    ]
+
+
 def configuration(
     url: str, key: str | None, model: str | None, window: int | None, catalog: bool
 ) -> str:
@@ -40,13 +54,10 @@ def configuration(
     if model is None or windows and model not in windows:
         raise ConfigError(f"pass --model with one that the gateway serves: {', '.join(windows)}")
     window = window or windows.get(model)
-    guess = "" if window else "  # a cautious guess; pass --context-window"
-    window = window or _ASSUMED_WINDOW
     lines = [
         f"model = {_quoted(model)}",
         'model_provider = "respgate"',
-        f"model_context_window = {window}{guess}",
-        f"model_auto_compact_token_limit = {int(window * _COMPACT_AT)}",
+        *(_window_settings(window) if window else _NO_WINDOW),
         "",
         "[model_providers.respgate]",
         'name = "respgate"',
@@ -56,6 +67,10 @@ def configuration(
     ]
     if key:
         lines.append('env_key = "RESPGATE_API_KEY"')
-    if catalog:
+    if catalog and not window and _KNOWN_TO_CODEX.match(model):
+        lines.append(
+            "# No catalog: it would replace Codex's own entry with one that has no window."
+        )
+    elif catalog:
         lines.append(f"model_catalog_url = {_quoted(f'{base}/models?catalog=codex')}")
     return "\n".join(lines)
