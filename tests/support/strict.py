@@ -1,7 +1,10 @@
 """The rules by which strict upstreams reject a request. A broken one raises AssertionError."""
 
+import base64
 import json
 import re
+
+import filetype
 
 NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _CHAT_FIELDS = {
@@ -48,7 +51,21 @@ def check_chat(body):
     assert not waiting, "a call without its result"
 
 
+def _check_source(block):
+    source = block.get("source", {})
+    if source.get("type") == "base64":
+        images = ("image/jpeg", "image/png", "image/gif", "image/webp")
+        allowed = images if block["type"] == "image" else ("application/pdf",)
+        assert source["media_type"] in allowed, "media type"
+        assert re.fullmatch(r"[A-Za-z0-9+/]+=*", source["data"]), "base64"
+        found = filetype.guess_mime(base64.b64decode(source["data"][:64] + "=="))
+        assert found in (None, source["media_type"]), "the bytes are of another type"
+    assert len(block.get("title", "")) <= 500, "title"
+
+
 def check_messages(body):
+    user = body.get("metadata", {}).get("user_id", "")
+    assert "@" not in user and len(user) <= 256, "user_id"
     assert set(body) <= _MESSAGES_FIELDS, "unknown field"
     tools = body.get("tools", [])
     _tool_names(body, tools)
@@ -77,6 +94,8 @@ def check_messages(body):
     assert all(b["text"].strip() for b in blocks if b.get("type") == "text"), "empty text"
     assert all(isinstance(b["input"], dict) for b in blocks if b.get("type") == "tool_use")
     assert sum("cache_control" in block for block in blocks) <= 4, "too many markers"
+    for block in blocks:
+        _check_source(block)
 
 
 def check_responses(body):

@@ -7,6 +7,24 @@ use crate::fields::{
 use crate::tape::Value;
 use crate::text::Text;
 
+const PDF: &str = "application/pdf";
+const MESSAGES_IMAGES: [&str; 4] = ["image/jpeg", "image/png", "image/gif", "image/webp"];
+/// Of a document, on Messages.
+const MAX_TITLE: usize = 500;
+/// Magic numbers as base64 spells them, so that nothing is decoded: offset, texts, media type.
+const SIGNATURES: [(usize, &[&str], &str); 10] = [
+    (0, &["iVBORw0KGg"], "image/png"),
+    (0, &["/9j/"], "image/jpeg"),
+    (0, &["R0lGOD"], "image/gif"),
+    (0, &["JVBERi0"], PDF),
+    (12, &["RUJQ"], "image/webp"),
+    (0, &["Qk0", "Qk1", "Qk2", "Qk3"], "image/bmp"),
+    (0, &["SUkqA", "TU0AK"], "image/tiff"),
+    (8, &["eXBoZWlj"], "image/heic"),
+    (8, &["eXBhdmlm"], "image/avif"),
+    (0, &["PHN2Z"], "image/svg+xml"),
+];
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Media {
     Text,
@@ -106,11 +124,9 @@ fn read_part<'a>(wire: Value<'a>, dialect: &Dialect, notes: &mut Notes) -> Resul
         if dialect.quirks.text_only {
             notes.drop(&format!("input.{name}"));
             part = Part::words(&dialect.words.media_omitted);
-        } else if !carries(dialect, &part) {
-            return unsupported(
-                "",
-                format!("is {name} input in a form that this model's API lacks"),
-            );
+        } else {
+            repair_media(&mut part, dialect, notes);
+            check_media(&part, dialect)?;
         }
     }
     if wire.get("prompt_cache_breakpoint").is_given() {
@@ -153,20 +169,81 @@ fn read_body(wire: Value<'_>) -> Result<Part<'_>> {
     })
 }
 
-fn carries(dialect: &Dialect, part: &Part) -> bool {
-    let inline = part.inline();
-    if dialect.protocol == Protocol::Chat {
-        return part.kind != Media::File
-            || inline.is_some()
-            || dialect.quirks.fetches.iter().any(|kind| kind == "pdf");
+/// Makes an inline image or PDF say what its bytes are, since providers compare the two.
+fn repair_media(part: &mut Part, dialect: &Dialect, notes: &mut Notes) {
+    if part.kind == Media::File && dialect.protocol == Protocol::Messages {
+        let name = part.label.decode();
+        if let Some((end, _)) = name.char_indices().nth(MAX_TITLE) {
+            notes.repair("filename_shortened");
+            part.label = Text::plain(&name[..end]);
+        }
     }
-    match inline {
+    let is_sniffed = matches!(part.kind, Media::Image | Media::File);
+    let Some((declared, mut data)) = part.inline().filter(|_| is_sniffed) else { return };
+    let (mut is_wrapped, mut unescaped) = (false, None);
+    // Base64 needs no escapes, but some encoders write `\/`, and some wrap lines.
+    if memchr::memchr(b'\\', data.bytes()).is_some() {
+        let mut decoded = data.decode();
+        is_wrapped = decoded.contains('\n');
+        if is_wrapped {
+            notes.repair("base64_unwrapped");
+            decoded.retain(|letter| !matches!(letter, '\r' | '\n'));
+        }
+        data = Text::plain(&decoded);
+        unescaped = Some(decoded);
+    }
+    let media_type =
+        media_type(&declared, unescaped.as_ref().map_or(data.bytes(), String::as_bytes));
+    if media_type != declared || is_wrapped {
+        part.body = Text::plain(&format!("data:{media_type};base64,")).then(&data);
+    }
+    let kind = match &*media_type {
+        PDF => Media::File,
+        other if other.starts_with("image/") => Media::Image,
+        _ => part.kind,
+    };
+    if media_type != declared || kind != part.kind {
+        notes.repair("media_relabelled");
+    }
+    if kind != part.kind {
+        (part.kind, part.label) = (kind, Text::default());
+    }
+}
+
+fn media_type(declared: &str, data: &[u8]) -> String {
+    for (offset, signatures, media_type) in SIGNATURES {
+        let rest = data.get(offset..).unwrap_or_default();
+        if signatures.iter().any(|signature| rest.starts_with(signature.as_bytes())) {
+            return media_type.into();
+        }
+    }
+    let lowered = declared.to_lowercase();
+    if lowered == "image/jpg" { "image/jpeg".into() } else { lowered }
+}
+
+fn check_media(part: &Part, dialect: &Dialect) -> Result<()> {
+    let is_carried = match part.inline() {
+        inline if dialect.protocol == Protocol::Chat => {
+            part.kind != Media::File
+                || inline.is_some()
+                || dialect.quirks.fetches.iter().any(|kind| kind == "pdf")
+        }
         None => {
             matches!(part.kind, Media::Image | Media::File)
                 && !part.body.bytes().starts_with(b"data:")
         }
-        Some((media_type, _)) => {
-            part.kind == Media::Image || part.kind == Media::File && media_type == "application/pdf"
+        Some((_, data)) if data.is_empty() => {
+            return unsupported("", "has a data URL with no data");
         }
+        Some((label, _)) if part.kind == Media::Image && !MESSAGES_IMAGES.contains(&&*label) => {
+            let problem =
+                format!("is '{label:.64}'; this model's API takes JPEG, PNG, GIF and WebP images");
+            return unsupported("", problem);
+        }
+        Some((label, _)) => part.kind == Media::Image || part.kind == Media::File && label == PDF,
+    };
+    if is_carried {
+        return Ok(());
     }
+    unsupported("", format!("is {} input in a form that this model's API lacks", part.kind.name()))
 }

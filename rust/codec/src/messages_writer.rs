@@ -1,5 +1,7 @@
 //! Writes an Anthropic Messages request.
 
+use aws_lc_rs::digest::{SHA256, digest};
+
 use crate::content::{Media, Part};
 use crate::controls::{Controls, Format};
 use crate::dialect::Dialect;
@@ -13,6 +15,7 @@ use crate::tools::{Choice, Toolbox};
 
 const MIN_BUDGET: u64 = 1024;
 const MAX_BREAKPOINTS: usize = 4;
+const MAX_USER_BYTES: usize = 256;
 const BREAKPOINT: &[u8] = br#","cache_control":{"type":"ephemeral"}"#;
 const NO_EQUIVALENT: [&str; 4] =
     ["frequency_penalty", "presence_penalty", "prompt_cache_retention", "prompt_cache_options"];
@@ -148,7 +151,8 @@ fn options<'a>(root: Value<'a>, controls: &mut Controls, body: &mut Members<'a>)
     }
     let user = root.get("safety_identifier").text().or(root.get("user").text());
     if !user.is_empty() && controls.keeps("user") {
-        body.set("metadata", json!(r#"{"user_id":"#, user, "}"));
+        let id = user_id(user.decode(), controls.notes);
+        body.set("metadata", json!(r#"{"user_id":"#, Quoted(&id), "}"));
     }
     for name in NO_EQUIVALENT.into_iter().filter(|name| root.get(name).is_given()) {
         controls.notes.drop(name);
@@ -156,6 +160,16 @@ fn options<'a>(root: Value<'a>, controls: &mut Controls, body: &mut Members<'a>)
     if root.get("text").get("verbosity").is_given() {
         controls.notes.drop("text.verbosity");
     }
+}
+
+/// Anthropic wants a short, opaque id: no email address and no phone number.
+fn user_id(user: String, notes: &mut Notes) -> String {
+    if user.contains('@') || user.starts_with('+') || user.len() > MAX_USER_BYTES {
+        notes.repair("user_hashed");
+        let hash = digest(&SHA256, user.as_bytes());
+        return hash.as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
+    }
+    user
 }
 
 fn choice(root: Value, tools: &Toolbox) -> Option<Vec<u8>> {
@@ -316,11 +330,10 @@ fn put_part(out: &mut Vec<u8>, part: &Part, cache: Option<Value>) {
         r#"","source":"#
     );
     if let Some((media_type, data)) = part.inline() {
-        let media_type = if media_type == "image/jpg" { "image/jpeg" } else { &media_type };
         put!(
             out,
             r#"{"type":"base64","media_type":"#,
-            Quoted(media_type),
+            Quoted(&media_type),
             r#","data":"#,
             data,
             "}"

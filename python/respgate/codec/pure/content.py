@@ -8,6 +8,23 @@ from respgate.codec.dialect import Dialect
 from respgate.codec.pure.fields import Notes, each, required, shaped, unknown, unsupported
 from respgate.codec.pure.json import Object, text_of
 
+_PDF = "application/pdf"
+_MESSAGES_IMAGES = ("image/jpeg", "image/png", "image/gif", "image/webp")
+_MAX_TITLE = 500  # of a document, on Messages
+# Magic numbers as base64 spells them, so that nothing is decoded: offset, text, media type.
+_SIGNATURES = (
+    (0, b"iVBORw0KGg", "image/png"),
+    (0, b"/9j/", "image/jpeg"),
+    (0, b"R0lGOD", "image/gif"),
+    (0, b"JVBERi0", _PDF),
+    (12, b"RUJQ", "image/webp"),
+    (0, (b"Qk0", b"Qk1", b"Qk2", b"Qk3"), "image/bmp"),
+    (0, (b"SUkqA", b"TU0AK"), "image/tiff"),
+    (8, b"eXBoZWlj", "image/heic"),
+    (8, b"eXBhdmlm", "image/avif"),
+    (0, b"PHN2Z", "image/svg+xml"),
+)
+
 
 class Part(Struct):
     kind: Literal["text", "image", "file", "audio", "video"]
@@ -55,8 +72,9 @@ def _read_part(value: Any, dialect: Dialect, notes: Notes) -> Part:
         if dialect.quirks.text_only:
             notes.drop(f"input.{part.kind}")
             part = Part("text", dialect.words.media_omitted)
-        elif not _carries(dialect, part):
-            raise unsupported("", f"is {part.kind} input in a form that this model's API lacks")
+        else:
+            _repair_media(part, dialect, notes)
+            _check_media(part, dialect)
     if wire.prompt_cache_breakpoint is not None:
         notes.drop("prompt_cache_breakpoint")
     if wire.cache_control is not None:
@@ -91,13 +109,55 @@ def _read_body(wire: WirePart) -> Part:
             raise unknown("type", other)
 
 
-def _carries(dialect: Dialect, part: Part) -> bool:
+def _repair_media(part: Part, dialect: Dialect, notes: Notes) -> None:
+    """Makes an inline image or PDF say what its bytes are, since providers compare the two."""
+    if part.kind == "file" and dialect.protocol == "messages" and len(part.label) > _MAX_TITLE:
+        notes.repair("filename_shortened")
+        part.label = part.label[:_MAX_TITLE]
+    inline = split_data_url(part.body) if part.kind in ("image", "file") else None
+    if not inline:
+        return
+    declared, data = inline
+    if is_wrapped := "\n" in data:
+        notes.repair("base64_unwrapped")
+        data = data.replace("\r", "").replace("\n", "")
+    media_type = _media_type(declared, data)
+    if media_type == _PDF and part.kind == "image":
+        notes.repair("media_relabelled")
+        part.kind, part.label = "file", ""
+    elif media_type.startswith("image/") and part.kind == "file":
+        notes.repair("media_relabelled")
+        part.kind, part.label = "image", ""
+    if media_type != declared:
+        notes.repair("media_relabelled")
+    if media_type != declared or is_wrapped:
+        part.body = f"data:{media_type};base64,{data}"
+
+
+def _media_type(declared: str, data: str) -> str:
+    head = data[:16].encode()
+    for offset, signature, media_type in _SIGNATURES:
+        if head.startswith(signature, offset):
+            return media_type
+    lowered = declared.lower()
+    return "image/jpeg" if lowered == "image/jpg" else lowered
+
+
+def _check_media(part: Part, dialect: Dialect) -> None:
     inline = split_data_url(part.body)
     if dialect.protocol == "chat":
-        return part.kind != "file" or bool(inline) or "pdf" in dialect.quirks.fetches
-    if not inline:
-        return part.kind in ("image", "file") and not part.body.startswith("data:")
-    return part.kind == "image" or part.kind == "file" and inline[0] == "application/pdf"
+        is_carried = part.kind != "file" or bool(inline) or "pdf" in dialect.quirks.fetches
+    elif not inline:
+        is_carried = part.kind in ("image", "file") and not part.body.startswith("data:")
+    elif not inline[1]:
+        raise unsupported("", "has a data URL with no data")
+    elif part.kind == "image" and inline[0] not in _MESSAGES_IMAGES:
+        problem = f"is '{inline[0][:64]}'; this model's API takes JPEG, PNG, GIF and WebP images"
+        raise unsupported("", problem)
+    else:
+        is_carried = part.kind == "image" or part.kind == "file" and inline[0] == _PDF
+    if not is_carried:
+        raise unsupported("", f"is {part.kind} input in a form that this model's API lacks")
 
 
 def split_data_url(url: str) -> tuple[str, str] | None:

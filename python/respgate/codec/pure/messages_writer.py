@@ -1,5 +1,7 @@
 """Writes an Anthropic Messages request."""
 
+import hashlib
+
 from msgspec import Raw
 
 from respgate.codec.dialect import Dialect
@@ -13,6 +15,7 @@ from respgate.codec.pure.tools import Tool
 
 _MIN_BUDGET = 1024
 _MAX_BREAKPOINTS = 4
+_MAX_USER_BYTES = 256
 _BREAKPOINT = {"type": "ephemeral"}
 _TIERS = {"auto": "auto", "default": "standard_only"}
 _NO_EQUIVALENT = (
@@ -101,13 +104,21 @@ def _options(request: Request, controls: Controls, notes: Notes) -> Object:
         else:
             notes.drop("service_tier")
     if (user := fields.safety_identifier or fields.user) and controls.keeps("user"):
-        options["metadata"] = {"user_id": user}
+        options["metadata"] = {"user_id": _user_id(user, notes)}
     for name in _NO_EQUIVALENT:
         if request.root.get(name) is not None:
             notes.drop(name)
     if fields.text and fields.text.verbosity is not None:
         notes.drop("text.verbosity")
     return options
+
+
+def _user_id(user: str, notes: Notes) -> str:
+    """Anthropic wants a short, opaque id: no email address and no phone number."""
+    if "@" in user or user.startswith("+") or len(user.encode()) > _MAX_USER_BYTES:
+        notes.repair("user_hashed")
+        return hashlib.sha256(user.encode()).hexdigest()
+    return user
 
 
 def _choice(request: Request, history: History) -> Object | None:
@@ -214,8 +225,7 @@ def _unmarked(part: Part) -> Object:
         return {"type": "text", "text": part.body}
     source = {"type": "url", "url": part.body}
     if inline := split_data_url(part.body):
-        media_type = "image/jpeg" if inline[0] == "image/jpg" else inline[0]
-        source = {"type": "base64", "media_type": media_type, "data": inline[1]}
+        source = {"type": "base64", "media_type": inline[0], "data": inline[1]}
     if part.kind == "image":
         return {"type": "image", "source": source}
     return {"type": "document", "source": source} | ({"title": part.label} if part.label else {})
