@@ -157,10 +157,10 @@ def test_inline_files_are_read_like_uploads(gateway, upstream):
     [
         ("messages", "input_audio", WAV, "cannot carry"),
         ("chat", "input_image", PDF, "does not suit"),
-        ("chat", "input_file", "é".encode("utf-16"), "UTF-8"),
+        ("chat", "input_file", bytes(range(256)), "neither text"),
         ("chat", "input_file", PDF + bytes(21 << 20), "too large"),
     ],
-    ids=["audio", "not an image", "utf-16", "large"],
+    ids=["audio", "not an image", "binary", "large"],
 )
 def test_what_cannot_be_carried_is_a_clear_400(gateway, model, kind, data, cause):
     reply = gateway.post(

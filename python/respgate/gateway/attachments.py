@@ -11,8 +11,9 @@ from respgate.codec.dialect import Dialect
 from respgate.codec.interface import Request
 from respgate.codec.pure.json import text_of
 from respgate.errors import ApiError, invalid, not_found
+from respgate.gateway import charsets
 from respgate.gateway.gateway import Gateway
-from respgate.gateway.media import SNIFFED_BYTES, UNKNOWN, kind_of, media_type_of
+from respgate.gateway.media import SNIFFED_BYTES, charset_of, kind_of, may_be_text, media_type_of
 from respgate.gateway.routes import Route
 from respgate.gateway.shared_account import check_ids
 from respgate.gateway.turn import Turn
@@ -26,6 +27,7 @@ _EXPECTED = {
     "input_video": ("video",),
 }
 _SOURCES = ("file_id", "file_data", "file_url", "filename", "type")
+_RELABELLED = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf")
 
 Part = dict[str, Any]
 
@@ -48,8 +50,10 @@ async def attach(request: Request, route: Route, turn: Turn) -> list[bytes]:
                 part, str(file_id), dialect, gateway, owner, room
             )
             room -= size
-        elif dialect.protocol == "responses" or not text_of(part, "file_data"):
+        elif not text_of(part, "file_data"):
             replacement = link
+        elif dialect.protocol == "responses":
+            replacement = await asyncio.to_thread(_in_utf8, part, link)
         else:
             replacement = await asyncio.to_thread(_from_inline, part, dialect)
         replacements.append(replacement)
@@ -65,48 +69,87 @@ async def _from_upload(
     name, kind = file.filename.decode(), kind_of(file.media_type)
     _check(part, file.media_type, file_id, dialect)
     by_url = kind if kind in ("image", "video") or dialect.protocol != "responses" else "pdf"
-    if gateway.config.server.public_url and kind != "audio" and by_url in dialect.quirks.fetches:
+    fits = file.size <= min(MAX_INLINE, room)
+    # A URL serves the original bytes, so text goes by one only if it is large and began as UTF-8.
+    needs_decoding = may_be_text(file.media_type) and (fits or file.media_type != "text/plain")
+    is_fetched = kind != "audio" and by_url in dialect.quirks.fetches and not needs_decoding
+    if gateway.config.server.public_url and is_fetched:
         return _written(part, file.media_type, name, signed_url(gateway, file_id)), 0
-    if file.size > min(MAX_INLINE, room):
+    if not fits:
         message = f"File {file_id} is too large to send inline: 20 MB each, 45 MB in all."
         raise ApiError(400, "file_too_large", message, "input")
     data = b"".join([piece async for piece in gateway.store.files.read(file)])
     return await asyncio.to_thread(_inlined, part, file.media_type, name, data, dialect), file.size
 
 
-def _from_inline(part: Part, dialect: Dialect) -> bytes:
+class _InlineFile(msgspec.Struct):
+    """A part's `file_data`, decoded."""
+
+    name: str
+    data: bytes
+    declared_type: str  # without parameters
+    media_type: str
+
+
+def _parse_inline(part: Part) -> _InlineFile | None:
     given, name = part["file_data"], str(part.get("filename") or "file")
     header, _, encoded = given.partition(",") if given.startswith("data:") else ("", "", given)
     try:
         data = base64.b64decode("".join(encoded.split()), validate=True)
     except ValueError:
-        raise invalid("input", "A 'file_data' is neither base64 nor a base64 data URL.") from None
-    media_type = media_type_of(data[:SNIFFED_BYTES], name, header[5:].partition(";")[0])
-    _check(part, media_type, name[:100], dialect)
-    return _inlined(part, media_type, name, data, dialect)
+        return None
+    content_type = header.removeprefix("data:")
+    media_type = media_type_of(data[:SNIFFED_BYTES], name, content_type)
+    return _InlineFile(name, data, content_type.partition(";")[0], media_type)
+
+
+def _from_inline(part: Part, dialect: Dialect) -> bytes:
+    file = _parse_inline(part)
+    if not file:
+        raise invalid("input", "A 'file_data' is neither base64 nor a base64 data URL.")
+    _check(part, file.media_type, file.name[:100], dialect)
+    if file.declared_type and file.media_type in _RELABELLED:
+        # The codec corrects these labels, and names the repair in the trace.
+        return _written(part, file.media_type, file.name, _data_url(file.declared_type, file.data))
+    return _inlined(part, file.media_type, file.name, file.data, dialect)
+
+
+def _in_utf8(part: Part, original: bytes) -> bytes:
+    """For a native upstream: the part with its text in UTF-8. Anything else goes as it came."""
+    file = _parse_inline(part)
+    text = _text(file.media_type, file.name, file.data) if file else None
+    if not file or text is None or (data := text.encode()) == file.data:
+        return original
+    url = _data_url(file.declared_type or "text/plain", data)
+    return msgspec.json.encode(part | {"file_data": url})
 
 
 def _check(part: Part, media_type: str, label: str, dialect: Dialect) -> None:
     kind, given = kind_of(media_type), str(part.get("type"))
     if given != "input_file" and kind not in _EXPECTED.get(given, ()):
         raise invalid("input", f"File {label} is {media_type}, which does not suit '{given[:40]}'.")
-    if media_type == UNKNOWN and dialect.protocol != "responses":
-        raise invalid("input", f"File {label} is neither UTF-8 text nor of a known type.")
-    if dialect.protocol == "messages" and kind not in ("image", "pdf", "text"):
+    if dialect.protocol == "messages" and not (kind in ("image", "pdf") or may_be_text(media_type)):
         raise invalid(
             "input", f"File {label} is {media_type}, which this model's API cannot carry."
         )
 
 
+def _text(media_type: str, name: str, data: bytes) -> str | None:
+    return charsets.decode(data, charset_of(media_type), name) if may_be_text(media_type) else None
+
+
+def _data_url(media_type: str, data: bytes) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(data).decode()}"
+
+
 def _inlined(part: Part, media_type: str, name: str, data: bytes, dialect: Dialect) -> bytes:
-    if kind_of(media_type) != "text" or dialect.protocol == "responses":
-        return _written(
-            part, media_type, name, f"data:{media_type};base64,{base64.b64encode(data).decode()}"
-        )
-    try:
-        text = data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise invalid("input", f"File {name[:100]} is not UTF-8 text.") from None
+    text, is_native = _text(media_type, name, data), dialect.protocol == "responses"
+    if text is None:
+        if may_be_text(media_type) and not is_native:
+            raise invalid("input", f"File {name[:100]} is neither text nor of a known type.")
+        return _written(part, media_type, name, _data_url(media_type, data))
+    if is_native:
+        return _written(part, "text/plain", name, _data_url("text/plain", text.encode()))
     heading = f"<file name={msgspec.json.encode(name).decode()}>"
     return _merged(part, {"type": "input_text", "text": f"{heading}\n{text}\n</file>"})
 

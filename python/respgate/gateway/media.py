@@ -1,12 +1,13 @@
 """What kind of thing a file is."""
 
 import codecs
+import re
 from pathlib import PurePosixPath
 
 import filetype
 
 SNIFFED_BYTES = 8192
-UNKNOWN = "application/octet-stream"
+UNKNOWN = "application/octet-stream"  # perhaps text that is not UTF-8
 _MEDIA = {
     ".aac": "audio/aac",
     ".flac": "audio/flac",
@@ -25,6 +26,15 @@ _MEDIA = {
     ".webp": "image/webp",
 }
 _ALIASES = {"audio/x-wav": "audio/wav", "audio/x-flac": "audio/flac", "audio/m4a": "audio/mp4"}
+_TEXT_SUFFIXES = (".csv", ".log", ".md", ".tsv", ".txt")
+_CHARSET = re.compile(r";\s*charset\s*=\s*[\"']?([\w.:-]{1,40})", re.ASCII | re.IGNORECASE)
+
+
+def charset_of(content_type: str) -> str:
+    """The `charset` parameter in lower case, or an empty string."""
+    found = _CHARSET.search(content_type)
+    charset = found[1].lower() if found else ""
+    return "" if charset in ("binary", "unknown-8bit") else charset  # as `file --mime` says
 
 
 def _is_text(head: bytes) -> bool:
@@ -35,20 +45,32 @@ def _is_text(head: bytes) -> bool:
     return b"\0" not in head
 
 
-def media_type_of(head: bytes, filename: str, declared: str) -> str:
-    """Never a type that a browser would run: HTML and SVG are plain text here."""
-    named = _MEDIA.get(PurePosixPath(filename).suffix.lower()) or (
-        declared if declared in _MEDIA.values() else ""
-    )
+def media_type_of(head: bytes, filename: str, content_type: str) -> str:
+    """Text keeps its declared charset. Never a type that a browser would run, such as HTML."""
+    declared, charset = content_type.partition(";")[0].strip().lower(), charset_of(content_type)
+    suffix = PurePosixPath(filename).suffix.lower()
+    named = _MEDIA.get(suffix) or (declared if declared in _MEDIA.values() else "")
+    text = f"text/plain; charset={charset}" if charset else "text/plain"
     if head.startswith(b"%PDF-"):
         return "application/pdf"
     if _is_text(head):
-        return named or "text/plain"
+        return named or text
     sniffed = str(filetype.guess_mime(head) or "")
     # One container holds either sound or pictures, and only the name says which.
     if named.startswith("audio/") and sniffed.startswith("video/"):
         return named
-    return _ALIASES.get(sniffed, sniffed) or named or UNKNOWN
+    sniffed = _ALIASES.get(sniffed, sniffed)
+    # Some magic numbers are two letters: a table that starts with "BMI" is no bitmap.
+    if (suffix in _TEXT_SUFFIXES or declared.startswith("text/")) and (
+        sniffed not in _MEDIA.values()
+    ):
+        sniffed = ""
+    return sniffed or named or (text if charset else UNKNOWN)
+
+
+def may_be_text(media_type: str) -> bool:
+    """Whether the file is worth decoding."""
+    return media_type == UNKNOWN or kind_of(media_type) == "text"
 
 
 def kind_of(media_type: str) -> str:
