@@ -120,7 +120,7 @@ def test_options_pass_in_the_upstreams_spelling(codec):
         },
         "messages": [say("user", "hi")],
     }
-    assert chat.dropped == ["max_tool_calls", "top_logprobs"]
+    assert chat.dropped == ["max_tool_calls", "surprise", "top_logprobs"]
 
 
 def test_the_default_output_limit_is_lifted_where_it_would_cut_an_agent(codec):

@@ -3,10 +3,26 @@
 Changing a phrase invalidates the upstream prompt cache of each conversation that holds it.
 """
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 # What each kind of `encrypted_content` starts with. A covering summary replaces what precedes it.
 REASONING, SUMMARY, COVERING = "rg1r.", "rg1s.", "rg1c."
+
+# The fields that Chat and Messages routes act on, by the object that holds them.
+_TRANSLATED: dict[str, tuple[str, ...]] = {
+    "": (
+        *("model", "input", "instructions", "previous_response_id", "metadata", "include"),
+        *("type", "generate", "stream_id", "stream", "stream_options", "store", "background"),
+        *("tools", "tool_choice", "parallel_tool_calls", "reasoning", "text"),
+        *("max_output_tokens", "temperature", "top_p", "frequency_penalty", "presence_penalty"),
+        *("prompt_cache_key", "prompt_cache_retention", "prompt_cache_options"),
+        *("user", "safety_identifier", "service_tier", "context_management"),
+        *("top_logprobs", "truncation"),
+    ),
+    "reasoning": ("effort", "summary", "generate_summary", "context"),
+    "text": ("format", "verbosity"),
+    "stream_options": ("include_usage", "include_obfuscation"),
+}
 
 
 class Words(Struct, frozen=True):
@@ -71,12 +87,4 @@ class Words(Struct, frozen=True):
         "video_read_call",
         "web_search_call",
     )
-    untranslated: tuple[str, ...] = (
-        "access_programs",
-        "background_options",
-        "image",
-        "max_tool_calls",
-        "moderation",
-        "storage_routing",
-        "top_logprobs",
-    )
+    translated: dict[str, tuple[str, ...]] = field(default_factory=_TRANSLATED.copy)

@@ -7,8 +7,9 @@ use crate::history::History;
 use crate::request::Request;
 use crate::tape::Value;
 use crate::text::Compact;
-use crate::tools::Choice;
+use crate::tools::{Choice, sanitise};
 
+const MAX_NAMED: usize = 32;
 const FORMAT: Shape = &[
     ("type", Kind::String),
     ("name", Kind::String),
@@ -139,11 +140,26 @@ impl<'a> Controls<'a> {
     }
 
     fn name_the_rest(&mut self, root: Value) {
-        for name in &self.dialect.words.untranslated {
-            let value = root.get(name);
-            if value.is_given() && !(name == "top_logprobs" && value.count() == Some(0)) {
-                self.notes.drop(name);
-            }
+        let unknown = self.dialect.words.translated.iter().flat_map(|(parent, translated)| {
+            let members = if parent.is_empty() { root } else { root.get(parent) }.members();
+            members
+                .filter(|(name, value)| value.is_given() && !translated.iter().any(|t| t == name))
+                .map(move |(name, _)| (parent, name))
+        });
+        for (position, (parent, name)) in unknown.take(MAX_NAMED + 1).enumerate() {
+            // The client chose the name, and it goes in a header.
+            let path = format!("{parent}.{}", sanitise(name, 64));
+            self.notes.drop(match path.trim_start_matches('.') {
+                _ if position == MAX_NAMED => "...",
+                "" => "_",
+                path => path,
+            });
+        }
+        if root.get("top_logprobs").number().is_some_and(|count| count != 0.0) {
+            self.notes.drop("top_logprobs");
+        }
+        if root.get("truncation").given().is_some_and(|mode| mode.string() != "disabled") {
+            self.notes.drop("truncation");
         }
         if root.get("include").items().any(|entry| entry.string() == "message.output_text.logprobs")
         {
@@ -156,12 +172,6 @@ impl<'a> Controls<'a> {
             .is_some_and(|context| !matches!(&*context.string(), "auto" | "all_turns"))
         {
             self.notes.drop("reasoning.context");
-        }
-        for (key, name) in [("mode", "reasoning.mode"), ("experimental", "reasoning.experimental")]
-        {
-            if reasoning.get(key).is_given() {
-                self.notes.drop(name);
-            }
         }
     }
 }

@@ -127,5 +127,5 @@ pub struct Words {
     pub tools_loaded: String,
     pub hosted_tools: Vec<String>,
     pub hosted_items: Vec<String>,
-    pub untranslated: Vec<String>,
+    pub translated: IndexMap<String, Vec<String>>,
 }

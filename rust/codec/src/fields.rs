@@ -110,7 +110,7 @@ pub fn family<'a>(kind: &str, families: &'a [String]) -> Option<&'a str> {
     families.iter().map(String::as_str).find(is_member)
 }
 
-/// What was left out or changed. The names come from a fixed vocabulary: they go in a header.
+/// What was left out or changed. The names must be safe in a header.
 #[derive(Default)]
 pub struct Notes {
     pub dropped: Vec<String>,

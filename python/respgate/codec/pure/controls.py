@@ -9,8 +9,11 @@ from respgate.codec.pure.content import Part
 from respgate.codec.pure.dialect import Target
 from respgate.codec.pure.fields import Notes, required, shaped, under, unknown
 from respgate.codec.pure.history import History
-from respgate.codec.pure.json import Object, encode
+from respgate.codec.pure.json import Object, encode, object_of
 from respgate.codec.pure.request import Reasoning, Request
+from respgate.codec.pure.tools import sanitise
+
+_MAX_NAMED = 32
 
 
 class Format(Struct):
@@ -105,16 +108,21 @@ class Controls:
         return Format("json_object") if has_json_mode else None
 
     def _name_the_rest(self, request: Request) -> None:
-        for name in self._target.dialect.words.untranslated:
-            value = request.root.get(name)
-            if value is not None and not (name == "top_logprobs" and value == 0):
-                self._notes.drop(name)
+        unnamed = _MAX_NAMED
+        for parent, translated in self._target.dialect.words.translated.items():
+            members = object_of(request.root, parent) if parent else request.root
+            for name, value in members.items():
+                if name not in translated and value is not None and unnamed >= 0:
+                    # The client chose the name, and it goes in a header.
+                    path = f"{parent}.{sanitise(name[:64])}".lstrip(".") or "_"
+                    self._notes.drop(path if unnamed else "...")
+                    unnamed -= 1
+        if request.fields.top_logprobs:
+            self._notes.drop("top_logprobs")
+        if request.fields.truncation not in (None, "disabled"):
+            self._notes.drop("truncation")
         if "message.output_text.logprobs" in (request.fields.include or []):
             self._notes.drop("include.logprobs")
         reasoning = request.fields.reasoning or Reasoning()
         if reasoning.context not in (None, "auto", "all_turns"):
             self._notes.drop("reasoning.context")
-        if reasoning.mode is not None:
-            self._notes.drop("reasoning.mode")
-        if reasoning.experimental is not None:
-            self._notes.drop("reasoning.experimental")

@@ -71,7 +71,7 @@ class Typed(msgspec.Struct):
 
 
 class Notes:
-    """What was left out or changed. The names come from a fixed vocabulary: they go in a header."""
+    """What was left out or changed. The names must be safe in a header."""
 
     def __init__(self) -> None:
         self.dropped: list[str] = []

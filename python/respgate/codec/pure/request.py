@@ -20,8 +20,6 @@ class Reasoning(Struct):
     effort: str | None = None
     summary: str | None = None
     context: str | None = None
-    mode: Any = None
-    experimental: Any = None
 
 
 class Text(Struct):
