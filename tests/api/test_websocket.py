@@ -114,3 +114,23 @@ def test_an_idle_socket_does_not_hold_up_a_shutdown_but_a_turn_finishes(start, u
     with open_socket(gateway), open_socket(gateway) as busy:
         assert turn(busy, store=True)["status"] == "completed"
         assert gateway.process.wait(10) == 0
+
+
+def test_each_lane_hears_its_own_events_and_keeps_its_own_history(gateway, upstream):
+    def on_lane(socket, lane, **fields):
+        body = {"type": "response.create", "model": "responses", "input": lane, "store": False}
+        socket.send(json.dumps(body | {"stream_id": lane, **fields}))
+        events = [json.loads(socket.recv(10))]
+        while events[-1]["type"] not in (*TERMINAL, "error"):
+            events.append(json.loads(socket.recv(10)))
+        assert {event["stream_id"] for event in events} == {lane}
+        return events[-1].get("response", {}).get("id")
+
+    with open_socket(gateway) as socket:
+        first = on_lane(socket, "a")
+        on_lane(socket, 'b"')
+        assert on_lane(socket, "fork", previous_response_id=first)
+        assert on_lane(socket, "a", previous_response_id=first)
+        assert not on_lane(socket, "a", model=7)
+        assert turn(socket, stream_id=7) == "invalid_value"
+    assert [len(request["input"]) for request in upstream.requests] == [1, 1, 3, 3]

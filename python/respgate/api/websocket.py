@@ -16,11 +16,11 @@ from starlette.types import Message, Receive, Scope, Send
 
 from respgate.api.endpoint import authenticate, record
 from respgate.api.exchange import REASONING_INCLUDED, Exchange, begin_trace
+from respgate.api.lanes import Lanes, address_of
 from respgate.codec import BUGS
 from respgate.errors import ApiError, as_api_error, client_gone, too_large
-from respgate.gateway.offload import MAX_BODY
+from respgate.gateway.offload import MAX_BODY, sized
 from respgate.gateway.respond import respond
-from respgate.gateway.state import Memory
 from respgate.gateway.turn import Turn
 
 _LIFETIME = 3600
@@ -68,6 +68,7 @@ class Socket(Exchange):
     """The client of each turn in its turn."""
 
     message = b""
+    stream_id: str | None = None  # the lane of this turn, which each of its events repeats
     _sent = 0  # events of this turn
 
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -85,7 +86,7 @@ class Socket(Exchange):
     async def next_turn(self) -> bool:
         message = await self.inbox.get()
         self.message, self.opened, self.started = message or b"", False, time.monotonic()
-        self._sent = 0
+        self._sent, self.stream_id = 0, None
         self.trace = begin_trace("WS", self.scope["path"], self.headers)
         return message is not None and not self._closed.is_set()
 
@@ -99,9 +100,11 @@ class Socket(Exchange):
     async def gone(self) -> None:
         await self._closed.wait()
 
-    async def _say(self, text: str) -> None:
+    async def _say(self, event: bytes) -> None:
+        if self.stream_id is not None:
+            event = b'%b,"stream_id":%b}' % (event[:-1], orjson.dumps(self.stream_id))
         try:
-            await self.transmit({"type": "websocket.send", "text": text})
+            await self.transmit({"type": "websocket.send", "text": event.decode()})
         except (OSError, RuntimeError):
             raise client_gone() from None
 
@@ -110,13 +113,13 @@ class Socket(Exchange):
         for payload in _payloads(data):
             numbered = _SEQUENCE.sub(b'"sequence_number":%d' % self._sent, payload, count=1)
             self._sent += 1
-            await self._say(numbered.decode())
+            await self._say(numbered)
 
     async def refuse(self, error: ApiError) -> None:
         self.trace.outcome, self.trace.status = error.code, error.status
         event = {"type": "error", "status": error.status, "error": error.payload(self.trace.id)}
         with contextlib.suppress(ApiError):
-            await self._say(orjson.dumps(event).decode())
+            await self._say(orjson.dumps(event))
 
 
 async def _deny(scope: Scope, receive: Receive, send: Send, error: ApiError) -> None:
@@ -154,7 +157,7 @@ class ResponsesSocket:
 
 
 async def _converse(socket: Socket) -> None:
-    script = functools.partial(respond, memory=Memory())
+    lanes = Lanes()
     closes_at = asyncio.get_running_loop().time() + _LIFETIME
     while True:
         try:
@@ -169,7 +172,10 @@ async def _converse(socket: Socket) -> None:
             return
         socket.gateway.socket_turns += 1
         try:
+            address = await sized(len(socket.message), address_of, socket.message)
+            socket.stream_id = address.stream_id
             await authenticate(socket)  # the key may have been revoked since
+            script = functools.partial(respond, memory=lanes.memory_for(address))
             await Turn(socket.gateway, socket).run(script)
         except BUGS as error:
             await socket.refuse(as_api_error(error, socket.trace.id))
