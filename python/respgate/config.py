@@ -41,19 +41,35 @@ class Upstream(Struct):
     query: dict[str, str] = {}
     body: dict[str, Any] = {}
     shared_ids: list[str] = []
+    reports_cost: bool | None = None
     ca_file: str = ""
     connect_timeout: Positive = 10
     first_byte_timeout: Positive = 1200
     idle_timeout: Positive = 600
 
 
+class LongContext(Struct):
+    """Multiples of the token prices, for a request whose input is above some number of tokens."""
+
+    above: Tokens
+    input: Amount
+    output: Amount
+
+
 class Price(Struct):
-    """Per million tokens."""
+    """Per million tokens, but for the last three. `surcharges.toml` has the defaults."""
 
     input: Amount
     output: Amount
     cached_input: Amount | None = None
     cache_write: Amount | None = None
+    cache_write_1h: Amount | None = None
+    cache_write_12h: Amount | None = None
+    audio_input: Amount | None = None
+    audio_output: Amount | None = None
+    long_context: LongContext | None = None
+    tiers: dict[str, Amount] = {}  # multiples, by service tier
+    tools: dict[str, Amount] = {}  # per call of a hosted tool
 
 
 class Route(Struct):

@@ -210,11 +210,12 @@ def check_key(name: str, grant: Grant, config: Config) -> None:
         _choose(allowed, config.models, f"{path}.models", "model")
     if grant.monthly_budget is None:
         return
-    if not config.models:
+    reporting = {name for name, u in config.upstreams.items() if profiles.reports_cost(u)}
+    if not (config.models or reporting):
         raise ConfigError(f"{path}.monthly_budget needs [models] with prices")
-    for allowed in config.models if grant.models is None else grant.models:
-        model = config.models[allowed]
-        if not model.price and not all(route.price for route in model.routes):
+    for allowed, model in config.models.items():
+        is_priced = model.price or all(r.price or r.upstream in reporting for r in model.routes)
+        if not is_priced and (grant.models is None or allowed in grant.models):
             raise ConfigError(f"{path}.monthly_budget needs models.{allowed}.price")
 
 

@@ -5,10 +5,12 @@ import re
 import tomllib
 from importlib.resources import files
 from typing import Any, Literal
+from urllib.parse import urlsplit
 
 import msgspec
 
 from respgate.codec.dialect import Effort, Protocol, Quirks
+from respgate.config import Upstream
 
 _EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max", "ultra")
 _BUDGETS = (0, 1024, 2048, 8192, 16384, 24576, 32768, 32768)
@@ -33,6 +35,14 @@ def by_host(host: str) -> str:
 def by_owners(owners: set[str]) -> str:
     profiles = table()["profiles"].items()
     return next((str(name) for name, p in profiles if owners & set(p.get("owners", ()))), "")
+
+
+def reports_cost(upstream: Upstream) -> bool:
+    """Whether its replies say what they cost, so that a budget holds without a `price`."""
+    if upstream.reports_cost is not None:
+        return upstream.reports_cost
+    profile = upstream.profile or by_host(urlsplit(upstream.base_url).hostname or "")
+    return bool(table()["profiles"].get(profile, {}).get("reports_cost"))
 
 
 def key_header(profile: str) -> str:

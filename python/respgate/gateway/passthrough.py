@@ -7,12 +7,13 @@ from msgspec import Raw
 
 from respgate.codec.interface import Answer
 from respgate.codec.pure.fields import required, shaped
-from respgate.codec.pure.json import Object, array_of, encode, object_of, text_of
+from respgate.codec.pure.json import Object, array_of, count_of, encode, object_of, text_of
 from respgate.codec.pure.request import decode_body
 from respgate.errors import invalid
 from respgate.gateway.failures import Failure
 from respgate.gateway.offload import sized
 from respgate.gateway.passthrough_reply import PassedReply
+from respgate.gateway.pricing import Terms
 from respgate.gateway.relay import ask, relay
 from respgate.gateway.routes import Route
 from respgate.gateway.shared_account import check_ids
@@ -55,6 +56,10 @@ class _Question:
         adds_usage = protocol == "chat" and self.head.stream and not wants_usage
         if adds_usage and "stream_options" not in route.dialect.quirks.rejects:
             changes["stream_options"] = (self.head.stream_options or {}) | {"include_usage": True}
+        limit = count_of(self.root, "max_completion_tokens") or count_of(self.root, "max_tokens")
+        tier = text_of(self.root, "speed") or text_of(self.root, "service_tier")
+        choices = count_of(self.root, "n") or 1
+        self._turn.terms = Terms(self._turn.estimate, limit and limit * choices, tier)
         endpoint = (
             upstream.pool.endpoint("POST", PATHS[protocol], self._headers)
             if self._headers
@@ -81,7 +86,7 @@ async def pass_through(turn: Turn, protocol: str, headers: dict[str, str]) -> by
         turn.trace.metadata = Raw(text)
     routes = turn.gateway.catalog.order(question.model, turn.caller, question.affinity)
     routes = [route for route in routes if route.upstream.settings.protocol == protocol]
-    if not routes:
+    if not any(route.name == question.model for route in routes):
         raise invalid(
             "model", f"'{question.model}' has no {protocol} route; use /v1/responses for it."
         )

@@ -8,6 +8,7 @@ from respgate.gateway import rewrites
 from respgate.gateway.attachments import attach
 from respgate.gateway.failures import Failure
 from respgate.gateway.offload import sized
+from respgate.gateway.pricing import Terms
 from respgate.gateway.routes import Route
 from respgate.gateway.shared_account import check_ids
 from respgate.gateway.turn import Turn
@@ -21,6 +22,7 @@ class ResponsesQuestion:
 
     def __init__(self, turn: Turn, request: Request, plan: Plan, aloud: bool = True) -> None:
         self.aloud = aloud
+        self.model = request.model
         self._turn = turn
         self._request = request
         self._plan = plan
@@ -39,6 +41,8 @@ class ResponsesQuestion:
         trace.dropped, trace.repaired, opaque = reply.notes
         if self._dropped:
             trace.dropped = [*dict.fromkeys((*trace.dropped, *self._dropped))]
+        tier = None if "service_tier" in trace.dropped else request.service_tier
+        turn.terms = Terms(request.estimate, reply.output_limit, tier, request.cache_ttl)
         if opaque:
             self.uses_hosted_tools = True
             await check_ids([*map(msgspec.json.decode, opaque)], turn, route.upstream)

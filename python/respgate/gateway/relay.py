@@ -7,10 +7,10 @@ from typing import Protocol
 
 from respgate.codec.interface import Answer
 from respgate.codec.refusal import Refusal
-from respgate.errors import ApiError, detached
+from respgate.errors import ApiError, as_api_error, detached
 from respgate.gateway.failures import Failure, from_reply, from_transport
 from respgate.gateway.routes import Route
-from respgate.gateway.trace import Attempt
+from respgate.gateway.trace import Attempt, Skip
 from respgate.gateway.turn import Turn
 from respgate.upstream.connection import Endpoint
 from respgate.upstream.pool import read_up_to
@@ -21,6 +21,7 @@ _NO_HEADERS = "", ""
 
 
 class Question(Protocol):
+    model: str
     aloud: bool  # the client hears the reply; otherwise it is for the gateway
 
     async def write(self, route: Route) -> tuple[Endpoint, bytes, Answer]: ...
@@ -29,19 +30,75 @@ class Question(Protocol):
         """Changes the question so that the same route may take it, if that can be done."""
 
 
+class _CannotCarry(Exception):
+    def __init__(self, refusal: ApiError) -> None:
+        self.refusal = refusal
+
+
+def _skip(turn: Turn, route: Route, reason: str, param: str | None = None) -> None:
+    skip = Skip(route.name, route.upstream.name, route.model, reason, param)
+    if skip not in turn.trace.skipped:
+        turn.trace.skipped.append(skip)
+
+
+async def _write(turn: Turn, route: Route, question: Question) -> tuple[Endpoint, bytes, Answer]:
+    if route.revision != route.upstream.revision:
+        await route.prepare()
+    try:
+        if not route.tariff and turn.caller.grant.monthly_budget is not None:
+            message = f"Model '{route.name}' has no price, so a key with a budget cannot use it."
+            raise ApiError(403, "model_not_priced", message, "model")
+        return await question.write(route)
+    except (Refusal, ApiError) as raised:
+        refusal = as_api_error(raised, turn.trace.id)
+        _skip(turn, route, refusal.code, refusal.param)
+        raise _CannotCarry(refusal) from None
+
+
+async def write_for_own_route(
+    turn: Turn, routes: list[Route], question: Question
+) -> tuple[Route, bytes, Answer]:
+    """Converts the request for the first of the model's own routes that can carry it."""
+    refusals = []
+    for route in sorted(routes, key=lambda route: route.is_cooling):
+        if route.name == question.model:
+            try:
+                _, body, reply = await _write(turn, route, question)
+                return route, body, reply
+            except _CannotCarry as skipped:
+                refusals.append(skipped.refusal)
+    raise refusals[0]
+
+
+def _next_route(turn: Turn, pending: list[Route]) -> Route:
+    """Takes the first that is not cooling down, or else the first."""
+    if len(pending) > 1:
+        position = next((n for n, route in enumerate(pending) if not route.is_cooling), 0)
+        for route in pending[:position]:
+            _skip(turn, route, "cooling_down")
+        return pending.pop(position)
+    return pending.pop()
+
+
 async def ask(turn: Turn, routes: list[Route], question: Question) -> bytes:
     """Returns the first events. From then on `turn.reply` is the answer, for better or worse."""
     gateway = turn.gateway
     gateway.retry_allowance += gateway.config.retries.budget
-    pending, failed, rounds = routes, list[tuple[Route, Failure]](), 0
+    pending, failed, rounds = [*routes], list[tuple[Route, Failure]](), 0
     error: Exception | None = None
+    may_fall_back = False
     while True:
-        route, pending = pending[0], pending[1:]
+        route = _next_route(turn, pending)
+        if route.name != question.model and not may_fall_back:
+            # Fallbacks are for failures: the model itself must be able to take the request.
+            await write_for_own_route(turn, routes, question)
+            may_fall_back = True
         try:
             return await _attempt(turn, route, question)
         except Failure as failure:
+            may_fall_back = True
             if await question.amend(detached(failure)):
-                pending = [route, *pending]
+                pending.insert(0, route)
                 continue
             if not failure.elsewhere:
                 raise
@@ -51,9 +108,8 @@ async def ask(turn: Turn, routes: list[Route], question: Question) -> bytes:
                 failed.append((route, failure))
             # A client does best to hear of a failure that is worth retrying.
             error = failure if failure.again or not failed else error
-        except (Refusal, ApiError) as refusal:
-            # This route cannot carry the request, which matters only if no other can.
-            error = error or detached(refusal)
+        except _CannotCarry as skipped:
+            error = error or skipped.refusal
         if not pending:
             pending, failed = await _back_off(turn, failed, rounds), []
             rounds += 1
@@ -80,9 +136,8 @@ async def _back_off(turn: Turn, failed: list[tuple[Route, Failure]], rounds: int
 
 async def _attempt(turn: Turn, route: Route, question: Question) -> bytes:
     upstream, trace = route.upstream, turn.trace
-    if route.revision != upstream.revision:
-        await route.prepare()
-    endpoint, body, reply = await question.write(route)
+    endpoint, body, reply = await _write(turn, route, question)
+    await turn.hold_budget(route)
     if question.aloud:
         turn.speak_through(reply)
     turn.route, turn.reply, turn.asking = route, reply, True

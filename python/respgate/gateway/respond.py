@@ -18,7 +18,7 @@ from respgate.gateway import rewrites
 from respgate.gateway.failures import from_reply, from_transport
 from respgate.gateway.offload import LARGE, sized
 from respgate.gateway.question import ResponsesQuestion
-from respgate.gateway.relay import ask, relay
+from respgate.gateway.relay import ask, relay, write_for_own_route
 from respgate.gateway.routes import Route
 from respgate.gateway.shared_account import claim_ids
 from respgate.gateway.state import Memory, Record
@@ -52,7 +52,7 @@ async def respond(turn: Turn, memory: Memory | None = None) -> bytes:
     if request.generate:
         events = await ask(turn, routes, question)
     else:
-        await _prepare(turn, routes[0], question)
+        await _prepare(turn, routes, question)
         events = b""
     reply, claims, generates = question.reply, question.uses_hosted_tools, request.generate
     del request, question  # the body is not kept while the answer streams
@@ -91,11 +91,9 @@ async def _admit(turn: Turn, request: Request, record: Record) -> tuple[Request,
     return request, catalog.order(request.model, turn.caller, request.affinity)
 
 
-async def _prepare(turn: Turn, route: Route, question: ResponsesQuestion) -> bytes:
+async def _prepare(turn: Turn, routes: list[Route], question: ResponsesQuestion) -> bytes:
     """Converts the request without sending it, which gives the turn a response to speak of."""
-    if route.revision != route.upstream.revision:
-        await route.prepare()
-    _, body, reply = await question.write(route)
+    route, body, reply = await write_for_own_route(turn, routes, question)
     turn.route = route
     turn.speak_through(reply)
     return body
@@ -116,10 +114,15 @@ async def _summarise(
 async def _compact_if_due(
     turn: Turn, routes: list[Route], request: Request, plan: Plan
 ) -> tuple[Request, Plan]:
-    threshold = request.compact_threshold or (routes[0].context_window or _ASSUMED_WINDOW) * 0.8
-    if request.estimate <= threshold or request.compacts or not request.generate:
+    def is_due(route: Route) -> bool:
+        threshold = request.compact_threshold or (route.context_window or _ASSUMED_WINDOW) * 0.8
+        return route.name == request.model and request.estimate > threshold
+
+    if request.compacts or not request.generate or not any(map(is_due, routes)):
         return request, plan
-    await _prepare(turn, routes[0], ResponsesQuestion(turn, request, plan))
+    await _prepare(turn, routes, ResponsesQuestion(turn, request, plan))
+    if not is_due(turn.route):
+        return request, plan
     _, summary = await _summarise(turn, routes, request, covering=True)
     request = await sized(request.size, rewrites.appended, request, summary)
     request = await sized(request.size, rewrites.without_covered, request)
@@ -147,9 +150,9 @@ async def compact(turn: Turn) -> bytes:
 
 
 async def rehearse(turn: Turn) -> bytes:
-    """Returns the body that the first route would get."""
+    """Returns the body that the model's route would get."""
     request, routes = await _admit(turn, await _receive(turn), Record(turn, False, None))
-    return await _prepare(turn, routes[0], ResponsesQuestion(turn, request, Plan(request.stream)))
+    return await _prepare(turn, routes, ResponsesQuestion(turn, request, Plan(request.stream)))
 
 
 async def count_tokens(turn: Turn) -> bytes:

@@ -12,11 +12,13 @@ from respgate.codec import engine, schemas
 from respgate.codec.dialect import Dialect
 from respgate.errors import ApiError, not_found
 from respgate.gateway.access import Caller
+from respgate.gateway.pricing import Tariff, listed_price
 from respgate.gateway.upstreams import Upstream
 
 _DEFAULT_MAX_TOKENS = 4096
 _MAX_COOLDOWN = 60
 _MAX_NAME = 256
+_HIGHEST_PRICE = config.Price(input=10, output=50)  # about that of the dearest common models
 
 
 class Route:
@@ -27,7 +29,7 @@ class Route:
         self.model = settings.model or name
         self.upstream = upstream
         self.weight = settings.weight
-        self.price = settings.price or model.price
+        self._price = settings.price or model.price
         self.failures = 0
         self.cooling_until = 0.0
         self.revision = -1
@@ -73,12 +75,21 @@ class Route:
             else ("default", "5m", "1h") * (protocol == "messages"),
             body=upstream.settings.body,
         )
+        price = self._price
+        if not price and profiles.reports_cost(upstream.settings):
+            # For holds, and for replies that are cut before their report.
+            price = listed_price(upstream.listing.get(self.model, {})) or _HIGHEST_PRICE
+        self.tariff = Tariff(price, self.model) if price else None
         self.target = engine.make_target(self.dialect, schemas.repairer(quirks.schemas))
 
     def rank(self, affinity: bytes) -> float:
         """Weighted rendezvous hashing: losing a route moves only that route's conversations."""
         digest = hashlib.blake2b(self._identity.encode() + affinity, digest_size=6).digest()
         return self.weight / math.log((int.from_bytes(digest) + 0.5) / 2**48)
+
+    @property
+    def is_cooling(self) -> bool:
+        return self.cooling_until > time.monotonic()
 
     def cool(self, base: float, retry_after: float | None) -> None:
         now = time.monotonic()
@@ -87,16 +98,6 @@ class Route:
             self.cooling_until = now + min(
                 retry_after or base * 2 ** min(self.failures - 1, 10), _MAX_COOLDOWN
             )
-
-    def cost(self, tokens: tuple[int, int, int, int, int]) -> float:
-        price = self.price
-        if not price:
-            return 0
-        prompt, cached, written, output, _ = tokens
-        total = max(prompt - cached - written, 0) * price.input + output * price.output
-        total += cached * (price.input if price.cached_input is None else price.cached_input)
-        total += written * (price.input if price.cache_write is None else price.cache_write)
-        return total / 1e6
 
 
 class Catalog:
@@ -129,19 +130,18 @@ class Catalog:
         return routes
 
     def order(self, name: str, caller: Caller, affinity: Callable[[], str]) -> list[Route]:
-        """The model's routes, then its fallbacks'. Those that are cooling down go last."""
+        """The model's routes, then its fallbacks'."""
         routes = self.routes_of(name, caller)
         chain = self._chains.get(name, ())
         if len(routes) == 1 and len(chain) <= 1:
             return routes
-        opening, now = affinity().encode(), time.monotonic()
-        ordered = [
+        opening = affinity().encode()
+        return [
             route
             for model in chain
             if caller.may_use(model)
             for route in sorted(self.models[model], key=lambda route: route.rank(opening))
         ]
-        return sorted(ordered, key=lambda route: route.cooling_until > now)
 
     async def names(self, caller: Caller) -> list[str]:
         # Passed-through names are listed afresh: the user may just have pulled a model.

@@ -17,6 +17,16 @@ class Attempt(Struct, gc=False):
     outcome: str = "cancelled"
 
 
+class Skip(Struct, gc=False):
+    """A route that was passed over: it was cooling down, or could not carry the request."""
+
+    model: str
+    upstream: str
+    upstream_model: str
+    reason: str  # "cooling_down", or an error's code
+    param: str | None = None
+
+
 class Trace(Struct, gc=False):
     id: str
     created_at: float
@@ -35,6 +45,7 @@ class Trace(Struct, gc=False):
     first_token_ms: float | None = None
     overhead_ms: float | None = None
     attempts: list[Attempt] = []
+    skipped: list[Skip] = []
     usage: Usage | None = None
     cost: float = 0
     dropped: list[str] = []

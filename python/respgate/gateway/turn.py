@@ -5,9 +5,10 @@ import contextlib
 import math
 import time
 from collections.abc import Awaitable, Callable
-from typing import Any, Protocol
+from typing import Protocol
 
 import msgspec
+from msgspec.structs import replace
 
 from respgate.codec import BUGS
 from respgate.codec.interface import Answer, Usage
@@ -15,6 +16,7 @@ from respgate.errors import ApiError, as_api_error, client_gone
 from respgate.gateway.access import Caller
 from respgate.gateway.gateway import Gateway
 from respgate.gateway.limits import Lease
+from respgate.gateway.pricing import Terms, cost_of
 from respgate.gateway.routes import Route
 from respgate.gateway.trace import Trace
 from respgate.upstream.connection import Connection
@@ -51,6 +53,7 @@ class Turn:
     voice: Answer | None = None  # writes the heartbeats and the failure that the client sees
     route: Route
     reply: Answer
+    terms: Terms
     connection: Connection | None = None
     asking = False  # an attempt is open and not yet accounted for
     upstream_seconds = 0.0
@@ -146,6 +149,11 @@ class Turn:
         if self.caller.is_limited:
             self._lease = await self.gateway.limits.admit(self.caller, estimate, time.time())
 
+    async def hold_budget(self, route: Route) -> None:
+        if self._lease and route.tariff and self.caller.grant.monthly_budget is not None:
+            cost = self.trace.cost + route.tariff.estimate(self.terms)
+            await self.gateway.limits.hold(self._lease, cost)
+
     def elapsed_ms(self) -> float:
         return (time.monotonic() - self.client.started) * 1e6 // 1 / 1e3
 
@@ -211,23 +219,22 @@ class Turn:
         trace, route, attempt = self.trace, self.route, self.trace.attempts[-1]
         self.asking, self.patience = False, math.inf
         result = self.reply.outcome()
-        status, written = result.status, result.written
-        tokens: Any = result.usage and msgspec.structs.astuple(result.usage)[:5]
-        attempt.outcome = outcome or status
+        attempt.outcome = outcome or result.status
         attempt.duration_ms = (self.elapsed_ms() - attempt.start_ms) * 1e3 // 1 / 1e3
         self.upstream_seconds += attempt.duration_ms / 1e3
         if self.connection:
             route.upstream.pool.release(self.connection, finished=not outcome)
             self.connection = None
-        estimated = tokens is None or bool(outcome) and tokens[3] < written // 4
-        if estimated:
-            if not (billable or written or tokens):
-                return
-            prompt, cached, cache_writes, _, reasoning = tokens or (self.estimate, 0, 0, 0, 0)
-            tokens = prompt, cached, cache_writes, -(-written // 4), reasoning
-        assert tokens
-        if self.estimate > _TRUNCATION_FLOOR and 0 < tokens[0] * 3 < self.estimate:
+        if not (billable or result.written or result.usage):
+            return
+        usage = result.usage or Usage()
+        if self.estimate > _TRUNCATION_FLOOR and 0 < usage.input_tokens * 3 < self.estimate:
             trace.warnings = ("prompt_may_be_truncated",)
-        trace.cost += route.cost(tokens)
-        usage = msgspec.structs.replace(Usage(*tokens), estimated=estimated)
+        if not usage.input_tokens:
+            usage = replace(usage, input_tokens=self.estimate, estimated=True)
+        guess = math.ceil(result.written / 4)
+        if usage.output_tokens < guess and (outcome or not usage.output_tokens):
+            usage = replace(usage, output_tokens=guess, estimated=True)
+        items = self.reply.output() if route.dialect.protocol == "responses" else b""
+        trace.cost += cost_of(route.tariff, usage, result.report, items, self.terms)
         trace.usage = trace.usage.plus(usage) if trace.usage else usage

@@ -8,21 +8,35 @@ import sys
 from pathlib import Path
 from typing import Protocol
 
+from msgspec import Struct
+
 from respgate.errors import Unavailable
 
 if sys.platform != "win32":  # where Granian runs a single worker
     from fcntl import LOCK_EX, LOCK_UN, flock
 
-SLOTS = 8
-Step = tuple[int, int, float]  # slot, amount, and the expiry if this starts the counter
-Count = tuple[int, float]  # value and expiry
-
+SLOTS = 10
 _SLOT = struct.Struct("<qd")
 
 
+class Step(Struct, gc=False):
+    """A change to one of an owner's counters. With no amount it only reads."""
+
+    slot: int
+    amount: int = 0
+    expiry: float = 0  # applies if this step starts the counter
+
+
+class Count(Struct, gc=False):
+    """A counter after a step."""
+
+    value: int
+    expiry: float
+
+
 class Counters(Protocol):
-    async def add(self, owner: str, steps: list[Step], now: float) -> list[Count]:
-        """Applies the steps as one. A counter starts only from a positive amount."""
+    async def add(self, owner: str, steps: list[Step], now: float) -> dict[int, Count]:
+        """Applies the steps as one; returns counts by slot. Only an increase starts a counter."""
 
     async def ping(self) -> None: ...
 
@@ -49,19 +63,20 @@ class LocalCounters:
             raise Unavailable("limit store") from None
         return self._open[owner]
 
-    async def add(self, owner: str, steps: list[Step], now: float) -> list[Count]:
+    async def add(self, owner: str, steps: list[Step], now: float) -> dict[int, Count]:
         descriptor, memory = self._open.get(owner) or self._map(owner)
-        counts = []
+        counts = {}
         if sys.platform != "win32":
             flock(descriptor, LOCK_EX)
         try:
-            for slot, amount, fresh_expiry in steps:
-                value, expiry = _SLOT.unpack_from(memory, slot * 16)
+            for step in steps:
+                offset = step.slot * _SLOT.size
+                value, expiry = _SLOT.unpack_from(memory, offset)
                 if expiry <= now:
-                    value, expiry = 0, fresh_expiry if amount > 0 else 0
-                value += amount if value + amount > 0 else -value
-                _SLOT.pack_into(memory, slot * 16, value, expiry)
-                counts.append((value, expiry))
+                    value, expiry = 0, step.expiry if step.amount > 0 else 0
+                value = max(value + step.amount, 0)
+                _SLOT.pack_into(memory, offset, value, expiry)
+                counts[step.slot] = Count(value, expiry)
         finally:
             if sys.platform != "win32":
                 flock(descriptor, LOCK_UN)
@@ -115,15 +130,17 @@ class ValkeyCounters:
         self._client = Redis.from_pool(pool)
         self._add = self._client.register_script(_ADD)
 
-    async def add(self, owner: str, steps: list[Step], now: float) -> list[Count]:
-        keys = [f"respgate:{{{owner}}}:{slot}" for slot, _, _ in steps]
-        args = [
-            n for _, amount, expiry in steps for n in (amount, max(1, int((expiry - now) * 1000)))
-        ]
+    async def add(self, owner: str, steps: list[Step], now: float) -> dict[int, Count]:
+        keys = [f"respgate:{{{owner}}}:{step.slot}" for step in steps]
+        args = [n for step in steps for n in (step.amount, max(1, int((step.expiry - now) * 1000)))]
         try:
-            return [(value, now + ttl / 1000) for value, ttl in await self._add(keys, args)]
+            results = await self._add(keys, args)
         except self._errors:
             raise Unavailable("limit store") from None
+        return {
+            step.slot: Count(value, now + ttl / 1000)
+            for step, (value, ttl) in zip(steps, results, strict=True)
+        }
 
     async def ping(self) -> None:
         await self.add("", [], 0)
