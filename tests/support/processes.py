@@ -83,3 +83,21 @@ class Service:
         if self.process.poll() is None:
             os.killpg(self.process.pid, how)
         self.process.wait()
+
+
+def group_members(group):
+    """The living processes of a process group, orphans included."""
+    pids = filter(str.isdigit, os.listdir("/proc"))
+    stats = {pid: _read(Path(f"/proc/{pid}/stat")).rpartition(b")")[2].split() for pid in pids}
+    return [
+        int(pid)
+        for pid, fields in stats.items()
+        if fields and fields[0] != b"Z" and int(fields[2]) == group
+    ]
+
+
+def running_first(folder, code):
+    """The environment in which each Python process runs `code` as it starts."""
+    (folder / "sitecustomize.py").write_text(code)
+    paths = [str(folder), *filter(None, [os.environ.get("PYTHONPATH")])]
+    return {"PYTHONPATH": os.pathsep.join(paths)}

@@ -1,0 +1,83 @@
+"""Runs the app under Granian, as a supervisor and its workers."""
+
+import asyncio
+import shutil
+import ssl
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from granian.constants import Interfaces, RuntimeModes, SSLProtocols
+from granian.http import HTTP1Settings
+from granian.log import LogLevels
+
+from respgate.codec import ENGINE_NAME
+from respgate.config import Server
+from respgate.config_file import Source
+from respgate.errors import ConfigError
+from respgate.gateway.metrics import metrics_folder
+from respgate.server import granian_internals, tuning
+from respgate.server.checks import check_exposure, claim_address
+from respgate.server.reloading import Snapshot
+from respgate.server.supervisor import Supervisor, block_sighup
+
+__all__ = ["check_exposure", "serve"]
+
+_LOGGING = {
+    "formatters": {"plain": {"format": "%(levelname)s %(message)s"}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "loggers": {
+        "_granian": {"handlers": ["stderr"]},
+        "respgate": {"handlers": ["stderr"], "level": "INFO"},
+    },
+}
+
+
+def _granian_options(address: str, settings: Server) -> dict[str, Any]:
+    return {
+        "address": address,
+        "port": settings.port,
+        "interface": Interfaces.ASGI,
+        "workers": settings.workers,
+        "runtime_mode": RuntimeModes.st,
+        "backlog": 8192,
+        # Each connection keeps its read buffer for as long as its stream lasts.
+        "http1_settings": HTTP1Settings(max_buffer_size=128 << 10),
+        "backpressure": 2 * settings.max_requests + 1000,
+        "ssl_cert": Path(settings.tls_cert) if settings.tls_cert else None,
+        "ssl_key": Path(settings.tls_key) if settings.tls_key else None,
+        "ssl_protocol_min": SSLProtocols.tls12,
+        "log_level": LogLevels.warning,
+        "log_dictconfig": _LOGGING,
+    }
+
+
+def serve(source: Source, then: Callable[[str], None] | None = None) -> None:
+    """Serves until SIGTERM. `then` gets the gateway's URL, on another thread, once it answers."""
+    block_sighup()
+    granian_internals.check()
+    config = source.load()
+    settings = config.server
+    asyncio.run(check_exposure(config))
+    address, settings.port = claim_address(settings.host, settings.port)
+    shutil.rmtree(metrics_folder(config), ignore_errors=True)
+    tuning.raise_file_limit()
+    tuning.tune_allocator()
+    try:
+        workers = granian_internals.WorkerFactory(_granian_options(address, settings))
+    except ssl.SSLError:
+        raise ConfigError(
+            "server.tls_cert and server.tls_key are not a PEM certificate and its key"
+        ) from None
+    host = f"[{address}]" if ":" in address else address
+    url = f"{'https' if settings.tls_cert else 'http'}://{host}:{settings.port}"
+    supervisor = Supervisor(source, Snapshot.first(config), workers)
+    try:
+        if supervisor.start(address):
+            print(f"respgate listening on {url} engine={ENGINE_NAME}", flush=True)
+            if then:
+                threading.Thread(target=then, args=(url,), daemon=True).start()
+            supervisor.run()
+    finally:
+        supervisor.stop()

@@ -1,0 +1,47 @@
+"""Settings of the operating system that help a gateway. It runs where they are refused, too."""
+
+import contextlib
+import gc
+import os
+import sys
+
+from respgate.config import Config
+
+if sys.platform != "win32":
+    import resource
+
+_SPARE_FILES = 128
+_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(8 << 20), "MALLOC_TRIM_THRESHOLD_": str(32 << 20)}
+
+
+def raise_file_limit() -> None:
+    """Takes as many open files as the hard limit allows."""
+    if sys.platform != "win32":
+        with contextlib.suppress(OSError, ValueError):  # macOS reports a limit that it refuses
+            _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+
+def fit_to_file_limit(config: Config) -> None:
+    """A request takes two sockets. Refusing one with a 503 is better than failing to accept it."""
+    if sys.platform != "win32" and (files := resource.getrlimit(resource.RLIMIT_NOFILE)[0]) > 0:
+        config.server.max_requests = min(config.server.max_requests, (files - _SPARE_FILES) // 2)
+
+
+def tune_allocator() -> None:
+    """The workers' glibc would return each large buffer to the kernel and fault it in again."""
+    os.environ.update(_ALLOCATOR | os.environ)
+
+
+def tune_scheduling() -> None:
+    """The loop and Granian's thread wake each other all the time. On a shared core this lets each
+    finish its step, where it would be pre-empted while it holds the GIL that the other needs."""
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+
+
+def tune_collector() -> None:
+    """Requests make few cycles, and start-up's objects need never be looked at again."""
+    gc.freeze()
+    gc.set_threshold(20_000)

@@ -1,0 +1,80 @@
+"""A worker's side of its pipe to the supervisor.
+
+Snapshots of the configuration come down the pipe. Its end means "drain and exit", whether the
+supervisor closed it or died.
+"""
+
+import asyncio
+import contextlib
+import logging
+import os
+import signal
+import sys
+import threading
+import time
+from multiprocessing.connection import Connection
+from typing import TYPE_CHECKING
+
+from respgate.errors import ConfigError
+from respgate.server import granian_internals, tuning
+from respgate.server.reloading import Snapshot
+
+if TYPE_CHECKING:
+    from respgate.app import App
+
+EXIT_SECONDS = 1  # after the drain, for a worker to save its traces
+_log = logging.getLogger("respgate")
+
+
+def load_app(pipe: Connection) -> "App":
+    """The first of our code that a worker runs."""
+    from respgate.app import App  # the supervisor has no use for it
+
+    tuning.tune_scheduling()
+    granian_internals.stop_on_first_signal()
+    snapshot = _receive(pipe) or sys.exit()
+    app = App(snapshot.config)
+
+    def started() -> None:
+        app.gateway.access.required |= snapshot.had_keys
+        loop = asyncio.get_running_loop()
+        threading.Thread(target=_follow, args=(pipe, app, loop), daemon=True).start()
+        tuning.tune_collector()
+        with contextlib.suppress(OSError):  # `_follow` deals with a closed pipe
+            pipe.send("ready")
+
+    app.on_start = started
+    return app
+
+
+def _receive(pipe: Connection) -> Snapshot | None:
+    try:
+        snapshot: Snapshot = pipe.recv()
+    except (EOFError, OSError):
+        return None
+    return snapshot
+
+
+def _follow(pipe: Connection, app: "App", loop: asyncio.AbstractEventLoop) -> None:
+    """On a thread of its own, so that even a worker whose loop is stuck exits in the end."""
+    timeout = app.config.server.drain_timeout
+    with contextlib.suppress(RuntimeError):  # a signal has already closed the loop
+        while snapshot := _receive(pipe):
+            loop.call_soon_threadsafe(_reconfigure, app, snapshot)
+        loop.call_soon_threadsafe(lambda: loop.create_task(_drain(app, timeout)))
+    time.sleep(timeout + EXIT_SECONDS + 1)  # a living supervisor acts first, and logs it
+    os._exit(1)
+
+
+def _reconfigure(app: "App", snapshot: Snapshot) -> None:
+    try:
+        app.gateway.reconfigure(snapshot.config)
+    except ConfigError as error:
+        _log.error("a worker kept its configuration: %s", error)
+
+
+async def _drain(app: "App", seconds: float) -> None:
+    """Granian, once signalled, waits for HTTP requests but not for WebSocket turns."""
+    with contextlib.suppress(TimeoutError):
+        await asyncio.wait_for(app.gateway.drain_sockets(), seconds)
+    signal.raise_signal(signal.SIGTERM)
