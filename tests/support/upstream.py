@@ -205,9 +205,9 @@ class _Handler(BaseHTTPRequestHandler):
 class Upstream(ThreadingHTTPServer):
     request_queue_size = 256
 
-    def __init__(self, tls=None):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http{'s' * bool(tls)}://127.0.0.1:{self.server_port}/v1"
+    def __init__(self, tls=None, address=("127.0.0.1", 0)):
+        super().__init__(address, _Handler)
+        self.url = f"http{'s' * bool(tls)}://{address[0]}:{self.server_port}/v1"
         self.socket = tls.wrap_socket(self.socket, server_side=True) if tls else self.socket
         self.models = [{"id": "m", "max_model_len": 50_000}]
         self.sockets = set()

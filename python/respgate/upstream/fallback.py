@@ -2,13 +2,15 @@
 
 import asyncio
 import ssl
+import time
 from collections.abc import AsyncIterator
+from typing import Any
 
 import httpx
 
-from respgate.upstream.connection import Endpoint, Origin
+from respgate.upstream.connection import Connection, Endpoint, NoResponse, Origin
+from respgate.upstream.httpx_tap import TAIL_SIZE, Tap
 
-_WRITE_SIZE = 512 << 10
 _closing: set[asyncio.Task[None]] = set()
 
 
@@ -20,6 +22,8 @@ def _trust(ca_file: str) -> ssl.SSLContext:
 
 
 class HttpxConnector:
+    """Makes httpx connections to one origin. Each connects on its first request."""
+
     def __init__(self, origin: Origin) -> None:
         self._origin = origin
         self._trust: asyncio.Future[ssl.SSLContext] | None = None
@@ -35,57 +39,88 @@ class HttpxConnector:
         return HttpxConnection(origin, transport)
 
 
-async def _pieces(body: list[bytes]) -> AsyncIterator[bytes]:
+async def _once(body: list[bytes]) -> AsyncIterator[bytes]:
     """Takes the body out of the list, so that httpx does not keep it while the answer streams."""
-    whole = body.pop()
-    for start in range(0, len(whole), _WRITE_SIZE):
-        yield whole[start : start + _WRITE_SIZE]
+    yield body.pop()
 
 
-class HttpxConnection:
+class HttpxConnection(Connection):
+    """An httpx transport that holds at most one socket."""
+
     def __init__(self, origin: Origin, transport: httpx.AsyncHTTPTransport) -> None:
         self.status = 0
         self.done = False
-        self.idle_since = 0.0
-        self.retry_after = "", ""
+        self.idle_since = self.connect_seconds = self.sent_at = 0.0
         self._origin = origin
         self._transport = transport
         self._response: httpx.Response | None = None
+        self._stream: Any = None  # newly opened, and not yet tapped
+        self._tap: Tap | None = None
+        self._started_at = 0.0
+        self._ending = b""  # what the bytes read should end with
 
     @property
     def reusable(self) -> bool:
-        return self.done  # httpx reconnects if the server has closed
+        """Not after surplus bytes, which httpx would take for the start of the next response."""
+        if not (self.done and (tap := self._tap) and tap.sent_at and self._ending):
+            return False
+        return tap.tail.endswith(self._ending) and not tap.is_readable
+
+    def header(self, name: str) -> str:
+        return str(self._response.headers.get(name, "")) if self._response else ""
+
+    async def _trace(self, event: str, details: dict[str, Any]) -> None:
+        """httpx's `trace` extension, which hands over each stream that it opens."""
+        if event.endswith("connect_tcp.started"):
+            self._tap, self._started_at = None, time.monotonic()
+        elif event.endswith(("connect_tcp.complete", "start_tls.complete")):
+            self._stream = details["return_value"]
+            self.connect_seconds = time.monotonic() - self._started_at
+        elif self._stream and event.endswith("send_request_headers.started"):
+            is_ours = details["request"].method != b"CONNECT"
+            self._tap, self._stream = Tap(self._stream) if is_ours else None, None
 
     async def request(self, endpoint: Endpoint, body: bytes) -> None:
-        url = self._origin.url
+        url, timeout = self._origin.url, {"connect": self._origin.connect_timeout}
         request = httpx.Request(
             endpoint.method,
             f"{url.scheme}://{url.netloc}{endpoint.target}",
             headers=[*endpoint.headers, ("content-length", str(len(body)))],
-            content=_pieces([body]),
-            extensions={"timeout": {"connect": self._origin.connect_timeout}},
+            content=_once([body]),
+            extensions={"timeout": timeout, "trace": self._trace},
         )
         self.done = False
+        if self._tap:
+            self._tap.begun, self._tap.upload = False, None
         try:
             self._response = response = await self._transport.handle_async_request(request)
-        except httpx.TransportError as error:
+        except (httpx.TransportError, ssl.SSLError) as error:
+            if (tap := self._tap) and not tap.begun:
+                alert = str(error) if isinstance(error, ssl.SSLError) else ""
+                raise NoResponse(tap.sent_at > 0 or not tap.upload, alert) from None
             raise _as_os_error(error) from None
+        finally:
+            self.sent_at = self._tap.sent_at if self._tap else 0
+        if response.status_code == 101:
+            raise ConnectionError("the server switched protocols unasked")
         self.status = response.status_code
-        self.retry_after = (
-            response.headers.get("retry-after", ""),
-            response.headers.get("retry-after-ms", ""),
-        )
+        self._is_chunked = "transfer-encoding" in response.headers
+        self._ending = b"0\r\n\r\n" if self._is_chunked else b""
         self._chunks = response.aiter_raw()
 
     async def read(self) -> bytes:
         try:
             data = await anext(self._chunks, b"")
-        except httpx.TransportError as error:
+        except (httpx.TransportError, ssl.SSLError) as error:
             raise _as_os_error(error) from None
         self.done = not data
+        if data and not self._is_chunked:
+            self._ending = data[-TAIL_SIZE:]
         return data
 
     def close(self) -> None:
+        if self._tap and self._tap.upload:
+            self._tap.upload.cancel()
         task = asyncio.ensure_future(self._close())
         _closing.add(task)
         task.add_done_callback(_closing.discard)
@@ -96,6 +131,8 @@ class HttpxConnection:
         await self._transport.aclose()
 
 
-def _as_os_error(error: httpx.TransportError) -> OSError:
+def _as_os_error(error: Exception) -> OSError:
+    if "Server disconnected" in str(error):  # httpx says "without a response" of half a head, too
+        return ConnectionError("it was closed before the response ended")
     kind = TimeoutError if isinstance(error, httpx.TimeoutException) else ConnectionError
-    return kind(str(error) or "the connection was closed")
+    return kind(str(error) or "it was closed before the response ended")

@@ -2,11 +2,13 @@
 
 import asyncio
 import base64
+import time
 from typing import cast
 from urllib.parse import SplitResult, unquote
 
 from respgate._native import Panic, Trust, Wire
-from respgate.upstream.connection import Endpoint, Origin
+from respgate.upstream import sockets
+from respgate.upstream.connection import Connection, Endpoint, NoResponse, Origin
 
 _MAX_UNREAD = 256 << 10
 _WRITE_SIZE = 512 << 10
@@ -17,6 +19,8 @@ def _port(url: SplitResult) -> int:
 
 
 class NativeConnector:
+    """Opens native connections to one origin, through its proxy if it has one."""
+
     def __init__(self, origin: Origin) -> None:
         self._origin = origin
         self._trust: asyncio.Future[Trust] | None = None
@@ -44,12 +48,14 @@ class NativeConnector:
     async def connect(self) -> "NativeConnection":
         origin, loop = self._origin, asyncio.get_running_loop()
         url, peer = origin.url, origin.proxy or origin.url
+        host, started = peer.hostname or "", time.monotonic()
+        is_proxy_secure = bool(origin.proxy and peer.scheme == "https")
         async with asyncio.timeout(origin.connect_timeout):
             _, connection = await loop.create_connection(
                 lambda: NativeConnection(self, loop),
-                peer.hostname or "",
-                _port(peer),
-                ssl=bool(origin.proxy and peer.scheme == "https") or None,
+                sock=await sockets.connect(host, _port(peer)),
+                ssl=is_proxy_secure or None,
+                server_hostname=host if is_proxy_secure else None,
             )
             try:
                 if url.scheme == "https":
@@ -57,6 +63,7 @@ class NativeConnector:
             except BaseException:
                 connection.close()
                 raise
+        connection.connect_seconds = time.monotonic() - started
         return connection
 
     async def _secure(
@@ -72,19 +79,22 @@ class NativeConnector:
         await connection.start_tls(await asyncio.shield(self._trust), host)
 
 
-class NativeConnection(asyncio.Protocol):
+class NativeConnection(asyncio.Protocol, Connection):
+    """Hands each network read to the extension, and wakes the request that waits for it."""
+
     def __init__(self, connector: NativeConnector, loop: asyncio.AbstractEventLoop) -> None:
         self.status = 0
         self.done = False
-        self.idle_since = 0.0
+        self.idle_since = self.connect_seconds = self.sent_at = 0.0
         self._connector = connector
         self._loop = loop
         self._wire = Wire()
         self._encrypted = False
         self._unread = b""
         self._arrived = False  # the whole body has arrived, read or not
-        self._sent = False
+        self._awaits_head = False
         self._error: OSError | None = None
+        self._wire_error = ""  # what TLS or the parser objected to
         self._waiter: asyncio.Future[None] | None = None
         self._writable = True
 
@@ -93,20 +103,39 @@ class NativeConnection(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         try:
-            body, self._arrived = self._wire.feed(data)
+            body, self._arrived, peer_closed = self._wire.feed(data)
         except (OSError, Panic) as error:
-            self._error = ConnectionError(str(error))
+            self._wire_error = str(error)
+            self._error = ConnectionError(self._wire_error)
             self._transport.abort()
         else:
             self._unread += body
-            if len(self._unread) > _MAX_UNREAD:
+            if peer_closed:
+                self._transport.abort()
+            elif len(self._unread) > _MAX_UNREAD and not self._transport.is_closing():
                 self._transport.pause_reading()
         self._wake()
 
     def connection_lost(self, exc: Exception | None) -> None:
+        if self._awaits_head and not self._error:
+            self._inspect_socket()
         self._arrived = self._wire.close() and not exc or self._arrived
-        self._error = self._error or ConnectionError("the connection was closed")
+        self._error = self._error or ConnectionError(
+            "it was closed before the response ended" if self._wire.begun else "it was closed"
+        )
         self._wake()
+
+    def _inspect_socket(self) -> None:
+        """Learns what became of a request from its socket, which the loop is about to close."""
+        transport = self._transport
+        if transport.get_extra_info("sslcontext") or not (
+            tcp := transport.get_extra_info("socket")
+        ):
+            return  # beneath a proxy's TLS, the socket's bytes are not ours
+        if leftover := sockets.read_leftover(tcp.fileno()):
+            self.data_received(leftover)
+        if not self._wire.begun and sockets.has_unacknowledged(tcp.fileno()):
+            self.sent_at = 0
 
     def pause_writing(self) -> None:
         self._writable = False
@@ -147,34 +176,45 @@ class NativeConnection(asyncio.Protocol):
 
     @property
     def reusable(self) -> bool:
-        return self.done and self._sent and not self._error and self._wire.keep_alive
+        is_open = self._wire.keep_alive and not self._transport.is_closing()
+        return self.done and self.sent_at > 0 and is_open
 
-    @property
-    def retry_after(self) -> tuple[str, str]:
-        return self._wire.retry_after
+    def header(self, name: str) -> str:
+        return self._wire.header(name)
 
     async def request(self, endpoint: Endpoint, body: bytes) -> None:
         wire = self._wire
         wire.expect(False)
         self.done = self._arrived = False
+        self.sent_at, self._awaits_head = 0, True
         is_small = len(body) <= _WRITE_SIZE
         head = self._connector.head(endpoint)
-        self._write(b"%b%d\r\n\r\n%b" % (head, len(body), body if is_small else b""))
-        self._sent = is_small or await self._write_large(memoryview(body))
-        while not (status := wire.status):
-            await self._wait()
-        self.status = status
+        try:
+            self._write(b"%b%d\r\n\r\n%b" % (head, len(body), body if is_small else b""))
+            if is_small or await self._write_large(memoryview(body)):
+                self.sent_at = time.monotonic()
+            while not (status := wire.status):
+                await self._wait()
+        except ConnectionError:
+            if wire.begun:
+                raise
+            raise NoResponse(is_small or self.sent_at > 0, self._wire_error) from None
+        self.status, self._awaits_head = status, False
 
     async def _write_large(self, body: memoryview) -> bool:
         """Piece by piece, so that other streams go on. A server may answer before the end."""
         for start in range(0, len(body), _WRITE_SIZE):
             await asyncio.sleep(0)
-            while not (self._writable or self._wire.status >= 300):
+            while not (self._writable or self._wants_no_more):
                 await self._wait()
-            if self._wire.status >= 300:
+            if self._wants_no_more:
                 return False
             self._write(body[start : start + _WRITE_SIZE])
         return True
+
+    @property
+    def _wants_no_more(self) -> bool:
+        return self._wire.status >= 300 or self._arrived or self._transport.is_closing()
 
     async def read(self) -> bytes:
         while not (self._unread or self._arrived):

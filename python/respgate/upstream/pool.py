@@ -8,10 +8,14 @@ from urllib.request import getproxies_environment, proxy_bypass_environment  # t
 
 from respgate.codec import NATIVE
 from respgate.config import Upstream, is_loopback
-from respgate.upstream.connection import Connection, Connector, Endpoint, Origin
+from respgate.upstream.compression import Decompressed
+from respgate.upstream.connection import Connection, Connector, Endpoint, NoResponse, Origin
 
 _IDLE_SECONDS = 50  # below the 60 of common load balancers
 _DRAIN_SECONDS = 2
+_CLOSE_SECONDS = 0.25  # for a close that is under way to pass through the server and any proxy
+_MAX_ROUND_TRIP = 0.5
+_PLAIN = ("identity", "none", "utf-8")  # servers misuse Content-Encoding for the last two
 
 
 def _proxy_for(url: SplitResult) -> SplitResult | None:
@@ -36,7 +40,20 @@ def _connector(origin: Origin) -> Connector:
     return HttpxConnector(origin)
 
 
+def _was_stale(connection: Connection) -> bool:
+    """Whether the server's close crossed the request on the wire, and so was no reaction to it."""
+    window = min(connection.connect_seconds, _MAX_ROUND_TRIP) + _CLOSE_SECONDS
+    return not connection.sent_at or time.monotonic() - connection.sent_at < window
+
+
+def _is_idle_timeout(connection: Connection) -> bool:
+    """Some servers announce the close of an idle connection with a 408."""
+    return connection.header("connection").lower() == "close" and _was_stale(connection)
+
+
 class Pool:
+    """Sends requests to one upstream, and keeps their connections for the next."""
+
     def __init__(self, settings: Upstream, headers: dict[str, str]) -> None:
         url = urlsplit(settings.base_url)
         self._url = url = url._replace(netloc=url.netloc.encode("idna").decode())
@@ -60,16 +77,26 @@ class Pool:
         return Endpoint(method, target, tuple((self._headers | (headers or {})).items()))
 
     async def send(self, endpoint: Endpoint, body: bytes) -> Connection:
-        """The caller must `release` the connection."""
+        """The caller must `release` the connection.
+
+        A request is sent twice only if it met a stale connection. One that the server may have
+        worked on fails instead, so that the caller counts the attempt.
+        """
         while self._idle:
             connection = self._idle.pop()
             if not connection.reusable:
                 connection.close()
                 continue
             try:
-                return await self._request(connection, endpoint, body)
-            except ConnectionError:
-                break  # the server closed it just as it was reused, which is no fault of the route
+                response = await self._request(connection, endpoint, body)
+            except NoResponse:
+                if _was_stale(connection):
+                    break
+                raise
+            if response.status != 408 or not _is_idle_timeout(connection):
+                return response
+            connection.close()
+            break
         return await self._request(await self._connector.connect(), endpoint, body)
 
     async def _request(self, connection: Connection, endpoint: Endpoint, body: bytes) -> Connection:
@@ -78,6 +105,8 @@ class Pool:
         except BaseException:
             connection.close()
             raise
+        if (coding := connection.header("content-encoding")) and coding.lower() not in _PLAIN:
+            return Decompressed(connection, coding.lower())
         return connection
 
     async def fetch(self, endpoint: Endpoint, body: bytes, limit: int) -> tuple[int, bytes]:
@@ -89,6 +118,8 @@ class Pool:
 
     def release(self, connection: Connection, finished: bool) -> None:
         """`finished`: the reply is over, though the end of its HTTP body may be on its way."""
+        if type(connection) is Decompressed:
+            connection = connection.inner
         if connection.reusable and not self._closed:
             connection.idle_since = time.monotonic()
             self._idle.append(connection)
@@ -117,7 +148,12 @@ class Pool:
 
 
 async def read_up_to(connection: Connection, limit: int) -> bytes:
+    """The body, or its start if it is over `limit` or is that of an error and breaks off."""
     body = bytearray()
-    while not connection.done and len(body) < limit:
-        body += await connection.read()
+    try:
+        while not connection.done and len(body) < limit:
+            body += await connection.read()
+    except ConnectionError:
+        if connection.status < 300:
+            raise  # otherwise the status says more than the broken body does
     return bytes(body)

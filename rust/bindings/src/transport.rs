@@ -51,14 +51,19 @@ impl Wire {
         self.parser.expect(tunnel);
     }
 
-    /// Returns the body bytes in a network read, and whether the response is over.
-    fn feed(&mut self, data: &[u8]) -> PyResult<(Vec<u8>, bool)> {
+    /// Returns the body bytes in a network read, whether the response is over, and whether the
+    /// peer has ended the TLS session.
+    fn feed(&mut self, data: &[u8]) -> PyResult<(Vec<u8>, bool, bool)> {
         let mut body = Vec::new();
         raised(match &mut self.tls {
             Some(tls) => tls.decrypt(data).and_then(|plain| self.parser.feed(&plain, &mut body)),
             None => self.parser.feed(data, &mut body),
         })?;
-        Ok((body, self.parser.is_done()))
+        let peer_closed = self.tls.as_ref().is_some_and(|tls| tls.peer_closed);
+        if peer_closed {
+            self.parser.close();
+        }
+        Ok((body, self.parser.is_done(), peer_closed))
     }
 
     /// The peer closed. Returns whether the response is whole.
@@ -78,7 +83,11 @@ impl Wire {
     }
 
     #[getter]
-    fn retry_after(&self) -> (&str, &str) {
-        (&self.parser.retry_after[0], &self.parser.retry_after[1])
+    fn begun(&self) -> bool {
+        self.parser.begun
+    }
+
+    fn header(&self, name: &str) -> String {
+        self.parser.headers.get(name)
     }
 }

@@ -1,11 +1,13 @@
 //! One response at a time: its head, then its body less the framing.
 
+use std::mem::MaybeUninit;
+
 use httparse::Status;
 
-use crate::Broken;
+use crate::{Broken, Headers, broken};
 
-const MAX_HEAD: usize = 64 << 10;
-const MAX_HEADERS: usize = 128;
+const MAX_HEAD: usize = 100 << 10; // as in httpx
+const USUAL_HEADERS: usize = 128;
 
 #[derive(Clone, Copy, Default, PartialEq)]
 enum State {
@@ -29,19 +31,17 @@ pub struct ResponseParser {
     tunnel: bool,
     /// Zero until the head has arrived.
     pub status: u16,
-    /// `retry-after` and `retry-after-ms`, the only headers that the gateway reads.
-    pub retry_after: [String; 2],
+    pub headers: Headers,
+    /// Some of the response has arrived, if only an interim one or part of a head.
+    pub begun: bool,
     pub keep_alive: bool,
-}
-
-fn broken<T>(problem: &str) -> Result<T, Broken> {
-    Err(Broken(problem.into()))
 }
 
 impl ResponseParser {
     /// `tunnel`: the request is a CONNECT, whose success has no body.
     pub fn expect(&mut self, tunnel: bool) {
-        *self = Self { state: State::Head, tunnel, ..Self::default() };
+        let headers = std::mem::take(&mut self.headers);
+        *self = Self { state: State::Head, tunnel, headers, ..Self::default() };
     }
 
     pub fn is_done(&self) -> bool {
@@ -69,7 +69,7 @@ impl ResponseParser {
             rest = &rest[used..];
         }
         if rest.len() > MAX_HEAD {
-            return broken("the response head is too long");
+            return broken("the response's head, or a line of its framing, is over 100 KiB");
         }
         self.pending = rest.to_vec();
         Ok(())
@@ -83,7 +83,13 @@ impl ResponseParser {
             (taken, wanted - taken as u64)
         };
         let (used, next) = match self.state {
-            State::Done => return broken("the server sent more than its response"),
+            // Some servers end a body with a line break that its length leaves out.
+            State::Done | State::Head if matches!(data[0], b'\r' | b'\n') => (1, self.state),
+            // The response stands, but whatever follows it must not pass for the next one.
+            State::Done => {
+                self.keep_alive = false;
+                (data.len(), State::Done)
+            }
             State::Head => return self.head(data),
             State::UntilClose => (take(u64::MAX).0, State::UntilClose),
             State::Sized(wanted) => match take(wanted) {
@@ -94,16 +100,19 @@ impl ResponseParser {
                 (used, 0) => (used, State::ChunkEnd),
                 (used, left) => (used, State::Chunk(left)),
             },
+            State::ChunkSize if !data[0].is_ascii_hexdigit() => {
+                return broken("invalid chunk size");
+            }
             State::ChunkSize => match httparse::parse_chunk_size(data) {
                 Ok(Status::Complete((used, 0))) => (used, State::Trailer),
                 Ok(Status::Complete((used, size))) => (used, State::Chunk(size)),
                 Ok(Status::Partial) => return Ok(None),
-                Err(_) => return broken("invalid chunk size"),
+                Err(_) => return broken("a chunk's size is invalid, or no CRLF follows it"),
             },
             State::ChunkEnd => match data {
                 [b'\r', b'\n', ..] => (2, State::ChunkSize),
                 [b'\r'] => return Ok(None),
-                _ => return broken("a chunk is longer than its size"),
+                _ => return broken("no CRLF follows a chunk of the stated size"),
             },
             State::Trailer => match data.iter().position(|byte| *byte == b'\n') {
                 Some(end) => (end + 1, if end <= 1 { State::Done } else { State::Trailer }),
@@ -115,43 +124,51 @@ impl ResponseParser {
     }
 
     fn head(&mut self, data: &[u8]) -> Result<Option<usize>, Broken> {
-        let mut headers = [const { std::mem::MaybeUninit::uninit() }; MAX_HEADERS];
+        self.begun = true;
+        let mut config = httparse::ParserConfig::default();
+        config
+            .allow_obsolete_multiline_headers_in_responses(true)
+            .allow_spaces_after_header_name_in_responses(true)
+            .allow_multiple_spaces_in_response_status_delimiters(true);
+        let mut usual = [const { MaybeUninit::uninit() }; USUAL_HEADERS];
+        let mut many;
         let mut response = httparse::Response::new(&mut []);
-        let config = httparse::ParserConfig::default();
-        let Status::Complete(used) =
-            config.parse_response_with_uninit_headers(&mut response, data, &mut headers)?
-        else {
-            return Ok(None);
-        };
-        let status = response.code.unwrap_or(0);
-        if status < 200 {
-            return Ok(Some(used)); // an interim response
+        let mut parsed = config.parse_response_with_uninit_headers(&mut response, data, &mut usual);
+        if parsed == Err(httparse::Error::TooManyHeaders) {
+            many = vec![MaybeUninit::uninit(); data.iter().filter(|byte| **byte == b'\n').count()];
+            parsed = config.parse_response_with_uninit_headers(&mut response, data, &mut many);
         }
-        let (mut length, mut chunked) = (None, false);
-        self.keep_alive = response.version == Some(1);
-        for header in response.headers.iter() {
-            let is = |name: &str| header.name.eq_ignore_ascii_case(name);
-            let value = || String::from_utf8_lossy(header.value).to_ascii_lowercase();
-            if is("content-length") {
-                length = Some(value().trim().parse::<u64>()?);
-            } else if is("transfer-encoding") {
-                chunked = value().contains("chunked");
-            } else if is("connection") {
-                self.keep_alive &= !value().contains("close");
-            } else if is("retry-after") || is("retry-after-ms") {
-                self.retry_after[usize::from(is("retry-after-ms"))] =
-                    String::from_utf8_lossy(header.value).into();
+        let used = match parsed {
+            Ok(Status::Complete(used)) => used,
+            Ok(Status::Partial) => return Ok(None),
+            Err(error) => return broken(&format!("the response is not HTTP/1.1 ({error})")),
+        };
+        match response.code.unwrap_or(0) {
+            101 => return broken("the server switched protocols unasked"),
+            ..200 => {} // an interim response
+            status => {
+                self.headers.replace(response.headers);
+                self.keep_alive = response.version == Some(1) && !self.headers.says_close();
+                self.state = self.framing(status)?;
+                self.status = status;
             }
         }
-        self.status = status;
-        self.state = match length {
-            _ if matches!(status, 204 | 304) || self.tunnel && status < 300 => State::Done,
-            _ if chunked => State::ChunkSize,
+        Ok(Some(used))
+    }
+
+    /// The state in which the body starts.
+    fn framing(&self, status: u16) -> Result<State, Broken> {
+        if matches!(status, 204 | 304) || self.tunnel && status < 300 {
+            return Ok(State::Done);
+        }
+        if self.headers.is_chunked()? {
+            return Ok(State::ChunkSize);
+        }
+        Ok(match self.headers.content_length()? {
             Some(0) => State::Done,
             Some(length) => State::Sized(length),
             None => State::UntilClose,
-        };
-        Ok(Some(used))
+        })
     }
 }
 
@@ -176,7 +193,8 @@ mod tests {
             Transfer-Encoding: chunked\r\n\r\n2;x=y\r\nab\r\n1\r\nc\r\n0\r\nTrailer: 1\r\n\r\n";
         for size in 1..wire.len() {
             let (parser, body) = parse(wire.chunks(size)).unwrap();
-            assert_eq!((parser.status, &*parser.retry_after[0], &*body), (429, "7", &b"abc"[..]));
+            assert_eq!((parser.status, &*body), (429, &b"abc"[..]));
+            assert_eq!(parser.headers.get("retry-after"), "7");
             assert!(parser.is_done() && parser.keep_alive);
         }
     }
@@ -196,7 +214,7 @@ mod tests {
     #[test]
     fn garbage_and_endless_heads_are_refused() {
         assert!(parse([&b"<html>"[..]].into_iter()).is_err());
-        let filler = std::iter::repeat_n(&[b'a'; 4096][..], 20);
+        let filler = std::iter::repeat_n(&[b'a'; 4096][..], 30);
         assert!(parse([&b"HTTP/1.1 200 OK\r\nx: "[..]].into_iter().chain(filler)).is_err());
     }
 }

@@ -3,15 +3,21 @@
 //! Each network read is handed over whole on the loop's own thread, so a token costs no thread
 //! hop and a burst of chunks costs one call.
 
+mod headers;
 mod http;
 mod tls;
 
+pub use headers::Headers;
 pub use http::ResponseParser;
 pub use tls::{Tls, Trust};
 
 /// Why a connection is of no further use.
 #[derive(Debug)]
 pub struct Broken(pub String);
+
+fn broken<T>(problem: &str) -> Result<T, Broken> {
+    Err(Broken(problem.into()))
+}
 
 impl<E: std::error::Error> From<E> for Broken {
     fn from(error: E) -> Self {

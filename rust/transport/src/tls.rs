@@ -32,35 +32,39 @@ impl Trust {
     }
 }
 
-pub struct Tls(ClientConnection);
+pub struct Tls {
+    connection: ClientConnection,
+    /// The peer has sent close_notify, whether or not it goes on to close the socket.
+    pub peer_closed: bool,
+}
 
 impl Tls {
     pub fn new(trust: &Trust, host: &str) -> Result<Self, Broken> {
         let mut connection =
             ClientConnection::new(trust.0.clone(), ServerName::try_from(host.to_owned())?)?;
         connection.set_buffer_limit(None); // the caller paces its writes
-        Ok(Self(connection))
+        Ok(Self { connection, peer_closed: false })
     }
 
     pub fn is_handshaking(&self) -> bool {
-        self.0.is_handshaking()
+        self.connection.is_handshaking()
     }
 
     /// Returns what is to be sent: `plain` encrypted, after anything that the protocol owes.
     pub fn encrypt(&mut self, plain: &[u8]) -> Result<Vec<u8>, Broken> {
-        self.0.writer().write_all(plain)?;
+        self.connection.writer().write_all(plain)?;
         let mut wire = Vec::with_capacity(plain.len() + plain.len() / 256 + 64);
-        while self.0.wants_write() {
-            self.0.write_tls(&mut wire)?;
+        while self.connection.wants_write() {
+            self.connection.write_tls(&mut wire)?;
         }
         Ok(wire)
     }
 
     pub fn decrypt(&mut self, mut wire: &[u8]) -> Result<Vec<u8>, Broken> {
         let mut plain = Vec::with_capacity(wire.len());
-        while !wire.is_empty() && self.0.read_tls(&mut wire)? > 0 {
-            self.0.process_new_packets()?;
-            match self.0.reader().read_to_end(&mut plain) {
+        while !wire.is_empty() && self.connection.read_tls(&mut wire)? > 0 {
+            self.peer_closed = self.connection.process_new_packets()?.peer_has_closed();
+            match self.connection.reader().read_to_end(&mut plain) {
                 Err(error) if error.kind() != ErrorKind::WouldBlock => return Err(error.into()),
                 _ => {}
             }
