@@ -12,7 +12,7 @@ import trustme
 
 from tests.support.checks import text_of
 from tests.support.gateway import bearer, refusal
-from tests.support.upstream import Say, Upstream
+from tests.support.upstream import CLOSE, Say, Send, Upstream
 
 HOST = "model.invalid"  # only the test's proxy knows where this is
 
@@ -50,7 +50,8 @@ def test_a_certificate_must_be_trusted(start, secure, pems):
     assert refusal(reply)[0] == 502 and "certificate" in reply.text.lower()
 
 
-def test_system_authorities_and_an_https_proxy(start, secure, pems):
+@pytest.mark.parametrize("scheme", ["http", "https"])
+def test_system_authorities_and_an_https_proxy(start, secure, pems, scheme):
     heads = []
 
     class Tunnel(socketserver.BaseRequestHandler):
@@ -64,12 +65,16 @@ def test_system_authorities_and_an_https_proxy(start, secure, pems):
 
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Tunnel) as proxy:
         proxy.daemon_threads = True
+        if scheme == "https":
+            proxy.socket = secure.socket.context.wrap_socket(proxy.socket, server_side=True)
         threading.Thread(target=proxy.serve_forever, args=(0.02,), daemon=True).start()
-        address = f"http://me:p%40ss@127.0.0.1:{proxy.server_address[1]}"
+        address = f"{scheme}://me:p%40ss@127.0.0.1:{proxy.server_address[1]}"
         environment = {"HTTPS_PROXY": address, "https_proxy": address, "SSL_CERT_FILE": pems[0]}
         gateway = start(
             environment=environment, upstreams={"chat": {"base_url": f"https://{HOST}/v1"}}
         )
+        secure.script(Send([CLOSE], None))
+        gateway.post()  # whether it fails or is resent, the next request is served
         assert text_of(gateway.ask(stream=True)) == "Hello."
         proxy.shutdown()
     assert heads[0].startswith(f"connect {HOST}:443 ") and "basic bwu6cebzcw==" in heads[0]
