@@ -1,5 +1,6 @@
 import re
 import signal
+import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -139,3 +140,10 @@ def test_a_budget_counts_what_was_spent_before_it_was_set(start, upstream):
     gateway.kill()
     gateway.configure(merged(gateway.config, {"keys": {"alice": {"monthly_budget": 1}}}))
     assert refusal(gateway.start().post())[1] == "insufficient_quota"
+
+
+def test_with_no_keys_a_bare_nginx_proxy_is_not_local(start):
+    gateway = start(keys=None)
+    with socket.create_connection(("127.0.0.1", gateway.port)) as connection:
+        connection.sendall(b"GET /v1/models HTTP/1.0\r\nHost: 127.0.0.1\r\n\r\n")
+        assert connection.recv(4096).split()[1] == b"403"

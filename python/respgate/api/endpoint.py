@@ -15,8 +15,9 @@ Handler = Callable[[Exchange], Awaitable[None]]
 
 
 async def authenticate(exchange: Exchange) -> None:
-    access, headers, peer = exchange.gateway.access, exchange.headers, exchange.peer
-    exchange.caller = access.known(headers, peer) or await access.identify(headers, peer)
+    access = exchange.gateway.access
+    origin = exchange.headers, exchange.peer, exchange.scope.get("http_version", "1.1")
+    exchange.caller = access.known(*origin) or await access.identify(*origin)
     exchange.trace.key = exchange.caller.name
 
 

@@ -89,17 +89,13 @@ class Access:
         finally:
             self._refreshing, self._refreshed_at = None, time.monotonic()
 
-    def known(
-        self, headers: dict[bytes, bytes], peer: str, http_version: str = "1.1"
-    ) -> Caller | None:
+    def known(self, headers: dict[bytes, bytes], peer: str, http_version: str) -> Caller | None:
         """None means that `identify` must look further."""
         if self.required:
             return self._callers.get(digest_of(_secret(headers)))
         return self._admit_local(headers, peer, http_version) if self._has_loaded else None
 
-    async def identify(
-        self, headers: dict[bytes, bytes], peer: str, http_version: str = "1.1"
-    ) -> Caller:
+    async def identify(self, headers: dict[bytes, bytes], peer: str, http_version: str) -> Caller:
         if _secret(headers) or not self.required:
             await self.refresh()
             if caller := self.known(headers, peer, http_version):
