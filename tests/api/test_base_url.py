@@ -5,6 +5,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from tests.support.gateway import refusal
 from tests.support.processes import eventually
 
 LISTING = {"GET /v1/models": (200, b'{"data": [{"id": "m"}]}')}
@@ -81,3 +82,11 @@ def test_a_running_gateway_warns_once(start, site):
     eventually(lambda: f"listed under {site.url}/v1" in gateway.output("stderr"))
     gateway.post()
     assert gateway.output("stderr").count("base_url looks wrong") == 1
+
+
+def test_a_wrong_url_does_not_send_traffic_to_the_fallback(start, site, upstream):
+    site.routes = LISTING | CHAT
+    wrong = {"chat": {"base_url": site.url}}
+    gateway = start(upstreams=wrong, models={"chat": {"fallbacks": ["messages"]}})
+    assert [refusal(gateway.post())[:2] for _ in range(2)] == [(502, "upstream_misconfigured")] * 2
+    assert not upstream.requests

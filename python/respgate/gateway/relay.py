@@ -102,6 +102,12 @@ async def ask(turn: Turn, routes: list[Route], question: Question) -> bytes:
                 continue
             if not failure.elsewhere:
                 raise
+            if failure.status == 404 and await route.upstream.has_wrong_url():
+                # A typing mistake must not send all of a model's traffic to its fallback.
+                message = f"Upstream '{route.upstream.name}' has a wrong base_url."
+                failure = Failure(502, "upstream_misconfigured", f"{message} Run 'respgate check'.")
+                if route.name == question.model:
+                    pending = [other for other in pending if other.name == route.name]
             if failure.cools:
                 route.cool(gateway.config.retries.cooldown, failure.retry_after)
             if failure.again:

@@ -82,7 +82,7 @@ class Upstream:
         self._due = 0.0
         self.has_listing = False
         self.listing_fault = ""  # what /models answered, if it was a success but no model list
-        self._url_review: asyncio.Task[None] | None = None
+        self._url_review: asyncio.Task[bool] | None = None
 
     def _credentials(self, key: str) -> dict[str, str]:
         is_messages = self.settings.protocol == "messages"
@@ -117,8 +117,18 @@ class Upstream:
         self.pool.trim()
         if time.monotonic() >= self._due:
             self.discover()
-        elif self._is_unlisted and not self._url_review:
+        else:
+            self._review_url()
+
+    def _review_url(self) -> None:
+        if self._is_unlisted and not self._url_review:
             self._url_review = asyncio.create_task(self._warn_of_wrong_url())
+
+    async def has_wrong_url(self) -> bool:
+        """Whether it lists its models under another base URL than the configured one."""
+        self._review_url()
+        review = None if self.has_listing else self._url_review
+        return await asyncio.shield(review) if review else False
 
     @property
     def _is_unlisted(self) -> bool:
@@ -138,7 +148,7 @@ class Upstream:
                 return url
         return None
 
-    async def _warn_of_wrong_url(self) -> None:
+    async def _warn_of_wrong_url(self) -> bool:
         url = await self.find_listing()
         if url or self.listing_fault:
             logging.getLogger("respgate").warning(
@@ -146,6 +156,7 @@ class Upstream:
                 self.name,
                 f"models are listed under {url}" if url else self.listing_fault,
             )
+        return bool(url)
 
     async def _list(self) -> None:
         self.failure, self.listing_fault = None, ""
