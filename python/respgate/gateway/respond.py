@@ -13,7 +13,7 @@ from msgspec import Raw
 from respgate.codec import engine
 from respgate.codec.dialect import Plan
 from respgate.codec.interface import Request
-from respgate.errors import invalid
+from respgate.errors import ApiError, invalid
 from respgate.gateway import rewrites
 from respgate.gateway.failures import from_reply, from_transport
 from respgate.gateway.offload import LARGE, sized
@@ -62,13 +62,17 @@ async def respond(turn: Turn, memory: Memory | None = None) -> bytes:
         if not reply.ended:
             record.let_go_of_input()
         events = await relay(turn, events)
-    if claims:
-        await claim_ids(reply.snapshot()[1], turn)
-    if stores or memory:
-        if events:
-            await turn.say(events)  # tokens never wait for the disk
-            events = b""
-        await record.save(reply)
+    if claims or stores or memory:
+        # Tokens never wait for the disk, but calls do: a client must not run one and then retry.
+        events = await turn.say_until_calls(events)
+        try:
+            if claims:
+                await claim_ids(reply.snapshot()[1], turn)
+            if stores or memory:
+                await record.save(reply)
+        except ApiError:
+            reply.sequence -= events.count(b"\n\n")
+            raise
     return events + reply.end()
 
 

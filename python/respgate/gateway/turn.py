@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import math
+import re
 import time
 from collections.abc import Awaitable, Callable
 from typing import Protocol
@@ -22,6 +23,10 @@ from respgate.gateway.trace import Trace
 from respgate.upstream.connection import Connection
 
 _GONE, _TIMED_OUT = 1, 2
+_CALL_DONE = re.compile(
+    rb"event: response\.(?:function_call_arguments\.done\n|custom_tool_call_input\.done\n"
+    rb'|output_item\.done\n[^\n]*?"type": ?"\w+_call")'
+)
 _PROMPT_BYTES = 1 << 20
 _TRUNCATION_FLOOR = 2000
 
@@ -174,6 +179,16 @@ class Turn:
         await self.client.send(events, True)
         self._sending = False
         self.spoke_at = self.heard_at = self.watch.now
+
+    async def say_until_calls(self, events: bytes) -> bytes:
+        """Returns the events from the first that closes a call. No heartbeat overtakes them."""
+        found = _CALL_DONE.search(events)
+        cut = found.start() if found else len(events)
+        if cut:
+            await self.say(events[:cut])
+        if found:
+            self.spoke_at = math.inf
+        return events[cut:]
 
     def tick(self, now: float) -> None:
         if self._has_body and not self._listener:
