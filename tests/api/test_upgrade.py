@@ -34,6 +34,18 @@ def test_schema_1(prepare, upstream):
     assert gateway.trace({"id": RESPONSE})["key"] == "carol"
 
 
+def test_schema_1_gains_the_later_tables_and_keeps_its_usage_and_traces(prepare):
+    spelled = r"""UPDATE traces SET trace = replace(trace, '"metadata":null',
+        '"metadata":{ "team": "\u0062illing" }');"""
+    gateway = restored(prepare, spelled).start()
+    found = gateway.http.get("/v1/traces?metadata[team]=billing", headers=bearer(KEY))
+    assert len(found.json()["data"]) == 4
+    gateway.trace(gateway.ask(key=KEY))
+    with contextlib.closing(sqlite3.connect(gateway.folder / "state/respgate.db")) as database:
+        assert database.execute("SELECT version FROM migrations").fetchall()[:2] == [(1,), (2,)]
+        assert database.execute("SELECT SUM(input_tokens) FROM usage").fetchone() == (33 + 11,)
+
+
 def test_a_newer_schema_stops_the_start(prepare):
     newer = "".join(f"INSERT INTO migrations VALUES ({version});" for version in range(2, 99))
     assert "newer respgate" in restored(prepare, newer).cli("serve").stderr

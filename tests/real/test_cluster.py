@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import tempfile
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -84,7 +85,27 @@ def _seaweedfs(folder):
 
 
 @pytest.fixture(scope="session")
-def services():
+def postgres():
+    folder = Path(tempfile.mkdtemp())
+    folder.chmod(0o777)
+    service = _postgres(folder).start()
+    yield service
+    service.stop(signal.SIGQUIT)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def new_database(postgres):
+    """The URL of an empty database."""
+    import psycopg
+
+    name, server = f"t{uuid.uuid4().hex}", f"postgresql://test@127.0.0.1:{postgres.port}"
+    with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name}")
+    return f"{server}/{name}"
+
+
+@pytest.fixture(scope="session")
+def services(postgres):
     folder, port = Path(tempfile.mkdtemp()), free_port()
     folder.chmod(0o777)
     valkey = Service(
@@ -92,7 +113,7 @@ def services():
         [TOOLS / "services/bin/valkey-server", "--port", port, "--bind", "127.0.0.1", "--save", ""],
     )
     running = {
-        "database": _postgres(folder).start(),
+        "database": postgres,
         "limits": valkey.start(),
         "files": _seaweedfs(folder).start(),
     }
@@ -106,12 +127,9 @@ def services():
 def nodes(start, services):
     """Two gateways whose clients go through nginx, which alternates between them."""
     import boto3
-    import psycopg
     import redis
 
-    name, server = f"t{free_port()}", f"postgresql://test@127.0.0.1:{services['database'].port}"
-    with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
-        connection.execute(f"CREATE DATABASE {name}")
+    name = f"t{free_port()}"
     redis.Redis("127.0.0.1", services["limits"].port).flushall()
     endpoint = f"http://127.0.0.1:{services['files'].port}"
     boto3.client(
@@ -122,7 +140,7 @@ def nodes(start, services):
         aws_secret_access_key="secret",
     ).create_bucket(Bucket=name)
     environment = {
-        "DATABASE": f"{server}/{name}",
+        "DATABASE": new_database(services["database"]),
         "LIMITS": f"redis://127.0.0.1:{services['limits'].port}",
         "RESPGATE_SECRET": "shared",
         "AWS_ACCESS_KEY_ID": "id",
@@ -217,6 +235,40 @@ def test_two_nodes_are_one_gateway(nodes, upstream):
     assert all(
         node.output().count("/v1/responses") > 10 and not node.output("stderr") for node in nodes
     )
+
+
+def test_a_turn_outlives_a_parent_whose_deletion_commits_after_it_is_stored(start, postgres):
+    import psycopg
+
+    url = new_database(postgres)
+    environment = {"DATABASE": url, "RESPGATE_SECRET": "shared"}
+    gateway = start(environment=environment, storage={"database_url_env": "DATABASE"})
+    parent = gateway.ask()["id"]
+    with ThreadPoolExecutor(1) as pool, psycopg.connect(url) as other_node:
+        other_node.execute("DELETE FROM responses")
+        child = pool.submit(gateway.ask, previous_response_id=parent)
+        waiting = "SELECT 1 FROM pg_locks WHERE NOT granted"
+        eventually(lambda: child.done() or other_node.execute(waiting).fetchall())
+    assert gateway.ask(previous_response_id=child.result()["id"])["status"] == "completed"
+
+
+def test_usage_survives_a_shutdown_while_the_database_is_down(start, postgres):
+    environment = {"DATABASE": new_database(postgres), "RESPGATE_SECRET": "shared"}
+    gateway = start(environment=environment, storage={"database_url_env": "DATABASE"})
+    gateway.trace(gateway.ask())
+    postgres.stop(signal.SIGQUIT)
+    try:
+        for _ in range(2):
+            gateway.ask(store=False)
+            gateway.process.terminate()
+            assert gateway.process.wait(60) == 0
+            assert "kept the usage of 1 request(s)" in gateway.output("stderr")
+            gateway.start()
+    finally:
+        postgres.start()
+    eventually(lambda: not any((gateway.folder / "state/spool").iterdir()), 60)
+    usage = gateway.http.get("/console/overview", headers=bearer("root")).json()["usage"]
+    assert sum(row["requests"] for row in usage) == 3
 
 
 def test_each_outage_fails_only_what_needs_the_service_and_heals(nodes, services):

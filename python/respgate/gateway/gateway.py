@@ -40,7 +40,8 @@ class Gateway:
                 (self.publish_metrics, 0.5),
                 (self.access.refresh, 1),
                 (self.limits.renew, 2),
-                (lambda: self.store.sweep(self.config), self.config.storage.sweep_interval),
+                (self.recorder.replay_spool, 2),
+                (self._sweep, self.config.storage.sweep_interval),
             )
         ]
 
@@ -52,6 +53,10 @@ class Gateway:
         self.retry_allowance = min(self.retry_allowance + 1, _MAX_RETRY_ALLOWANCE)
         for upstream in self.catalog.upstreams.values():
             upstream.tend()
+
+    async def _sweep(self) -> None:
+        async for eviction in self.store.sweep(self.config):
+            self.recorder.report(eviction)
 
     async def publish_metrics(self) -> None:
         self.recorder.digest()
@@ -71,7 +76,6 @@ class Gateway:
             await asyncio.sleep(TICK)
 
     async def close(self) -> None:
-        await self.recorder.save()  # waits out a write in flight, which a cancel would cut
         for chore in self._chores:
             chore.cancel()
         await self.recorder.close()

@@ -21,7 +21,10 @@ def joined(items: list[Item]) -> bytes:
 
 
 def _objects(request: Request) -> list[Item]:
-    items = decode_items(request.items())
+    return _checked(decode_items(request.items()))
+
+
+def _checked(items: list[Item]) -> list[Item]:
     for position, item in enumerate(items):
         if not isinstance(item, dict):
             raise invalid(f"input[{position}]", f"'input[{position}]' must be an object.")
@@ -50,13 +53,27 @@ def standing_orders_of(request: Request) -> list[Item]:
     return _standing_orders(_objects(request))
 
 
+def _is_covering(item: Item) -> bool:
+    token = text_of(item, "encrypted_content")
+    return text_of(item, "type") == "compaction" and token.startswith(COVERING)
+
+
+def live_items(whole: bytes) -> bytes | None:
+    """The items without what the last covering summary replaces; None if it replaces nothing.
+
+    The user's latest words stay.
+    """
+    items = _checked(decode_items(whole))
+    last = max((position for position, item in enumerate(items) if _is_covering(item)), default=0)
+    covered = items[:last]
+    kept = _standing_orders(covered) + [item for item in covered if item.get("role") == "user"][-1:]
+    return None if kept == covered else joined(kept + items[last:])
+
+
 def without_covered(request: Request) -> Request:
-    """Leaves out what the last covering summary replaces. The user's latest words stay."""
-    items = _objects(request)
-    is_covering = (str(item.get("encrypted_content")).startswith(COVERING) for item in items)
-    last = max(position for position, covering in enumerate(is_covering) if covering)
-    latest = [item for item in items[:last] if item.get("role") == "user"][-1:]
-    return request.with_items(joined(_standing_orders(items[:last]) + latest + items[last:]))
+    """Leaves out what the last covering summary replaces."""
+    live = live_items(request.items())
+    return request.with_items(live) if live else request
 
 
 def without_reasoning(request: Request) -> Request | None:

@@ -7,13 +7,16 @@ import msgspec
 
 from respgate.codec.interface import Reply, Request
 from respgate.codec.pure.json import text_of
+from respgate.codec.words import COVERING
 from respgate.errors import ApiError, invalid, not_found, too_large
 from respgate.gateway import rewrites
 from respgate.gateway.offload import MAX_BODY, sized
+from respgate.gateway.retained import Retained
 from respgate.gateway.turn import Turn
 from respgate.store.responses import BrokenChain, decode_items
 
 _EARLY_BYTES = 16 << 10
+_COVERING = COVERING.encode()
 
 
 class _Link(msgspec.Struct):
@@ -40,6 +43,10 @@ def _missing(message: str) -> ApiError:
     return ApiError(404, "previous_response_not_found", message, "previous_response_id")
 
 
+def _join(*runs: bytes) -> bytes:
+    return b",".join(filter(None, runs))
+
+
 def _check_results(given: bytes, history: list[bytes]) -> None:
     """The socket's history is ours, so a result for no call in it is the client's mistake."""
     if b"_call_output" not in given:
@@ -58,7 +65,10 @@ class Record:
     """Resolves what a request refers to, and stores the response that it gets."""
 
     _parent: str | None = None
-    _restart: bytes | None = None
+    _standing_orders: bytes | None = None  # what outlasts this turn's `compaction_trigger`
+    _prompt: Retained | None = None  # every item that the turn builds on, if `save` may need them
+    _is_trimmed = False  # a summary has replaced items that the chain still holds
+    _may_summarise = False
     _given: bytes | int = b""
     _early: asyncio.Future[None] | None = None
 
@@ -84,22 +94,35 @@ class Record:
             self._parent = previous if memory.is_stored else None
         elif previous:
             history, self._parent = await self._stored_history(previous), previous
-        whole = b",".join([*history, given] if given else history)
+        whole = _join(*history, given)
+        if self._stores:
+            self._given = given if self._parent else whole
+        request, whole = await self._inline(request, whole, bool(history or replacements))
+        if request.compacts:
+            kept = await sized(request.size, rewrites.standing_orders_of, request)
+            self._standing_orders = rewrites.joined(kept)
+        if memory:
+            self._history = [*history, given]
+        self._may_summarise = request.compact_threshold is not None
+        may_restart = (self._stores or memory) and (self._may_summarise or self._is_trimmed)
+        if may_restart or self._stores and self._parent:
+            self._prompt = Retained()
+            await self._prompt.write(whole, self._turn.gateway.store.folder)
+        return request
+
+    async def _inline(self, request: Request, whole: bytes, differs: bool) -> tuple[Request, bytes]:
+        """The request with the items of `whole` that no summary has replaced, and those items."""
+        if differs and len(whole) <= MAX_BODY:
+            request = await sized(len(whole), request.with_items, whole)
+        if request.covered or len(whole) > MAX_BODY and _COVERING in whole:
+            live = await sized(len(whole), rewrites.live_items, whole)
+            whole, self._is_trimmed = live or whole, bool(live)
         if len(whole) > MAX_BODY:
             message = "The conversation is larger than 64 MB."
             raise ApiError(400, "context_length_exceeded", message, "input")
-        if history or replacements:
+        if self._is_trimmed:
             request = await sized(len(whole), request.with_items, whole)
-        if request.covered:
-            request = await sized(request.size, rewrites.without_covered, request)
-        if request.compacts:
-            kept = await sized(request.size, rewrites.standing_orders_of, request)
-            self._restart = rewrites.joined(kept)
-        if memory:
-            self._history = [*history, given]
-        if self._stores:
-            self._given = given if self._parent else whole
-        return request
+        return request, whole
 
     def let_go_of_input(self) -> None:
         """A large input is written now, so that it is not held while the answer streams."""
@@ -137,12 +160,22 @@ class Record:
             raise too_large("The input with its references resolved", MAX_BODY)
         return [encoded.get(str(shape.id), link) for shape, link in zip(shapes, links, strict=True)]
 
+    async def _restart(self, output: bytes) -> bytes | None:
+        """The whole history after this turn, if a summary has made it shorter than its chain."""
+        if self._standing_orders is not None:
+            return _join(self._standing_orders, output)
+        has_summary = self._may_summarise and _COVERING in output
+        if not (self._prompt and (has_summary or self._is_trimmed)):
+            return None
+        whole = _join(await self._prompt.read(), output)
+        live = await sized(len(whole), rewrites.live_items, whole) if has_summary else None
+        return live or whole
+
     async def save(self, reply: Reply) -> None:
+        """Once this returns the response can be continued, whatever became of its ancestors."""
         turn = self._turn
         response, output = reply.snapshot()
-        restart = (
-            None if self._restart is None else b",".join(filter(None, (self._restart, output)))
-        )
+        restart = await self._restart(output)
         if self._stores:
             if self._early:
                 await self._early
@@ -158,6 +191,9 @@ class Record:
                 restart,
                 item_ids,
             )
+            if self._parent and not await self._responses.is_whole(self._parent, turn.caller.name):
+                assert self._prompt
+                await self._responses.detach(self._id, await self._prompt.read())
         if self._memory:
             self._memory.response_id, self._memory.is_stored = self._id, self._stores
             self._memory.history = (

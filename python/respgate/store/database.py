@@ -16,8 +16,10 @@ from respgate.store.schema import MIGRATIONS
 
 T = TypeVar("T")
 Row = Sequence[Any]
+Statement = tuple[str, Row]  # SQL and its parameters
 Inserts = dict[str, list[Row]]  # rows by statement; `{rows}` stands for their placeholders
 
+SCAN_PATIENCE = 3600  # seconds, for a sweep's queries
 _ROWS_PER_STATEMENT = 64
 _PATIENCE = 10
 _log = logging.getLogger("respgate")
@@ -26,6 +28,15 @@ _log = logging.getLogger("respgate")
 @functools.lru_cache(maxsize=512)
 def _with_rows(sql: str, width: int, count: int) -> str:
     return sql.format(rows=",".join([f"({','.join('?' * width)})"] * count))
+
+
+def _statements(inserts: Inserts) -> list[Statement]:
+    statements: list[Statement] = []
+    for sql, rows in inserts.items():
+        for start in range(0, len(rows), _ROWS_PER_STATEMENT):
+            some = rows[start : start + _ROWS_PER_STATEMENT]
+            statements.append((_with_rows(sql, len(some[0]), len(some)), [*itertools.chain(*some)]))
+    return statements
 
 
 class Database:
@@ -48,13 +59,17 @@ class Database:
 
     async def change(self, sql: str, *params: Any) -> int:
         """Returns how many rows it changed."""
-        return await self._run(self._writer, lambda: self._transact([(sql, params)]))
+        return await self.transact([(sql, params)])
 
-    async def change_each(self, sql: str, rows: list[Row]) -> None:
-        """In short transactions, so that requests get their turn."""
-        for start in range(0, len(rows), _ROWS_PER_STATEMENT):
-            statements = [(sql, row) for row in rows[start : start + _ROWS_PER_STATEMENT]]
-            await self._run(self._writer, functools.partial(self._transact, statements))
+    async def transact(self, statements: list[Statement]) -> int:
+        """All or nothing. Returns how many rows they changed."""
+        return await self._run(self._writer, lambda: self._transact(statements))
+
+    async def insert_if(self, guard: Statement, inserts: Inserts) -> bool:
+        """Inserts only if `guard` changes a row, in one transaction with it."""
+        return bool(
+            await self._run(self._writer, lambda: self._transact(_statements(inserts), guard))
+        )
 
     def insert(self, inserts: Inserts) -> asyncio.Future[None]:
         """All or nothing; committed by the time the future resolves."""
@@ -84,14 +99,7 @@ class Database:
         self._committer = None
 
     def _insert(self, batch: Inserts) -> None:
-        statements: list[tuple[str, Row]] = []
-        for sql, rows in batch.items():
-            for start in range(0, len(rows), _ROWS_PER_STATEMENT):
-                some = rows[start : start + _ROWS_PER_STATEMENT]
-                statements.append(
-                    (_with_rows(sql, len(some[0]), len(some)), [*itertools.chain(*some)])
-                )
-        self._transact(statements)
+        self._transact(_statements(batch))
 
     async def _run(
         self, executor: ThreadPoolExecutor, work: Callable[[], T], patience: float = _PATIENCE
@@ -139,12 +147,17 @@ class Database:
             self._migrate(connection)
         return connection.execute(sql, params)
 
-    def _transact(self, statements: list[tuple[str, Row]]) -> int:
+    def _transact(self, statements: list[Statement], guard: Statement | None = None) -> int:
         self._execute(self._driver.begin)
-        connection, spell = self._local.connection, self._driver.spell
-        changed = sum(connection.execute(spell(sql), params).rowcount for sql, params in statements)
-        connection.execute("COMMIT")
-        return int(changed)
+        changed = self._apply(*guard) if guard else 0
+        if changed or not guard:
+            changed += sum(itertools.starmap(self._apply, statements))
+        self._local.connection.execute("COMMIT")
+        return changed
+
+    def _apply(self, sql: str, params: Row) -> int:
+        cursor = self._local.connection.execute(self._driver.spell(sql), params)
+        return 0 if cursor.description else int(cursor.rowcount)  # a SELECT changes nothing
 
     def _migrate(self, connection: Any) -> None:
         connection.execute(self._driver.begin)
@@ -154,7 +167,7 @@ class Database:
         if version > len(MIGRATIONS):
             raise ConfigError(f"the database has schema {version}, from a newer respgate")
         for number, statements in enumerate(MIGRATIONS[version:], version + 1):
-            for sql in (*statements, f"INSERT INTO migrations VALUES ({number})"):
+            for sql in (*statements, f"INSERT INTO migrations (version) VALUES ({number})"):
                 connection.execute(self._driver.spell(sql))
         connection.execute("COMMIT")
         self._migrated = True

@@ -47,7 +47,8 @@ class Sqlite:
         return connection
 
     def spell(self, sql: str) -> str:
-        return sql
+        # With one writer at a time, rows need no locks.
+        return sql.removesuffix(" FOR UPDATE").removesuffix(" FOR SHARE")
 
 
 class Postgres:

@@ -30,7 +30,8 @@ class Keys:
     async def create(self, name: str, grant: Grant) -> str | None:
         """The secret, or None if a live key has this name."""
         secret = f"rg-{secrets.token_urlsafe(32)}"
-        sql = "INSERT INTO api_keys VALUES (?, ?, ?, NULL, ?) ON CONFLICT DO NOTHING"
+        sql = """INSERT INTO api_keys (digest, name, created_at, grants) VALUES (?, ?, ?, ?)
+            ON CONFLICT DO NOTHING"""
         row = (
             digest_of(secret.encode()),
             name,

@@ -2,38 +2,67 @@
 
 import asyncio
 import re
-from collections.abc import Awaitable
-from typing import Any
+import time
+from collections.abc import AsyncIterator, Awaitable
+from typing import Any, NamedTuple
 
 import msgspec
 
 from respgate.ids import first_id_at, is_plausible
-from respgate.store.database import Database, Inserts
+from respgate.store.database import SCAN_PATIENCE, Database, Inserts, Statement
+from respgate.store.evictions import Eviction
 
-_SAVE = "INSERT INTO responses VALUES {rows}"
-_SAVE_LARGE = "INSERT INTO large_columns VALUES {rows}"
-_CLAIM = "INSERT INTO foreign_ids VALUES {rows} ON CONFLICT DO NOTHING"
+_SAVE = """INSERT INTO responses (id, owner, parent, size, restart, output, input, response)
+    VALUES {rows}"""
+_SAVE_TIME = "INSERT INTO response_times (id, stored_ms) VALUES {rows}"
+_SAVE_LARGE = "INSERT INTO large_columns (id, name, value) VALUES {rows}"
+_CLAIM = "INSERT INTO foreign_ids (response_id, owner, id) VALUES {rows} ON CONFLICT DO NOTHING"
 _COLUMN = "COALESCE(r.{0}, (SELECT value FROM large_columns l WHERE l.id = r.id AND name = '{0}'))"
 _INPUT, _RESPONSE = _COLUMN.format("input"), _COLUMN.format("response")
-_CHAIN = f"""WITH RECURSIVE chain (id, parent, stops, depth) AS (
+_WALK = """WITH RECURSIVE chain (id, parent, stops, depth) AS (
         SELECT id, parent, restart IS NOT NULL AND ?, 0 FROM responses WHERE id = ? AND owner = ?
         UNION ALL SELECT r.id, r.parent, r.restart IS NOT NULL, depth + 1
-        FROM responses r JOIN chain ON r.id = chain.parent WHERE NOT chain.stops)
-    SELECT depth, r.id, CASE WHEN stops THEN NULL ELSE r.parent END,
+        FROM responses r JOIN chain ON r.id = chain.parent WHERE NOT chain.stops)"""
+_CHAIN = f"""{_WALK}
+    SELECT depth, r.id, CASE WHEN stops THEN NULL ELSE r.parent END, stops,
         CASE WHEN stops THEN restart ELSE {_INPUT} END, CASE WHEN stops THEN NULL ELSE output END
     FROM chain JOIN responses r ON r.id = chain.id"""
+# These two locks order a sweep and a new child: either the sweep sees the child and spares its
+# parent, or the child's check sees that the parent has gone.
+_IS_WHOLE = f"""{_WALK} SELECT 1 FROM responses
+    WHERE id = ? AND EXISTS (SELECT 1 FROM chain WHERE stops OR chain.parent IS NULL) FOR SHARE"""
+_LOCK = "SELECT 1 FROM responses WHERE id = ? FOR UPDATE"
 _DELETE_LEAF = """DELETE FROM responses
     WHERE id = ? AND NOT EXISTS (SELECT 1 FROM responses WHERE parent = ?)"""
-_DELETE_LARGE = """DELETE FROM large_columns
-    WHERE id = ? AND NOT EXISTS (SELECT 1 FROM responses WHERE id = ?)"""
+_SIDE_TABLES = ("large_columns", "response_times")
+_WITH_TIMES = "responses r LEFT JOIN response_times t ON t.id = r.id"
 _LARGE_RESPONSE = 4096
 _ABANDONED_SECONDS = 86400
 _OWN_ITEM_ID = re.compile(r"[a-z]+_([0-9a-f]{32})\w+")
-_SCAN_SECONDS = 3600
+_DELETES_PER_TRANSACTION = 64  # few, so that requests get their turn
 _SWEEP_PAGE = 5000
 
 Item = dict[str, Any]
-Link = tuple[int, str, str | None, bytes, bytes | None]  # depth, id, parent, input, output
+
+
+class _Link(NamedTuple):
+    """One turn of a chain."""
+
+    depth: int
+    id: str
+    parent: str | None
+    is_restart: bool  # `given` is then the whole history up to the end of this turn
+    given: bytes
+    output: bytes | None
+
+
+class _Stored(NamedTuple):
+    """What the cap needs to know of a response."""
+
+    id: str
+    parent: str | None
+    size: int
+    stored_ms: int | None  # none under schema 1
 
 
 class BrokenChain(Exception):
@@ -58,12 +87,23 @@ def as_listed(item: Item, turn_id: str, position: int) -> Item:
     return listed
 
 
-def _named(response_id: str, given: bytes, output: bytes | None) -> list[Item]:
-    turn_id = response_id.removeprefix("resp_")
-    items = [
-        as_listed(item, turn_id, position) for position, item in enumerate(decode_items(given))
+def _named(response_id: str, items: bytes | None, is_restart: bool = False) -> list[Item]:
+    # A restart's positions are not those of its turn's input, so its ids differ.
+    turn_id = response_id.removeprefix("resp_") + "r" * is_restart
+    return [as_listed(item, turn_id, position) for position, item in enumerate(decode_items(items))]
+
+
+def _leftovers(names: list[str]) -> list[Statement]:
+    """Deletes what the side tables hold for those of the responses that have gone."""
+    among = ",".join("?" * len(names))
+    return [
+        (f"DELETE FROM {table} WHERE id IN ({among}) AND {_is_orphan(table)}", names)
+        for table in _SIDE_TABLES
     ]
-    return items + decode_items(output)
+
+
+def _is_orphan(table: str) -> str:
+    return f"NOT EXISTS (SELECT 1 FROM responses WHERE responses.id = {table}.id)"
 
 
 class Responses:
@@ -98,7 +138,7 @@ class Responses:
             inline,
             None if is_large else response,
         )
-        inserts: Inserts = {_SAVE: [row]}
+        inserts: Inserts = {_SAVE: [row], _SAVE_TIME: [(response_id, int(time.time() * 1000))]}
         if is_large:
             inserts[_SAVE_LARGE] = [(response_id, "response", response)]
         if item_ids:
@@ -106,6 +146,22 @@ class Responses:
                 (response_id, owner, name) for name in item_ids if is_plausible(name)
             ]
         return self._database.insert(inserts)
+
+    async def is_whole(self, response_id: str, owner: str) -> bool:
+        """Whether it can be continued. If it has a stored child by now, no sweep changes that."""
+        return bool(await self._database.query(_IS_WHOLE, True, response_id, owner, response_id))
+
+    async def detach(self, response_id: str, whole_input: bytes) -> None:
+        """Makes a response the first of its chain, with its history as part of its input."""
+        update = f"""UPDATE responses AS r SET parent = NULL, input = NULL,
+            size = size + ? - LENGTH({_INPUT}) WHERE id = ?"""
+        await self._database.transact(
+            [
+                (update, (len(whole_input), response_id)),
+                ("DELETE FROM large_columns WHERE id = ? AND name = 'input'", (response_id,)),
+                (_SAVE_LARGE.format(rows="(?, 'input', ?)"), (response_id, whole_input)),
+            ]
+        )
 
     def claim(self, response_id: str, owner: str, ids: list[str]) -> Awaitable[None]:
         return self._database.insert(
@@ -131,35 +187,45 @@ class Responses:
         sql = "DELETE FROM responses WHERE id = ? AND owner = ?"
         if not (is_plausible(response_id) and await self._database.change(sql, response_id, owner)):
             return False
-        await self._database.change(_DELETE_LARGE, response_id, response_id)
+        await self._database.transact(_leftovers([response_id]))
         return True
 
-    async def _delete_leaves(self, names: list[str]) -> None:
-        for sql in (_DELETE_LEAF, _DELETE_LARGE):
-            await self._database.change_each(sql, [(name, name) for name in names])
+    async def _delete_leaves(self, names: list[str]) -> int:
+        """Returns how many went; one that has a child stays."""
+        deleted = 0
+        for start in range(0, len(names), _DELETES_PER_TRANSACTION):
+            some = names[start : start + _DELETES_PER_TRANSACTION]
+            statements: list[Statement] = []
+            for name in some:
+                statements += [(_LOCK, (name,)), (_DELETE_LEAF, (name, name))]
+            deleted += await self._database.transact(statements)
+            await self._database.transact(_leftovers(some))
+        return deleted
 
-    async def _chain(self, response_id: str, owner: str, continuing: bool) -> list[Link]:
+    async def _chain(self, response_id: str, owner: str, continuing: bool) -> list[_Link]:
         """Oldest first. A compaction ends the walk, unless it is the response being inspected."""
         if not is_plausible(response_id):
             return []
-        links: list[Link] = await self._database.query(_CHAIN, continuing, response_id, owner)
-        links.sort(reverse=True)
-        if links and links[0][2]:
-            raise BrokenChain(links[0][2])
+        rows = await self._database.query(_CHAIN, continuing, response_id, owner)
+        links = sorted(map(_Link._make, rows), reverse=True)
+        if links and links[0].parent:
+            raise BrokenChain(links[0].parent)
         return links
 
     async def history(self, response_id: str, owner: str) -> list[bytes] | None:
         """Everything that a following turn builds on, as runs of items."""
         links = await self._chain(response_id, owner, continuing=True)
-        return [run for link in links for run in link[3:] if run] if links else None
+        return (
+            [run for link in links for run in (link.given, link.output) if run] if links else None
+        )
 
     async def input_items(self, response_id: str, owner: str) -> list[Item] | None:
         links = await self._chain(response_id, owner, continuing=False)
-        turns = (
-            _named(name, given, output if depth else None)
-            for depth, name, _, given, output in links
-        )
-        return [item for turn in turns for item in turn] if links else None
+        items: list[Item] = []
+        for link in links:
+            items += _named(link.id, link.given, link.is_restart)
+            items += decode_items(link.output if link.depth else None)
+        return items if links else None
 
     async def items(self, item_ids: list[str], owner: str) -> dict[str, Item]:
         """Those of the items that exist."""
@@ -176,59 +242,72 @@ class Responses:
             if by_foreign_id:
                 among = f"SELECT response_id FROM foreign_ids WHERE owner = ? AND id IN ({among})"
                 params.insert(0, owner)
-            sql = f"""SELECT id, {_INPUT}, output FROM responses r
+            sql = f"""SELECT id, restart, {_INPUT}, output FROM responses r
                 WHERE owner = ? AND id IN ({among}) ORDER BY id"""
-            for row in await self._database.query(sql, *params):
-                found |= {
-                    item["id"]: item for item in _named(*row) if isinstance(item.get("id"), str)
-                }
+            for name, restart, given, output in await self._database.query(sql, *params):
+                items = _named(name, restart, is_restart=True) + _named(name, given)
+                items += decode_items(output)
+                found |= {item["id"]: item for item in items if isinstance(item.get("id"), str)}
         return found
 
-    async def sweep(self, now: float, retention_seconds: float, bytes_per_owner: int) -> None:
-        expired, abandoned = (
-            f"resp_{first_id_at(now - age)}" for age in (retention_seconds, _ABANDONED_SECONDS)
-        )
-        await self._database.change(
-            "DELETE FROM large_columns WHERE id < ? AND NOT EXISTS "
-            "(SELECT 1 FROM responses WHERE responses.id = large_columns.id)",
-            abandoned,
-        )
+    async def sweep(
+        self, now: float, retention_seconds: float, bytes_per_owner: int
+    ) -> AsyncIterator[Eviction]:
+        """Enforces retention and each key's cap, and yields what went."""
+        abandoned = f"resp_{first_id_at(now - _ABANDONED_SECONDS)}"
+        for table in _SIDE_TABLES:
+            await self._database.change(
+                f"DELETE FROM {table} WHERE id < ? AND {_is_orphan(table)}", abandoned
+            )
+        yield Eviction("response", "retention", await self._expire(now - retention_seconds))
+        sql = "SELECT owner, SUM(size) FROM responses GROUP BY owner HAVING SUM(size) > ?"
+        for owner, total in await self._database.query(
+            sql, bytes_per_owner, patience=SCAN_PATIENCE
+        ):
+            deleted = await self._shrink(owner, int(total) - bytes_per_owner)
+            yield Eviction("response", "cap", deleted, owner)
+
+    async def _expire(self, cutoff: float) -> int:
         # Newest first: a parent goes only once its children have, so a live chain stays whole.
-        sql = f"""SELECT id FROM responses WHERE id < ?
-            ORDER BY id DESC LIMIT {_SWEEP_PAGE}"""
-        before = expired
-        while rows := await self._database.query(sql, before):
-            await self._delete_leaves([name for (name,) in rows])
-            before = rows[-1][0]
+        sql = f"""SELECT r.id FROM {_WITH_TIMES} WHERE r.id < ? AND COALESCE(stored_ms, 0) < ?
+            ORDER BY r.id DESC LIMIT {_SWEEP_PAGE}"""
+        before = expired = f"resp_{first_id_at(cutoff)}"
+        deleted = 0
+        while rows := await self._database.query(sql, before, int(cutoff * 1000)):
+            names = [name for (name,) in rows]
+            deleted += await self._delete_leaves(names)
+            before = names[-1]
         await self._database.change(
             "DELETE FROM foreign_ids WHERE response_id < ? AND NOT EXISTS "
             "(SELECT 1 FROM responses WHERE responses.id = response_id)",
             expired,
         )
-        sql = "SELECT owner, SUM(size) FROM responses GROUP BY owner HAVING SUM(size) > ?"
-        for owner, total in await self._database.query(
-            sql, bytes_per_owner, patience=_SCAN_SECONDS
-        ):
-            await self._shrink(owner, int(total) - bytes_per_owner)
+        return deleted
 
-    async def _shrink(self, owner: str, excess: int) -> None:
-        sql = """SELECT id, parent, size FROM responses
-            WHERE owner = ? ORDER BY id DESC"""
-        rows = await self._database.query(sql, owner, patience=_SCAN_SECONDS)
-        doomed = await asyncio.to_thread(_least_recently_used, rows, excess)
-        await self._delete_leaves(doomed)
+    async def _shrink(self, owner: str, excess: int) -> int:
+        sql = f"""SELECT r.id, parent, size, stored_ms FROM {_WITH_TIMES}
+            WHERE owner = ? ORDER BY r.id DESC"""
+        rows = await self._database.query(sql, owner, patience=SCAN_PATIENCE)
+        return await self._delete_leaves(
+            await asyncio.to_thread(_least_recently_used, rows, excess)
+        )
 
 
-def _least_recently_used(newest_first: list[tuple[str, str | None, int]], excess: int) -> list[str]:
+def _least_recently_used(rows: list[Any], excess: int) -> list[str]:
     """Whole branches, children before parents. The branch that was used last is spared."""
-    last_used: dict[str | None, str] = {}
-    for name, parent, _ in newest_first:
-        last_used.setdefault(parent, last_used.setdefault(name, name))
-    doomed, branch = [], ""
-    for name, _, size in sorted(newest_first, key=lambda row: last_used[row[0]]):
-        if last_used[name] != branch and (excess <= 0 or last_used[name] == newest_first[0][0]):
+    newest_first = [*map(_Stored._make, rows)]
+    last_used: dict[str | None, tuple[int, str]] = {}  # when, and by which descendant
+    for response in newest_first:
+        own = response.stored_ms or 0, response.id
+        last_used[response.id] = used = max(own, last_used.get(response.id, own))
+        last_used[response.parent] = max(used, last_used.get(response.parent, used))
+    latest = max(last_used.values(), default=None)
+    doomed, branch = [], None
+    for response in sorted(newest_first, key=lambda response: last_used[response.id]):
+        used = last_used[response.id]
+        if used != branch and (excess <= 0 or used == latest):
             break
-        branch = last_used[name]
-        excess -= size
-        doomed.append(name)
+        branch = used
+        excess -= response.size
+        doomed.append(response.id)
     return doomed

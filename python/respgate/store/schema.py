@@ -36,4 +36,11 @@ MIGRATIONS = (
             cached_tokens BIGINT NOT NULL, output_tokens BIGINT NOT NULL, cost BIGINT NOT NULL,
             total_ms BIGINT NOT NULL, PRIMARY KEY (minute, owner, model, app))""",
     ),
+    (
+        # An id tells when its turn began, but a response ages from when it was stored.
+        "CREATE TABLE response_times (id TEXT PRIMARY KEY, stored_ms BIGINT NOT NULL)",
+        "CREATE INDEX traces_owner ON traces (owner, id)",
+        # The last batch of usage that each worker added, so that none is added twice.
+        "CREATE TABLE usage_writers (id TEXT PRIMARY KEY, last_batch BIGINT NOT NULL)",
+    ),
 )

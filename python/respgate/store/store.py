@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 
 from respgate.config import Config
@@ -11,10 +11,12 @@ from respgate.store.blobs import Bucket, Folder
 from respgate.store.counters import Counters, LocalCounters, ValkeyCounters
 from respgate.store.database import Database
 from respgate.store.drivers import Postgres, Sqlite
+from respgate.store.evictions import Eviction
 from respgate.store.files import Files
 from respgate.store.keys import Keys
 from respgate.store.responses import Responses
 from respgate.store.secret import Secrets
+from respgate.store.spool import Spool
 from respgate.store.traces import Traces
 
 _DAY = 86400
@@ -48,6 +50,7 @@ class Store:
         self.files = Files(self.database, blobs)
         self.keys = Keys(self.database)
         self.traces = Traces(self.database)
+        self.spool = Spool(folder / "spool")
 
     def probes(self) -> dict[str, Callable[[], Awaitable[object]]]:
         return {
@@ -56,12 +59,18 @@ class Store:
             "limits": self.counters.ping,
         }
 
-    async def sweep(self, config: Config) -> None:
+    async def sweep(self, config: Config) -> AsyncIterator[Eviction]:
+        """Enforces retention and the caps, and yields the traces and responses that went."""
         now, storage, traces = time.time(), config.storage, config.traces
-        await self.traces.sweep(now, traces.retention_days * _DAY, traces.max_count)
-        await self.responses.sweep(
-            now, storage.retention_days * _DAY, storage.response_bytes_per_key
-        )
+        for sweep in (
+            self.traces.sweep(now, traces.retention_days * _DAY, traces.max_count),
+            self.responses.sweep(
+                now, storage.retention_days * _DAY, storage.response_bytes_per_key
+            ),
+        ):
+            async for eviction in sweep:
+                if eviction.count:
+                    yield eviction
         await self.files.sweep(now)
 
     async def close(self) -> None:
