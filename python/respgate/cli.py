@@ -11,9 +11,11 @@ from typing import IO, Any, TypeVar
 
 import click
 import msgspec
+from msgspec.structs import replace
 
 from respgate.config import Config, Grant
 from respgate.config_file import Source, check_key, convert_table
+from respgate.data_dir import DataDir
 from respgate.errors import ApiError, ConfigError
 from respgate.store.store import Store
 
@@ -45,7 +47,10 @@ def _configured(command: Callable[..., None], needs_upstream: bool = True) -> Ca
         help="Of --upstream. Default: chat.",
     )
     @click.option(
-        "--data-dir", type=click.Path(resolve_path=True), help="Overrides server.data_dir."
+        "--data-dir",
+        envvar="RESPGATE_DATA_DIR",
+        type=click.Path(resolve_path=True),
+        help="Overrides server.data_dir.",
     )
     @functools.wraps(command)
     def run(path: str | None, upstream: str | None, protocol: str | None, **options: Any) -> None:
@@ -58,8 +63,6 @@ def _configured(command: Callable[..., None], needs_upstream: bool = True) -> Ca
                 raise click.UsageError(
                     "there is no respgate.toml here; give --upstream or --config"
                 )
-            else:
-                upstream = "http://localhost"  # only the store is used
         overrides = {
             name: options.pop(name, None) for name in ("host", "port", "workers", "data_dir")
         }
@@ -72,6 +75,14 @@ def _configured(command: Callable[..., None], needs_upstream: bool = True) -> Ca
 
 
 _stored = functools.partial(_configured, needs_upstream=False)
+
+
+def _load(source: Source, choose: Callable[[DataDir], str]) -> Config:
+    """The configuration with the data folder that `choose` picks, which the user is told."""
+    config = source.read()
+    config.server.data_dir = choose(source.data_dir(config))
+    click.echo(f"data folder: {config.server.data_dir}", err=True)
+    return config
 
 
 def _with_store(config: Config, work: Callable[[Store], Awaitable[T]]) -> T:
@@ -107,7 +118,11 @@ def serve(source: Source) -> None:
     """Run the gateway."""
     from respgate import server
 
-    server.serve(source)
+    config = source.read()
+    folder = source.data_dir(config).to_serve(config.server.port)
+    if not config.server.data_dir:
+        click.echo(f"data folder: {folder}", err=True)
+    server.serve(replace(source, default_data_dir=folder))
 
 
 @main.command()
@@ -116,7 +131,7 @@ def check(source: Source) -> None:
     """Validate the configuration and probe each upstream."""
     from respgate.commands import check
 
-    sys.exit(0 if asyncio.run(check.run(source.load())) else 1)
+    sys.exit(0 if asyncio.run(check.run(_load(source, DataDir.to_inspect))) else 1)
 
 
 @main.command()
@@ -128,7 +143,8 @@ def explain(source: Source, request: IO[bytes], key: str | None) -> None:
     from respgate.commands import explain
 
     body = request.read().removeprefix(codecs.BOM_UTF8)
-    _print_json(msgspec.json.encode(asyncio.run(explain.run(source.load(), body, key))))
+    config = _load(source, DataDir.to_inspect)
+    _print_json(msgspec.json.encode(asyncio.run(explain.run(config, body, key))))
 
 
 @main.command()
@@ -137,7 +153,8 @@ def explain(source: Source, request: IO[bytes], key: str | None) -> None:
 def trace(source: Source, trace_id: str) -> None:
     """Print a trace, by its id or its response's."""
     name = trace_id.removeprefix("resp_")
-    found = _with_store(source.load(), lambda store: store.traces.get(name, None))
+    config = _load(source, DataDir.to_manage)
+    found = _with_store(config, lambda store: store.traces.get(name, None))
     if not found:
         raise click.ClickException(f"there is no trace {name}")
     _print_json(found.encode())
@@ -179,10 +196,8 @@ def keys() -> None:
 @click.option("--admin", is_flag=True)
 def create(source: Source, name: str, models: tuple[str, ...], **limits: Any) -> None:
     """Make a key and print its secret, which is not shown again."""
-    config, grant = (
-        source.load(),
-        convert_table(limits | {"models": list(models) or None}, Grant, f"keys.{name}"),
-    )
+    grant = convert_table(limits | {"models": list(models) or None}, Grant, f"keys.{name}")
+    config = _load(source, functools.partial(DataDir.to_manage, claims=True))
     check_key(name, grant, config)
     secret = name not in config.keys and _with_store(
         config, lambda store: store.keys.create(name, grant)
@@ -196,7 +211,7 @@ def create(source: Source, name: str, models: tuple[str, ...], **limits: Any) ->
 @_stored
 def list_keys(source: Source) -> None:
     """List keys with their limits, never their secrets."""
-    config = source.load()
+    config = _load(source, DataDir.to_manage)
     rows = [
         (name, "configuration", msgspec.convert(key, Grant, from_attributes=True))
         for name, key in config.keys.items()
@@ -213,7 +228,7 @@ def list_keys(source: Source) -> None:
 @click.argument("name")
 def revoke(source: Source, name: str) -> None:
     """Revoke a key. What its name owns is kept for a new key of that name."""
-    config = source.load()
+    config = _load(source, DataDir.to_manage)
     if not _with_store(config, lambda store: store.keys.revoke(name)):
         where = (
             "remove it from the configuration"

@@ -14,11 +14,11 @@ from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_
 from urllib.parse import urlsplit
 
 import msgspec
-import platformdirs
 
 from respgate import profiles
 from respgate.codec.dialect import Quirks
 from respgate.config import Config, Grant, Model, Upstream
+from respgate.data_dir import DataDir
 from respgate.errors import ConfigError
 
 T = TypeVar("T")
@@ -39,12 +39,30 @@ class Source(msgspec.Struct, frozen=True):
     upstream: str | None = None
     protocol: str = "chat"
     server: dict[str, Any] = {}  # overrides from the command line
+    default_data_dir: str = ""  # once chosen, so that a reload keeps it
 
     def load(self) -> Config:
+        """The configuration, ready to serve. Without a data folder it claims its default one."""
+        config = self.read()
+        server = config.server
+        server.data_dir = (
+            server.data_dir or self.default_data_dir or self.data_dir(config).to_serve(0)
+        )
+        return config
+
+    def data_dir(self, config: Config) -> DataDir:
+        """Chooses the data folder for `config`, which `read` returned."""
+        name = (
+            os.path.abspath(self.path) if self.path else (self.upstream or "").strip().rstrip("/")
+        )
+        return DataDir(name, config, is_option="data_dir" in self.server)
+
+    def read(self) -> Config:
+        """The configuration as it is written. With no file or upstream, only its store serves."""
         if self.path:
             document, base = _read(Path(self.path)), Path(self.path).resolve().parent
         else:
-            upstream = {"protocol": self.protocol, "base_url": self.upstream}
+            upstream = {"protocol": self.protocol, "base_url": self.upstream or "http://localhost"}
             if os.environ.get(UPSTREAM_KEY_ENV):
                 upstream["api_key_env"] = UPSTREAM_KEY_ENV
             document, base = {"upstreams": {"default": upstream}}, Path.cwd()
@@ -68,7 +86,7 @@ def parse_config(document: dict[str, Any], base: Path) -> Config:
     """Relative paths are taken from `base`."""
     config = convert_table(document, Config, "")
     server = config.server
-    server.data_dir = _located(server.data_dir, base) or platformdirs.user_state_dir("respgate")
+    server.data_dir = _located(server.data_dir, base)
     server.tls_cert, server.tls_key = (
         _located(server.tls_cert, base),
         _located(server.tls_key, base),
