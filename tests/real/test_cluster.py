@@ -1,5 +1,6 @@
 """Two nodes behind nginx, on PostgreSQL, Valkey and SeaweedFS."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -99,7 +100,12 @@ def new_database(postgres):
     import psycopg
 
     name, server = f"t{uuid.uuid4().hex}", f"postgresql://test@127.0.0.1:{postgres.port}"
-    with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
+
+    def connect():
+        with contextlib.suppress(psycopg.OperationalError):  # it listens before it is ready
+            return psycopg.connect(f"{server}/postgres", autocommit=True)
+
+    with eventually(connect, 60) as connection:
         connection.execute(f"CREATE DATABASE {name}")
     return f"{server}/{name}"
 
