@@ -9,7 +9,7 @@ import pytest
 from tests.support.gateway import bearer
 from tests.support.processes import ROOT
 from tests.support.upstream import Say
-from tests.support.wire import chunk, sse
+from tests.support.wire import chat_stream, chunk, fragment, sse
 
 pytestmark = pytest.mark.codex
 PATCH = "*** Begin Patch\n*** Add File: patched.txt\n+hi\n*** End Patch\n"
@@ -127,3 +127,12 @@ def test_codex_recovers_from_a_broken_stream(start, upstream, tmp_path):
     upstream.script(sse(chunk("half")), Say("All done."))
     run_codex(start, tmp_path, "chat", "acme-large")
     assert len(upstream.requests) == 2
+
+
+@pytest.mark.parametrize("index", [0, 1], ids=["same index", "new index"])
+def test_codex_runs_a_restated_call_once(start, upstream, tmp_path, index):
+    arguments = json.dumps({"cmd": "echo ran >> runs.txt"})
+    deltas = (fragment(n, "c", "exec_command", arguments) for n in (0, index))
+    upstream.script(chat_stream(*deltas, finish="tool_calls"), Say("All done."))
+    run_codex(start, tmp_path, "chat", "acme-large")
+    assert (tmp_path / "project/runs.txt").read_text() == "ran\n"

@@ -59,7 +59,7 @@ def check_order(events):
     assert len(set(ids)) == len(ids)
     for index, item in done.items():
         assert item == response["output"][index]
-        assert index not in deltas or deltas[index] == _whole_text(item) or "input" in item
+        assert index not in deltas or deltas[index] == _whole_text(item)
     assert response["status"] != "completed" or len(done) == len(ids)
     return response
 

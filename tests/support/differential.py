@@ -11,6 +11,8 @@ import re
 import sys
 import time
 
+import msgspec
+
 from respgate.codec.dialect import Plan
 from respgate.codec.pure.seal import Sealer
 from respgate.codec.refusal import Refusal
@@ -77,6 +79,9 @@ def _request_outcome(codec, body, exact):
     try:
         request = codec.engine.parse(body)
         facts = [request.stream, request.store, request.compacts, request.affinity()]
+        facts += [request.model, request.kind, request.generate, request.previous_response_id]
+        facts += [request.covered, request.compact_threshold, request.size, request.estimate]
+        facts.append(request.metadata and json.loads(request.metadata))
         facts += [request.service_tier, request.cache_ttl]
         facts += [json.loads(link) for link in (*request.links, b"[%b]" % request.items())]
         written, reply = codec.convert(body, Plan(stream=True, covering=len(body) % 9 == 0))
@@ -117,16 +122,18 @@ def compare_request(seed):
     return ours[0] != "refused"
 
 
-def _outcome(reply):
-    outcome = reply.outcome()
-    return outcome.status, outcome.usage, json.loads(outcome.report), reply.output_limit
-
-
 def _reply_outcome(codec, request, plan, reads):
     _, reply = codec.convert(request, plan)
     sent = drain(reply, reads)
     parsed = events_of(sent) if plan.stream else json.loads(sent)
-    return parsed, (_comparable(parsed), _outcome(reply), bool(reply.error))
+    outcome, (response, items) = reply.outcome(), reply.snapshot()
+    return parsed, {
+        "sent": _comparable(parsed),
+        "outcome": msgspec.structs.asdict(outcome) | {"report": json.loads(outcome.report)},
+        "error": reply.error and json.loads(reply.error),
+        "snapshot": _comparable(json.loads(b"[%b,[%b]]" % (response, items))),
+        "state": (reply.ended, reply.sequence, reply.output_limit),
+    }
 
 
 def compare_reply(seed):
@@ -146,10 +153,12 @@ def compare_reply(seed):
     (parsed, ours), (_, theirs) = (
         _reply_outcome(codec, request, plan, generate.split(rng, data)) for codec in _codecs(route)
     )
+    if route[0] == "responses":  # Rust's native reader counts a delta's escapes
+        del ours["outcome"]["written"], theirs["outcome"]["written"]
     assert ours == theirs, (seed, route, data)
     if plan.stream and (harm == "none" or route[0] != "responses"):
         check_order(parsed)
-    return not ours[2]
+    return not ours["error"]
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Seeded requests and upstream replies: mostly plausible, sometimes hostile."""
 
+import itertools
 import json
 
 from tests.support import wire
@@ -9,10 +10,13 @@ _TEXTS = (
     *("<think>", "</think>", "<th", "ink>", "</", "[DONE]", "x" * 70),
 )
 _NAMES = ("weather", "patch", "a.b", "n" * 70, "ns__weather", "tool_search", "天気")
+_LOOSE_NAMES = ("weather", "patch", "ns.weather", "functions.patch", "Weather ", "weather_now", "x")
+_REASONS = ("SAFETY", "eos", "novel", "content_filter: x", "null", None, 7)
 _IDS = ("c1", "c2", "c3", "", "f:0", "i" * 70, "abcDEF123")
 _ARGUMENTS = (
     *("{}", "", '{"a": 1}', "{bad}", '{"a": "x', "[1]", '{"input": "p\\n\\u00e9\\ud83d\\ude00"}'),
     *('{ "input" : "a\\q"}', '{"patch": "b"}', "bare {", " "),
+    *('{"a":{"a":"x"},"b":[1,1,"応"]}', '{"input":"a\nb"}', '{"input":"a","input":"b"}', "null"),
 )
 _SCHEMAS = (
     wire.CITY,
@@ -24,6 +28,7 @@ _SCHEMAS = (
 _JUNK = (None, True, 0, -1, 1.5, 2**70, "", "x", [], [1], {}, {"type": 3}, [{}], [None])
 TOOLS = [
     wire.WEATHER,
+    wire.WEATHER | {"name": "weather_now"},
     {"type": "custom", "name": "patch"},
     {"type": "tool_search", "execution": "client"},
     {"type": "namespace", "name": "ns", "tools": [wire.WEATHER]},
@@ -164,7 +169,76 @@ def request(rng, sealed):
     return {"model": "m", "input": items or _text(rng), **tools, **options}
 
 
+def _pieces(rng, text):
+    cuts = sorted(rng.choices(range(len(text) + 1), k=rng.randint(0, 3)))
+    return [text[start:end] for start, end in zip([0, *cuts], [*cuts, len(text)], strict=True)]
+
+
+def _retold(rng):
+    """Arguments in fragments, which may be padded, repeated, cumulative or restated."""
+    text = rng.choice(_ARGUMENTS)
+    pieces, blank = _pieces(rng, text), rng.choice(("{}", '""', "null"))
+    return rng.choice(
+        (
+            pieces,
+            [blank, *pieces],
+            [*pieces, blank],
+            [*pieces, text.replace(":", ": ")],
+            [*pieces[:-1], *_pieces(rng, text)],
+            [*pieces, *_pieces(rng, text)],
+            [piece for piece in pieces for _ in range(2)],
+            list(itertools.accumulate(pieces)),
+            _pieces(rng, json.dumps(text)),
+        )
+    )
+
+
+def _retold_call(rng):
+    name = rng.choice(_LOOSE_NAMES)
+    split_name = _pieces(rng, name)
+    names = rng.choice(([name], [name] * 4, split_name, list(itertools.accumulate(split_name))))
+    indexes, ids = (rng.choices(pool, k=2) for pool in ((0, 1, None), ("c1", "c2", None)))
+    deltas = [
+        wire.fragment(rng.choice(indexes), rng.choice(ids), *pair)
+        for pair in itertools.zip_longest(names, _retold(rng))
+    ]
+    functions = [delta["tool_calls"][0]["function"] for delta in deltas]
+    legacy = [{"function_call": function} for function in functions]
+    customs = [{"name": one["name"], "input": one["arguments"]} for one in functions]
+    custom = [{"tool_calls": [{"index": 0, "custom": one}]} for one in customs]
+    return rng.choice((*[deltas] * 4, deltas * 2, legacy, custom))
+
+
+def _stray_output(rng):
+    part = {
+        "type": rng.choice(("image_url", "reasoning", "refusal", "text")),
+        **_maybe(rng, text=_TEXTS),
+    }
+    key = rng.choice(("images", "audio", "novel", "thinking", "reasoning_text", "content"))
+    return [{key: rng.choice((_text(rng), part, [part], None, []))}]
+
+
+def _extra_choices(rng):
+    """A chunk whose output is in a further choice, in `text`, or in a `message`."""
+    choice = {"index": rng.randint(0, 1), **_maybe(rng, text=_TEXTS, native_finish_reason=_REASONS)}
+    return {"choices": [wire.chunk({})["choices"][0], choice | {"message": _message(rng)}]}
+
+
+def _message(rng):
+    deltas = (delta for _ in range(3) for delta in _delta(rng) if isinstance(delta, dict))
+    return {"content": _text(rng)} | {key: value for d in deltas for key, value in d.items()}
+
+
+def _padded(rng, data):
+    *events, last = data.split(b"\n\n")
+    padding = (b"data: null", b'data: {"type":"ping"}', b"event: ping\ndata: 1", b"data: []")
+    events.insert(rng.randint(0, len(events)), rng.choice(padding))
+    return b"\n\n".join([*events, last])
+
+
 def _delta(rng):
+    if rng.random() < 0.3:
+        return _retold_call(rng) if rng.random() < 0.8 else _stray_output(rng)
     arguments = rng.choice(_ARGUMENTS)
     cut = rng.randint(0, len(arguments))
     index, call_id = rng.choice((0, 0, 1, None)), rng.choice((None, "", "c1", "c2"))
@@ -202,6 +276,12 @@ def _block(rng, index):
             wire.block(index, {"type": "thinking"}, {"thinking": _text(rng)}, {"signature": "s"}),
             wire.block(index, {"type": "redacted_thinking", "data": "d"}),
             wire.block(index, use, *({"partial_json": character} for character in arguments)),
+            wire.block(
+                rng.choice((0, index)),
+                use | _maybe(rng, 0.5, name=_LOOSE_NAMES, input=[{"a": 1}]),
+                *({"partial_json": piece} for piece in _retold(rng)),
+            ),
+            wire.block(index, {"type": rng.choice(("server_tool_use", "text", "text", "image"))}),
         )
     )
 
@@ -223,6 +303,11 @@ def _native_item(rng, index):
 
 
 def stream(rng, protocol):
+    data = _stream(rng, protocol)
+    return _padded(rng, data) if rng.random() < 0.2 else data
+
+
+def _stream(rng, protocol):
     count = rng.randint(0, 5)
     if protocol == "chat":
         usage = wire.USAGE | _maybe(rng, total_tokens=[40], prompt_cache_hit_tokens=[3])
@@ -230,11 +315,15 @@ def stream(rng, protocol):
         finish = rng.choice(
             ("stop", "stop", "tool_calls", "length", "content_filter", None, "error")
         )
-        return wire.chat_stream(*deltas, finish=finish, usage=usage)
+        finish = rng.choice(_REASONS) if rng.random() < 0.15 else finish
+        extra = [_extra_choices(rng)] * rng.choice((0, 0, 0, 1, 2))
+        chunks = wire.sse(*map(wire.chunk, deltas), *extra)
+        return chunks + wire.chat_stream(finish=finish, usage=usage)
     if protocol == "messages":
         stop = rng.choice(
             ("end_turn", "tool_use", "max_tokens", "refusal", "schema_enforcement_failed")
         )
+        stop = rng.choice(_REASONS) if rng.random() < 0.15 else stop
         return wire.messages_stream(*(_block(rng, index) for index in range(count)), stop=stop)
     more = _maybe(rng, status=("incomplete", "failed"), temperature=(None, 0.3), novel=_JUNK)
     return wire.native_stream(*(_native_item(rng, index) for index in range(count)), **more)
@@ -242,9 +331,9 @@ def stream(rng, protocol):
 
 def whole(rng, protocol):
     if protocol == "chat":
-        deltas = (delta for _ in range(3) for delta in _delta(rng) if isinstance(delta, dict))
-        message = {"content": _text(rng)} | {key: value for d in deltas for key, value in d.items()}
-        body = {"choices": [{"message": message, "finish_reason": "stop"}], "usage": wire.USAGE}
+        keys = rng.choices(("message", "delta"), (5, 1), k=rng.randint(1, 2))
+        choices = [{key: _message(rng), "finish_reason": "stop"} for key in keys]
+        body = {"choices": choices, "usage": wire.USAGE}
     elif protocol == "messages":
         blocks = [
             _block(rng, 0)[0]["content_block"] | {"input": {"a": _text(rng)}} for _ in range(3)

@@ -24,6 +24,28 @@ _TRANSLATED: dict[str, tuple[str, ...]] = {
     "stream_options": ("include_usage", "include_obfuscation"),
 }
 
+# What providers' finish and stop reasons mean, in lower case. Any other reason is a failure; those
+# listed as such also override a benign reason that a router such as OpenRouter puts beside them.
+_FINISH_REASONS = {
+    "completed": "stop end_turn stop_sequence eos eos_token complete completed",
+    "tool_calls": "tool_calls tool_call tool_use function_call",
+    "max_output_tokens": (
+        "length max_tokens max_output_tokens model_length model_context_window_exceeded "
+        "error_limit token_limit pause_turn"
+    ),
+    "content_filter": (
+        "content_filter content_filtered refusal sensitive safety recitation language blocklist "
+        "prohibited_content spii image_safety image_prohibited_content image_recitation "
+        "guardrail_intervened error_toxic"
+    ),
+    "failed": (
+        "error failed abort cancelled timeout network_error insufficient_system_resource "
+        "repetition incomplete other malformed_function_call malformed_response "
+        "malformed_model_output malformed_tool_use unexpected_tool_call too_many_tool_calls "
+        "missing_thought_signature schema_enforcement_failed"
+    ),
+}
+
 
 class Words(Struct, frozen=True):
     summarise: str = (
@@ -53,6 +75,25 @@ class Words(Struct, frozen=True):
     custom_input: str = "Pass the tool's raw text as the string `input`."
     custom_grammar: str = " It must follow this grammar:\n"
     tools_loaded: str = "These tools are now available: "
+
+    finish_reasons: dict[str, str] = field(
+        default_factory=lambda: {
+            reason: meaning
+            for meaning, reasons in _FINISH_REASONS.items()
+            for reason in reasons.split()
+        }
+    )
+    # Members of a Chat choice or message that are read, or that never hold output.
+    chat_members: tuple[str, ...] = (
+        *("delta", "message", "text", "content", "refusal", "tool_calls", "function_call"),
+        *("reasoning", "reasoning_content", "reasoning_text", "thinking", "reasoning_details"),
+        *("finish_reason", "native_finish_reason", "stop_reason", "matched_stop", "usage"),
+        *("role", "name", "id", "type", "channel", "annotations", "logprobs", "token_ids"),
+        *("content_filter_results", "content_filter_result", "content_filter_offsets"),
+        *("extra_content", "provider_specific_fields", "reasoning_opaque", "padding"),
+    )
+    # Members of a Chat message whose output a Responses message cannot hold.
+    chat_media: tuple[str, ...] = ("images", "image", "audio", "videos", "video")
 
     hosted_tools: tuple[str, ...] = (
         "apply_patch",

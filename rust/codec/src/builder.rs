@@ -1,27 +1,39 @@
 //! Output items: their ids, the order of their events, and how a reply ends.
 //!
 //! Calls stay open until the reply's outcome is known, because a client runs a call when it is done.
+//! A message's `phase` depends on whether a call follows, so reasoning that comes between them waits.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 
 use crate::calls::Call;
 use crate::envelope::{Envelope, Status};
 use crate::json::is_blank;
-use crate::passage::{Passage, Prose, ReasoningState};
 use crate::seal::{COVERING, REASONING, SUMMARY, Sealer};
 use crate::text::{Quoted, Text};
+use crate::text_item::{ReasoningState, TextItem, TextKind};
+use crate::tool_names::ToolNames;
 use crate::tools::{Form, Origin};
 
+/// A reasoning item that waits for the message before it to close.
+#[derive(Default)]
+struct QueuedReasoning {
+    text: Text<'static>,
+    state: ReasoningState,
+}
+
+/// Turns what a reader finds into output items and their events.
 pub struct Builder {
     pub envelope: Envelope,
     pub compacts: bool,
     pub calls: Vec<Call>,
+    pub has_call: bool,
+    pub tools: ToolNames,
     sealer: Sealer,
     issuer: String,
-    origins: HashMap<String, Origin>,
     summary_prefix: &'static str,
     summary: Text<'static>,
-    passage: Option<Passage>,
+    text_item: Option<TextItem>,
+    queue: Vec<QueuedReasoning>,
     call_ids: HashSet<String>,
     has_message: bool,
 }
@@ -31,7 +43,7 @@ impl Builder {
         envelope: Envelope,
         sealer: Sealer,
         issuer: &str,
-        origins: HashMap<String, Origin>,
+        origins: BTreeMap<String, Origin>,
         compacts: bool,
         covering: bool,
     ) -> Self {
@@ -39,12 +51,14 @@ impl Builder {
             envelope,
             compacts,
             calls: Vec::new(),
+            has_call: false,
+            tools: ToolNames::new(origins),
             sealer,
             issuer: issuer.into(),
-            origins,
             summary_prefix: if covering { COVERING } else { SUMMARY },
             summary: Text::default(),
-            passage: None,
+            text_item: None,
+            queue: Vec::new(),
             call_ids: HashSet::new(),
             has_message: false,
         }
@@ -65,43 +79,83 @@ impl Builder {
         self.envelope.emit_item("response.output_item.done", index);
     }
 
-    fn open(&mut self, kind: Prose) -> (&mut Passage, &mut Envelope) {
-        if self.passage.as_ref().is_none_or(|passage| passage.kind != kind) {
-            self.end_passage(Status::Completed);
-            self.has_message |= kind != Prose::Reasoning;
-            let item_id = self.item_id(if kind == Prose::Reasoning { "rs" } else { "msg" });
-            let passage = Passage::new(kind, self.envelope.output.len(), item_id);
-            self.announce(passage.item(Status::InProgress, None));
-            self.passage = Some(passage);
+    fn open(&mut self, kind: TextKind) -> (&mut TextItem, &mut Envelope) {
+        if self.text_item.as_ref().is_none_or(|text_item| text_item.kind != kind)
+            || !self.queue.is_empty()
+        {
+            self.close_text_item(Status::Completed);
+            self.has_message |= kind != TextKind::Reasoning;
+            let item_id = self.item_id(if kind == TextKind::Reasoning { "rs" } else { "msg" });
+            let text_item = TextItem::new(kind, self.envelope.output.len(), item_id);
+            self.announce(text_item.item(Status::InProgress, "", None));
+            self.text_item = Some(text_item);
         }
-        (self.passage.as_mut().expect("just opened"), &mut self.envelope)
+        (self.text_item.as_mut().expect("just opened"), &mut self.envelope)
     }
 
-    pub fn write(&mut self, kind: Prose, text: &Text) {
+    pub fn write(&mut self, kind: TextKind, text: &Text) {
         if text.is_empty() {
             return;
         }
-        self.envelope.written += text.bytes().len();
-        if !self.compacts {
-            let (passage, envelope) = self.open(kind);
-            passage.extend(text, envelope);
-        } else if kind == Prose::Text {
-            self.summary.push(text);
+        self.envelope.written += text.decoded_len();
+        if self.compacts {
+            if kind == TextKind::Text {
+                self.summary.push(text);
+            }
+        } else if kind == TextKind::Reasoning && self.awaits_phase() {
+            self.queued().text.push(text);
+        } else {
+            let (text_item, envelope) = self.open(kind);
+            text_item.extend(text, envelope);
+        }
+    }
+
+    /// Whether there is a message, a summary or a call.
+    pub fn has_answer(&self) -> bool {
+        self.has_message || self.has_call || !self.summary.is_empty()
+    }
+
+    fn awaits_phase(&self) -> bool {
+        let is_message =
+            self.text_item.as_ref().is_some_and(|item| item.kind != TextKind::Reasoning);
+        is_message && !self.has_call && !self.tools.origins.is_empty()
+    }
+
+    fn queued(&mut self) -> &mut QueuedReasoning {
+        if self.queue.is_empty() {
+            self.queue.push(QueuedReasoning::default());
+        }
+        self.queue.last_mut().expect("just pushed")
+    }
+
+    /// Makes the reasoning that follows an item of its own.
+    pub fn start_reasoning(&mut self) {
+        if self.awaits_phase() {
+            self.queue.push(QueuedReasoning::default());
+        } else {
+            self.close_text_item(Status::Completed);
         }
     }
 
     /// `spelling` is how the upstream wrote the text, and so how it gets it back.
-    pub fn think(&mut self, spelling: &'static str, text: &Text) {
+    pub fn write_reasoning(&mut self, spelling: &'static str, text: &Text) {
         if !text.is_empty() {
-            self.write(Prose::Reasoning, text);
+            self.write(TextKind::Reasoning, text);
             if let Some(state) = self.reasoning_state() {
                 state.kind.get_or_insert(spelling);
             }
         }
     }
 
+    /// What the upstream will need back with the current reasoning item.
     pub fn reasoning_state(&mut self) -> Option<&mut ReasoningState> {
-        (!self.compacts).then(|| &mut self.open(Prose::Reasoning).0.state)
+        if self.compacts {
+            None
+        } else if self.awaits_phase() {
+            Some(&mut self.queued().state)
+        } else {
+            Some(&mut self.open(TextKind::Reasoning).0.state)
+        }
     }
 
     /// `members` each have a comma before them.
@@ -110,21 +164,40 @@ impl Builder {
     }
 
     pub fn cite(&mut self, url: &Text, title: &Text, start: u64, end: u64) {
-        if let Some(passage) =
-            self.passage.as_mut().filter(|passage| passage.kind == Prose::Text && !url.is_empty())
+        if let Some(text_item) = self
+            .text_item
+            .as_mut()
+            .filter(|text_item| text_item.kind == TextKind::Text && !url.is_empty())
         {
             let mut note = json!(r#"{"type":"url_citation","url":"#, url, r#","title":"#, title);
             put!(&mut note, r#","start_index":"#, start, r#","end_index":"#, end, "}");
-            passage.annotate(note, &mut self.envelope);
+            text_item.annotate(note, &mut self.envelope);
         }
     }
 
-    pub fn end_passage(&mut self, status: Status) {
-        let Some(passage) = self.passage.take() else { return };
-        passage.close_part(&mut self.envelope);
-        let is_sealed = passage.kind == Prose::Reasoning && status == Status::Completed;
-        let sealed = is_sealed.then(|| self.seal_reasoning(&passage.sealed_members()));
-        self.deliver(passage.index, passage.item(status, sealed.as_deref()));
+    fn phase(&self) -> &'static str {
+        if self.has_call { "commentary" } else { "final_answer" }
+    }
+
+    /// Closes the open message or reasoning item, and delivers the reasoning behind it.
+    fn close_text_item(&mut self, status: Status) {
+        for queued in std::mem::take(&mut self.queue) {
+            self.close_open_item(Status::Completed);
+            let (text_item, envelope) = self.open(TextKind::Reasoning);
+            text_item.state = queued.state;
+            if !queued.text.is_empty() {
+                text_item.extend(&queued.text, envelope);
+            }
+        }
+        self.close_open_item(status);
+    }
+
+    fn close_open_item(&mut self, status: Status) {
+        let Some(text_item) = self.text_item.take() else { return };
+        text_item.close_part(&mut self.envelope);
+        let is_sealed = text_item.kind == TextKind::Reasoning && status == Status::Completed;
+        let sealed = is_sealed.then(|| self.seal_reasoning(&text_item.sealed_members()));
+        self.deliver(text_item.index, text_item.item(status, self.phase(), sealed.as_deref()));
     }
 
     pub fn claim_call_id(&mut self, given: &str) -> String {
@@ -141,20 +214,27 @@ impl Builder {
         id
     }
 
+    /// A call is certain, so the message before it is commentary.
+    pub fn expect_call(&mut self) {
+        self.has_call = true;
+        if !self.queue.is_empty() {
+            self.close_text_item(Status::Completed);
+        }
+    }
+
     /// Returns the call's position in `calls`.
-    pub fn start_call(&mut self, call_id: &str, name: &str) -> Option<usize> {
+    pub fn start_call(&mut self, call_id: &str, name: &str, is_raw: bool) -> Option<usize> {
         if self.compacts {
             return None;
         }
-        self.end_passage(Status::Completed);
-        let plain = || Origin { form: Form::Function, namespace: String::new(), name: name.into() };
-        let origin = self.origins.get(name).cloned().unwrap_or_else(plain);
+        self.close_text_item(Status::Completed);
+        let origin = self.tools.origin(name);
         let item_id = self.item_id(match origin.form {
             Form::Function => "fc",
             Form::Custom => "ctc",
             Form::Search => "tsc",
         });
-        let call = Call::new(self.envelope.output.len(), item_id, call_id, origin);
+        let call = Call::new(self.envelope.output.len(), item_id, call_id, origin, is_raw);
         self.announce(call.item(Status::InProgress));
         self.calls.push(call);
         Some(self.calls.len() - 1)
@@ -162,7 +242,6 @@ impl Builder {
 
     pub fn extend_call(&mut self, call: Option<usize>, fragment: &str) {
         if let Some(position) = call.filter(|_| !fragment.is_empty()) {
-            self.envelope.written += fragment.len();
             self.calls[position].extend(fragment, &mut self.envelope);
         }
     }
@@ -189,11 +268,11 @@ impl Builder {
                 self.deliver(call.index, call.item(Status::Completed));
             }
         }
-        self.end_passage(status);
+        self.close_text_item(status);
         if is_silent {
-            let (passage, envelope) = self.open(Prose::Text);
-            passage.open_part(envelope);
-            self.end_passage(status);
+            let (text_item, envelope) = self.open(TextKind::Text);
+            text_item.open_part(envelope);
+            self.close_text_item(status);
         }
         self.envelope.incomplete_reason = incomplete_reason.into();
         self.envelope.settle(status);
@@ -217,18 +296,19 @@ impl Builder {
     }
 
     /// Fails the response. Open items get no `done` event.
-    pub fn abandon(&mut self) {
+    pub fn mark_failed(&mut self) {
         for call in self.calls.drain(..) {
             self.envelope.output[call.index] = call.item(Status::Incomplete);
         }
-        if let Some(passage) = self.passage.take() {
-            self.envelope.output[passage.index] = passage.item(Status::Incomplete, None);
+        if let Some(text_item) = self.text_item.take() {
+            self.envelope.output[text_item.index] =
+                text_item.item(Status::Incomplete, self.phase(), None);
         }
         self.envelope.settle(Status::Failed);
     }
 
     pub fn abort(&mut self, cause: Vec<u8>) {
-        self.abandon();
+        self.mark_failed();
         self.envelope.cause = Some(cause);
     }
 

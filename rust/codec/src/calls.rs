@@ -37,10 +37,10 @@ fn whole_characters(text: &[u8]) -> usize {
 
 impl InputStream {
     fn feed(&mut self, fragment: &str) -> String {
+        self.pending.push_str(fragment);
         if self.stopped {
             return String::new();
         }
-        self.pending.push_str(fragment);
         if !self.inside {
             let pieces: Vec<_> = self.pending.splitn(4, '"').collect();
             if pieces.len() < 4 {
@@ -59,22 +59,49 @@ impl InputStream {
             !rest.is_empty() && (!rest.starts_with('\\') || rest.len() >= LONGEST_ESCAPE);
         text
     }
+
+    /// The text from where it stopped, with whatever JSON forbids taken literally.
+    fn rest(&self) -> String {
+        let trimmed = self.pending.trim_end_matches(SPACE);
+        let closed = trimmed.strip_suffix('}').unwrap_or(trimmed).trim_end_matches(SPACE);
+        let mut rest = closed.strip_suffix('"').unwrap_or(&self.pending);
+        let mut text = String::new();
+        while !rest.is_empty() {
+            let (valid, after) = rest.split_at(whole_characters(rest.as_bytes()));
+            let (forbidden, after) = after.split_at(after.len().min(1));
+            text.extend([&Text::escaped(valid.as_bytes()).decode(), forbidden]);
+            rest = after;
+        }
+        text
+    }
 }
 
+/// One call item, and the events that carry its arguments.
 pub struct Call {
     pub index: usize,
     pub arguments: String,
     item_id: String,
     call_id: String,
     origin: Origin,
+    /// The arguments are a custom tool's input itself.
+    is_raw: bool,
     unwrapped: String,
     input: InputStream,
 }
 
 impl Call {
-    pub fn new(index: usize, item_id: String, call_id: &str, origin: Origin) -> Self {
+    pub fn new(index: usize, item_id: String, call_id: &str, origin: Origin, is_raw: bool) -> Self {
         let (arguments, unwrapped, input) = Default::default();
-        Self { index, item_id, call_id: call_id.into(), origin, arguments, unwrapped, input }
+        Self {
+            index,
+            item_id,
+            call_id: call_id.into(),
+            origin,
+            is_raw,
+            arguments,
+            unwrapped,
+            input,
+        }
     }
 
     fn emit(&self, envelope: &mut Envelope, kind: &str, fields: impl FnOnce(&mut Vec<u8>)) {
@@ -98,7 +125,7 @@ impl Call {
     pub fn extend(&mut self, fragment: &str, envelope: &mut Envelope) {
         self.arguments.push_str(fragment);
         if self.origin.form == Form::Custom {
-            let text = self.input.feed(fragment);
+            let text = if self.is_raw { fragment.into() } else { self.input.feed(fragment) };
             self.unwrapped.push_str(&text);
             self.emit_delta(envelope, &text);
         } else {
@@ -106,22 +133,40 @@ impl Call {
         }
     }
 
-    pub fn is_cut(&self) -> bool {
-        // A model may ignore the wrapper and write a custom tool's text bare.
-        let bare = self.origin.form == Form::Custom
-            && !self.arguments.trim_start_matches(SPACE).starts_with('{');
-        !bare && is_cut(&self.arguments)
+    /// Takes a name that was completed late, unless that would change the item's type.
+    pub fn rename(&mut self, origin: Origin) -> bool {
+        let is_same_type = origin.form == self.origin.form;
+        if is_same_type {
+            self.origin = origin;
+        }
+        is_same_type
     }
 
+    pub fn is_cut(&self) -> bool {
+        // A model may ignore the wrapper and write a custom tool's text bare.
+        let is_bare = self.is_raw || !self.arguments.trim_start_matches(SPACE).starts_with('{');
+        !(is_bare && self.origin.form == Form::Custom) && is_cut(&self.arguments)
+    }
+
+    /// The whole input, which always starts with what was streamed.
     fn custom_input(&self) -> String {
+        let sent = self.unwrapped.clone();
+        if self.is_raw {
+            return sent;
+        }
         let Some(document) = Document::object(&self.arguments) else {
-            return self.arguments.clone();
+            return if self.input.inside {
+                sent + &self.input.rest()
+            } else {
+                self.arguments.clone()
+            };
         };
         let mut members = document.root().members();
         let Some((first, _)) = members.next() else { return String::new() };
         let text =
             document.root().get(if members.all(|(key, _)| key == first) { first } else { "input" });
-        if text.is_string() { text.string().into() } else { self.arguments.clone() }
+        let whole = if text.is_string() { text.string().into() } else { self.arguments.clone() };
+        if whole.starts_with(&sent) { whole } else { sent }
     }
 
     /// Sends the events that close the arguments.
@@ -130,7 +175,7 @@ impl Call {
             Form::Search => {}
             Form::Custom => {
                 let text = self.custom_input();
-                self.emit_delta(envelope, text.strip_prefix(&self.unwrapped).unwrap_or(""));
+                self.emit_delta(envelope, &text[self.unwrapped.len()..]);
                 self.emit(envelope, "response.custom_tool_call_input.done", |out| {
                     put!(out, r#","input":"#, Quoted(&text))
                 });

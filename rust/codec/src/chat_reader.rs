@@ -1,33 +1,63 @@
 //! Reads a Chat Completions reply, with every provider's departures from it.
 
-use std::collections::HashMap;
-
 use crate::builder::Builder;
-use crate::passage::Prose;
+use crate::call_tracker::{CallTracker, Fragment, arguments_of};
+use crate::dialect::Dialect;
+use crate::ending::{Ending, Meaning, fail_unreadable};
+use crate::envelope::Status;
+use crate::json::SPACE;
 use crate::reply::Reader;
 use crate::tape::{Document, Value};
-use crate::text::{Compact, Members};
+use crate::text::{Members, Text};
+use crate::text_item::TextKind;
 use crate::think_tags::ThinkTags;
 
-/// A call as the upstream numbers it. It is announced once it has a name.
+const REASONING: [&str; 4] = ["reasoning_content", "reasoning", "reasoning_text", "thinking"];
+
+/// The text so far of one member, against which a restatement of it is checked.
 #[derive(Default)]
-struct Slot {
-    upstream_id: String,
-    call_id: String,
-    call: Option<usize>,
-    early: String,
-    extra: Option<Vec<u8>>,
+struct Streamed {
+    decoded: String,
+    /// What follows `decoded`. Most streams never need it decoded.
+    recent: Text<'static>,
 }
 
+impl Streamed {
+    /// The part of `text` that the client lacks.
+    fn take<'a>(&mut self, mut text: Text<'a>, restates: bool) -> Text<'a> {
+        if restates {
+            self.decoded.push_str(&std::mem::take(&mut self.recent).decode());
+            let (known, whole) = (&self.decoded, text.decode());
+            // Comparing only with text of a like size keeps the work linear.
+            if known.len() <= 2 * whole.len() {
+                if let Some(rest) = whole.strip_prefix(known) {
+                    text = Text::plain(rest);
+                } else if whole.trim_matches(SPACE) == known.trim_matches(SPACE) {
+                    text = Text::default();
+                }
+            }
+        }
+        self.recent.push(&text);
+        text
+    }
+}
+
+/// Reads every choice: only one is asked for, but some servers spread it over several.
 pub struct ChatReader {
     tags: ThinkTags,
-    slots: Vec<Slot>,
-    by_index: HashMap<Option<u64>, usize>,
-    by_id: HashMap<(Option<u64>, String), usize>,
+    calls: CallTracker,
+    ending: Ending,
+    content: Streamed,
+    reasoning: Streamed,
+    refusal: Streamed,
     citations: Vec<u8>,
     saw_choice: bool,
-    finish: String,
+    saw_details: bool,
+    saw_annotations: bool,
 }
+
+/// The name of output that cannot be delivered.
+type Lost = String;
 
 impl Reader for ChatReader {
     fn event(&mut self, event: Value, builder: &mut Builder) {
@@ -38,23 +68,10 @@ impl Reader for ChatReader {
         self.read(body, true, builder);
     }
 
-    fn finish(&mut self, builder: &mut Builder, said_done: bool) {
-        let reason = match &*self.finish {
-            "error" | "abort" | "insufficient_system_resource" => {
-                return builder.break_off(&format!(
-                    "The upstream stopped with finish_reason '{}'.",
-                    self.finish
-                ));
-            }
-            "" if !(said_done && self.saw_choice) => return,
-            "length" | "model_length" => "max_output_tokens",
-            "content_filter" => "content_filter",
-            _ => "",
-        };
-        if reason.is_empty()
-            && self.slots.iter().any(|slot| slot.call_id.is_empty() && !slot.early.is_empty())
-        {
-            return builder.break_off("The upstream sent a tool call without a name.");
+    fn finish(&mut self, builder: &mut Builder, is_terminated: bool) {
+        // Snowflake never gives a reason, so a stream's `[DONE]` stands in for one.
+        if self.ending.reason.is_empty() && !(is_terminated && self.saw_choice) {
+            return;
         }
         self.tags.flush(builder);
         if !self.citations.is_empty()
@@ -62,26 +79,29 @@ impl Reader for ChatReader {
         {
             urls.root().items().for_each(|url| builder.cite(&url.text(), &url.text(), 0, 0));
         }
-        builder.close(reason);
+        self.ending.close(&mut self.calls, builder);
     }
 }
 
 impl ChatReader {
-    pub fn new(think_tags: bool) -> Self {
-        let (slots, by_index, by_id, citations, finish) = Default::default();
+    pub fn new(dialect: &Dialect) -> Self {
         Self {
-            tags: ThinkTags::new(think_tags),
-            slots,
-            by_index,
-            by_id,
-            citations,
+            tags: ThinkTags::new(dialect.quirks.think_tags),
+            calls: CallTracker::new(false),
+            ending: Ending::new(&dialect.words, "finish_reason"),
+            content: Streamed::default(),
+            reasoning: Streamed::default(),
+            refusal: Streamed::default(),
+            citations: Vec::new(),
             saw_choice: false,
-            finish,
+            saw_details: false,
+            saw_annotations: false,
         }
     }
 
-    fn read(&mut self, event: Value, whole: bool, builder: &mut Builder) {
-        let choice = event.get("choices").items().next().unwrap_or_else(Value::absent);
+    fn read(&mut self, event: Value, is_whole: bool, builder: &mut Builder) {
+        let choices = event.get("choices");
+        let choice = choices.items().next().unwrap_or_else(Value::absent);
         let usage = event.get("usage").filled().or_else(|| choice.get("usage").filled());
         if let Some(usage) = usage.or_else(|| event.get("x_groq").get("usage").filled()) {
             builder.envelope.meter.read_openai(usage);
@@ -91,134 +111,195 @@ impl ChatReader {
         if citations.items().next().is_some() {
             citations.raw().clone_into(&mut self.citations);
         }
-        if !choice.is_object() {
-            return;
-        }
-        self.saw_choice = true;
-        let finish = choice.get("finish_reason").string();
-        if !finish.is_empty() {
-            self.finish = finish.into();
-        }
-        if let Some(error) = choice.get("error").filled() {
-            builder.abort(json!(r#"{"error":"#, error, "}"));
-        } else {
-            self.delta(choice.get(if whole { "message" } else { "delta" }), whole, builder);
+        for choice in choices.items().filter(|choice| choice.is_object()) {
+            if builder.envelope.status == Status::InProgress {
+                self.choice(choice, is_whole, builder);
+            }
         }
     }
 
-    fn delta(&mut self, delta: Value, whole: bool, builder: &mut Builder) {
-        let spelling = if delta.get("reasoning_content").text().is_empty() {
-            "reasoning"
-        } else {
-            "reasoning_content"
-        };
-        let reasoning = delta.get(spelling).text();
-        builder.think(spelling, &reasoning);
-        for detail in delta.get("reasoning_details").items().filter(|detail| detail.is_object()) {
-            if reasoning.is_empty() {
-                builder
-                    .think("details", &detail.get("text").text().or(detail.get("summary").text()));
+    fn choice(&mut self, choice: Value, is_whole: bool, builder: &mut Builder) {
+        self.saw_choice = true;
+        self.ending.record(choice.get("finish_reason"), Meaning::Failed);
+        self.ending.record(choice.get("native_finish_reason"), Meaning::None);
+        let error = choice.get("error");
+        if error.is_filled() && !error.is_array() {
+            return builder.abort(json!(r#"{"error":"#, error, "}"));
+        }
+        let (mut delta, mut message) = (choice.get("delta"), choice.get("message"));
+        if is_whole && message.filled().is_some() {
+            (delta, message) = (message, delta);
+        }
+        let mut read = self.message(choice, delta, is_whole, None, builder);
+        if message.filled().is_some() && read.is_ok() {
+            read = self.message(choice, message, true, Some(delta), builder);
+        }
+        let text = choice.get("text").text();
+        if !text.is_empty() && ![delta, message].iter().any(|one| one.get("content").is_filled()) {
+            self.write_content(text, false, builder);
+        }
+        if let Err(lost) = read {
+            fail_unreadable(&lost, builder);
+        } else if self.ending.unread.is_empty() && !builder.has_answer() {
+            self.ending.unread = self.unread(choice, delta, message).into();
+        }
+    }
+
+    fn unread<'a>(&self, choice: Value<'a>, delta: Value<'a>, message: Value<'a>) -> &'a str {
+        for key in ["delta", "message"] {
+            if !choice.get(key).is_object() && choice.get(key).is_filled() {
+                return key;
+            }
+        }
+        if choice.get("content").is_filled() || choice.get("tool_calls").is_filled() {
+            return "choices";
+        }
+        let is_known = |key: &str| self.ending.words.chat_members.iter().any(|known| known == key);
+        let mut members = choice.members().chain(delta.members()).chain(message.members());
+        members.find(|(key, value)| value.is_filled() && !is_known(key)).map_or("", |(key, _)| key)
+    }
+
+    /// Reads a delta or a message; one that comes `beside` a delta may restate earlier ones.
+    fn message(
+        &mut self,
+        choice: Value,
+        message: Value,
+        is_whole: bool,
+        beside: Option<Value>,
+        builder: &mut Builder,
+    ) -> Result<(), Lost> {
+        let (restates, content) = (beside.is_some(), message.get("content"));
+        // Nearly every chunk is text alone, which needs none of the look-ups below.
+        if !restates && content.is_string() && message.members().count() == 1 {
+            self.write_content(content.text(), false, builder);
+            return Ok(());
+        }
+        if beside.and_then(reasoning_key).is_none() {
+            self.read_reasoning(message, restates, builder);
+        }
+        if !beside.is_some_and(|delta| delta.get("content").is_filled()) {
+            let single = (content.is_filled() && !content.is_array()).then_some(content);
+            for part in content.items().chain(single) {
+                self.read_part(part, restates, builder)?;
+            }
+        }
+        builder
+            .write(TextKind::Refusal, &self.refusal.take(message.get("refusal").text(), restates));
+        if !(restates && self.saw_annotations) {
+            for annotation in message.get("annotations").items() {
+                self.saw_annotations = true;
+                let cited = annotation.get("url_citation");
+                let offset = |key| cited.get(key).count().unwrap_or(0);
+                let (url, title) = (cited.get("url").text(), cited.get("title").text());
+                builder.cite(&url, &title, offset("start_index"), offset("end_index"));
+            }
+        }
+        for (position, entry) in call_entries(message).enumerate() {
+            self.tags.flush(builder);
+            let mut fragment = fragment(entry);
+            let is_listed =
+                is_whole || fragment.index.is_none() && call_entries(message).nth(1).is_some();
+            if is_listed && !fragment.name.is_empty() {
+                fragment.index = Some(position as u64);
+            }
+            // The offset keeps the choices' call indexes apart.
+            let offset = choice.get("index").count().unwrap_or(0) << 32;
+            fragment.index = fragment.index.map(|index| index + offset);
+            if restates {
+                self.calls.restate(position, &fragment, builder);
+            } else {
+                self.calls.add(&fragment, builder);
+            }
+        }
+        let mut media = self.ending.words.chat_media.iter();
+        media.find(|key| message.get(key).is_filled()).map_or(Ok(()), |key| Err(key.clone()))
+    }
+
+    fn read_reasoning(&mut self, message: Value, restates: bool, builder: &mut Builder) {
+        let key = reasoning_key(message);
+        if let Some(key) = key {
+            let text = self.reasoning.take(message.get(key).text(), restates);
+            builder
+                .write_reasoning(if key == "reasoning_content" { key } else { "reasoning" }, &text);
+        }
+        if restates && self.saw_details {
+            return;
+        }
+        for detail in message.get("reasoning_details").items().filter(|detail| detail.is_object()) {
+            self.saw_details = true;
+            if key.is_none() {
+                let text = detail.get("text").text().or(detail.get("summary").text());
+                builder.write_reasoning("details", &self.reasoning.take(text, restates));
             }
             if let Some(state) = builder.reasoning_state() {
                 merge_detail(&mut state.details, detail);
             }
         }
-        let content = delta.get("content");
-        self.tags.feed(&content.text(), builder);
-        for part in content.items() {
-            part.get("thinking")
-                .items()
-                .for_each(|thought| builder.think("parts", &thought.get("text").text()));
-            builder.write(Prose::Text, &part.get("text").text());
-        }
-        builder.write(Prose::Refusal, &delta.get("refusal").text());
-        for cited in
-            delta.get("annotations").items().map(|annotation| annotation.get("url_citation"))
-        {
-            let offset = |key| cited.get(key).count().unwrap_or(0);
-            builder.cite(
-                &cited.get("url").text(),
-                &cited.get("title").text(),
-                offset("start_index"),
-                offset("end_index"),
-            );
-        }
-        for fragment in delta.get("tool_calls").items() {
-            self.tags.flush(builder);
-            self.fragment(fragment, whole, builder);
-        }
     }
 
-    fn fragment(&mut self, fragment: Value, whole: bool, builder: &mut Builder) {
-        let function = fragment.get("function");
-        let (name, given) = (function.get("name").string(), function.get("arguments"));
-        let mut arguments =
-            given.filled().map_or_else(|| given.string(), |object| Compact(object).string().into());
-        let (index, upstream_id) = (fragment.get("index").count(), fragment.get("id").string());
-        let found =
-            if whole { None } else { self.find(index, &upstream_id, &name, &arguments, builder) };
-        let position = found.unwrap_or_else(|| {
-            self.slots.push(Slot::default());
-            self.slots.len() - 1
-        });
-        let slot = &mut self.slots[position];
-        for key in [index, None] {
-            self.by_index.insert(key, position);
-            if !upstream_id.is_empty() {
-                slot.upstream_id = upstream_id.to_string();
-                self.by_id.insert((key, upstream_id.to_string()), position);
+    fn read_part(
+        &mut self,
+        part: Value,
+        restates: bool,
+        builder: &mut Builder,
+    ) -> Result<(), Lost> {
+        if part.is_string() {
+            self.write_content(part.text(), restates, builder);
+            return Ok(());
+        }
+        let (kind, thinking) = (part.get("type").string(), part.get("thinking"));
+        let mut text = part.get("text").text();
+        let mut thought = thinking.text();
+        thinking.items().for_each(|piece| thought.push(&piece.get("text").text()));
+        match &*kind {
+            "thinking" | "reasoning" | "reasoning_text" => {
+                thought = thought.or(std::mem::take(&mut text)).or(part.get("reasoning").text());
             }
+            "refusal" => {
+                let refusal = self.refusal.take(part.get("refusal").text(), restates);
+                builder.write(TextKind::Refusal, &refusal);
+            }
+            "text" | "output_text" | "reference" => {}
+            _ if !text.is_empty() || !thought.is_empty() => {}
+            "" if !part.is_filled() || part.get("text").exists() || thinking.exists() => {}
+            "" => return Err("content".into()),
+            _ => return Err(kind.into()),
         }
-        if let Some(extra) = fragment.get("extra_content").filled() {
-            slot.extra = Some(extra.raw().into());
-        }
-        let is_new = !name.is_empty() && slot.call_id.is_empty();
-        if is_new {
-            slot.call_id = builder.claim_call_id(&slot.upstream_id);
-        }
-        if slot.call_id.is_empty() {
-            return slot.early.push_str(&arguments);
-        }
-        // Gemini's signature, which a reasoning item carries back.
-        if let Some(extra) = slot.extra.take()
-            && let Some(state) = builder.reasoning_state()
-        {
-            state.extras.set(slot.call_id.clone(), extra);
-        }
-        if is_new {
-            slot.call = builder.start_call(&slot.call_id, &name);
-            arguments = (std::mem::take(&mut slot.early) + &arguments).into();
-        }
-        builder.extend_call(slot.call, &arguments);
+        builder.write_reasoning("parts", &self.reasoning.take(thought, restates));
+        self.write_content(text, restates, builder);
+        Ok(())
     }
 
-    fn find(
-        &self,
-        index: Option<u64>,
-        upstream_id: &str,
-        name: &str,
-        arguments: &str,
-        builder: &Builder,
-    ) -> Option<usize> {
-        let position = *self.by_index.get(&index)?;
-        let slot = &self.slots[position];
-        if !upstream_id.is_empty()
-            && !slot.upstream_id.is_empty()
-            && slot.upstream_id != upstream_id
-        {
-            let known = self.by_id.get(&(index, upstream_id.into())).copied();
-            // Some servers mint an id for every fragment; only a name starts a call.
-            return known.or((name.is_empty() && !slot.call_id.is_empty()).then_some(position));
+    fn write_content(&mut self, text: Text, restates: bool, builder: &mut Builder) {
+        if !text.is_empty() {
+            self.tags.feed(&self.content.take(text, restates), builder);
         }
-        if !name.is_empty()
-            && arguments.starts_with('{')
-            && let Some(call) = slot.call.map(|call| &builder.calls[call])
-            && call.arguments.ends_with('}')
-            && !call.is_cut()
-        {
-            return None; // a second whole call under the same index
-        }
-        Some(position)
+    }
+}
+
+fn reasoning_key(message: Value) -> Option<&'static str> {
+    REASONING.into_iter().find(|key| !message.get(key).text().is_empty())
+}
+
+/// Servers that send both forms repeat the first call in the legacy `function_call`.
+fn call_entries(message: Value<'_>) -> impl Iterator<Item = Value<'_>> {
+    let list = message.get("tool_calls");
+    let single = || list.filled().or_else(|| message.get("function_call").filled());
+    list.items().chain(if list.items().next().is_some() { None } else { single() })
+}
+
+fn fragment(entry: Value<'_>) -> Fragment<'_> {
+    let function = entry.get("function").filled();
+    let custom = if function.is_some() { None } else { entry.get("custom").filled() };
+    let body = function.or(custom).unwrap_or(entry);
+    Fragment {
+        index: entry.get("index").count(),
+        id: entry.get("id").string(),
+        name: body.get("name").string(),
+        arguments: arguments_of(body.get(if custom.is_some() { "input" } else { "arguments" })),
+        is_raw: custom.is_some(),
+        extra: entry.get("extra_content").filled().map(Value::raw),
+        ..Fragment::default()
     }
 }
 

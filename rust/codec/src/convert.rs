@@ -1,6 +1,6 @@
 //! Picks the writer and the reader for a route's protocol.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use crate::builder::Builder;
 use crate::chat_reader::ChatReader;
@@ -37,7 +37,7 @@ impl Request {
         }
         let stream = plan.stream || dialect.quirks.always_stream;
         let mut body = Vec::with_capacity(self.size() + self.size() / 8 + 256);
-        let mut origins = HashMap::new();
+        let mut origins = BTreeMap::new();
         let reader: Box<dyn Reader> = if dialect.protocol == Protocol::Responses {
             responses_writer::write(
                 &mut body,
@@ -59,9 +59,9 @@ impl Request {
             write(&mut body, self, &mut history, controls, stream);
             origins = history.tools.origins();
             if is_chat {
-                Box::new(ChatReader::new(dialect.quirks.think_tags))
+                Box::new(ChatReader::new(dialect))
             } else {
-                Box::new(MessagesReader::default())
+                Box::new(MessagesReader::new(&dialect.words))
             }
         };
         let envelope = Envelope::new(self.root(), &dialect.public_name, turn_id, now, plan);

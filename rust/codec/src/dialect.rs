@@ -1,11 +1,13 @@
 //! A route as this engine holds it. `python/respgate/codec/dialect.py` defines the fields.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
+use crate::ending::Meaning;
 use crate::text::Members;
 
 /// (schema, must be enforced) to (rewritten schema, can be enforced).
@@ -48,7 +50,7 @@ pub struct Dialect {
     pub default_max_tokens: Option<u64>,
     pub cache_ttls: Vec<String>,
     pub body: Extra,
-    pub words: Words,
+    pub words: Arc<Words>,
 }
 
 impl Dialect {
@@ -125,6 +127,9 @@ pub struct Words {
     pub custom_input: String,
     pub custom_grammar: String,
     pub tools_loaded: String,
+    pub finish_reasons: HashMap<String, Meaning>,
+    pub chat_members: Vec<String>,
+    pub chat_media: Vec<String>,
     pub hosted_tools: Vec<String>,
     pub hosted_items: Vec<String>,
     pub translated: IndexMap<String, Vec<String>>,

@@ -56,6 +56,26 @@ pub fn is_cut(arguments: &str) -> bool {
     in_string || depth > 0
 }
 
+/// The bytes that the `\u` escape at the start of `rest` takes beyond those of its character.
+pub fn escape_overhead(rest: &[u8]) -> usize {
+    match rest {
+        [_, _, b'0', b'0', b'0'..=b'7', ..] => 5,
+        [_, _, b'0', b'0'..=b'7', ..] => 4,
+        [_, _, b'd' | b'D', b'8' | b'9' | b'a'..=b'f' | b'A'..=b'F', ..] => 4, // half of four bytes
+        _ => 3,
+    }
+}
+
+/// The size of JSON text without its optional escapes, which are `\u` and `\/`.
+pub fn unescaped_size(data: &[u8]) -> usize {
+    // Searching for these two skips the far commoner `\n` and `\"`.
+    let is_escape =
+        |at: &usize| data[..*at].iter().rev().take_while(|byte| **byte == b'\\').count() % 2 == 0;
+    let escapes = |start| memchr::memmem::find_iter(data, start).filter(is_escape);
+    let overhead: usize = escapes(b"\\u").map(|at| escape_overhead(&data[at..])).sum();
+    data.len() - overhead - escapes(b"\\/").count()
+}
+
 pub const SPACE: [char; 4] = [' ', '\t', '\r', '\n'];
 
 /// As Python counts it, which includes the four ASCII separators.

@@ -6,7 +6,9 @@
 #[macro_use]
 mod text;
 
+mod arguments;
 mod builder;
+mod call_tracker;
 mod calls;
 mod chat_reader;
 mod chat_writer;
@@ -14,13 +16,13 @@ mod content;
 mod controls;
 mod convert;
 mod dialect;
+mod ending;
 mod envelope;
 mod fields;
 mod history;
 mod json;
 mod messages_reader;
 mod messages_writer;
-mod passage;
 mod reply;
 mod request;
 mod responses_reader;
@@ -28,8 +30,15 @@ mod responses_writer;
 mod seal;
 mod sse;
 mod tape;
+mod text_item;
 mod think_tags;
+mod tool_names;
 mod tools;
+
+/// The name under which `responses_reader` imports `TextKind`.
+mod passage {
+    pub use crate::text_item::TextKind as Prose;
+}
 mod usage;
 
 pub use dialect::{Plan, SchemaRepair, Target};

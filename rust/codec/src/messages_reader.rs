@@ -1,44 +1,39 @@
 //! Reads an Anthropic Messages reply.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
+use std::sync::Arc;
 
 use crate::builder::Builder;
+use crate::call_tracker::{CallTracker, Fragment, arguments_of};
+use crate::dialect::Words;
+use crate::ending::{Ending, Meaning, fail_unreadable};
 use crate::envelope::Status;
-use crate::passage::Prose;
 use crate::reply::Reader;
 use crate::tape::Value;
-use crate::text::{Compact, Text};
+use crate::text::Text;
+use crate::text_item::TextKind;
 
-#[derive(Default)]
+const DELTAS: [&str; 6] =
+    ["", "text_delta", "thinking_delta", "signature_delta", "input_json_delta", "citations_delta"];
+/// Blocks that are not the answer.
+const NOTICES: [&str; 3] = ["fallback", "compaction", "mcp_tool_listing"];
+
+/// Reads content blocks. Those of tools that the provider runs itself are passed over.
 pub struct MessagesReader {
-    calls: HashMap<Option<u64>, Option<usize>>,
-    stop: String,
+    calls: CallTracker,
+    ending: Ending,
+    skipped: HashSet<Option<u64>>,
 }
 
 impl Reader for MessagesReader {
     fn event(&mut self, event: Value, builder: &mut Builder) {
         let (index, delta) = (event.get("index"), event.get("delta"));
         match &*event.get("type").string() {
-            "content_block_delta" => {
-                builder.write(Prose::Text, &delta.get("text").text());
-                builder.think("thinking", &delta.get("thinking").text());
-                if let Some(fragment) = delta.get("partial_json").given() {
-                    builder.extend_call(
-                        self.calls.get(&index.count()).copied().flatten(),
-                        &fragment.string(),
-                    );
-                }
-                sign(&delta.get("signature").text(), builder);
-            }
+            "content_block_delta" => self.delta(index, delta, builder),
             "content_block_start" => self.start(index.count(), event.get("content_block"), builder),
-            "message_start" => {
-                builder.envelope.meter.read_messages(event.get("message").get("usage"))
-            }
+            "message_start" => self.read_message(event.get("message"), builder),
             "message_delta" => {
-                let stop = delta.get("stop_reason").string();
-                if !stop.is_empty() {
-                    self.stop = stop.into();
-                }
+                self.ending.record(delta.get("stop_reason"), Meaning::Failed);
                 builder.envelope.meter.read_messages(event.get("usage"));
             }
             "message_stop" => self.close(builder),
@@ -47,56 +42,88 @@ impl Reader for MessagesReader {
     }
 
     fn whole(&mut self, body: Value, builder: &mut Builder) {
-        body.get("content").items().for_each(|block| self.start(None, block, builder));
-        builder.envelope.meter.read_messages(body.get("usage"));
-        self.stop = body.get("stop_reason").string().into();
-        if body.get("content").is_array() {
-            self.close(builder);
+        self.read_message(body, builder);
+        if !body.get("content").is_array() && !body.get("content").is_string() {
+            self.ending.unread = "content".into();
         }
     }
 
-    fn finish(&mut self, builder: &mut Builder, _said_done: bool) {
-        if !self.stop.is_empty() {
+    fn finish(&mut self, builder: &mut Builder, is_terminated: bool) {
+        if !self.ending.reason.is_empty() || is_terminated {
             self.close(builder);
         }
     }
 }
 
 impl MessagesReader {
-    fn start(&mut self, index: Option<u64>, block: Value, builder: &mut Builder) {
-        match &*block.get("type").string() {
-            "text" => builder.write(Prose::Text, &block.get("text").text()),
-            named @ ("thinking" | "redacted_thinking") => {
-                let kind = if named == "thinking" { "thinking" } else { "redacted_thinking" };
-                builder.end_passage(Status::Completed); // each block has its own signature, so its own item
-                if let Some(state) = builder.reasoning_state() {
-                    state.kind = Some(kind);
-                }
-                builder.think(kind, &block.get("thinking").text());
-                sign(&block.get("signature").text().or(block.get("data").text()), builder);
+    pub fn new(words: &Arc<Words>) -> Self {
+        let ending = Ending::new(words, "stop_reason");
+        Self { calls: CallTracker::new(true), ending, skipped: HashSet::new() }
+    }
+
+    fn read_message(&mut self, message: Value, builder: &mut Builder) {
+        self.ending.record(message.get("stop_reason"), Meaning::Failed);
+        builder.write(TextKind::Text, &message.get("content").text());
+        for (index, block) in (0..).zip(message.get("content").items()) {
+            if builder.envelope.status == Status::InProgress {
+                self.start(Some(index), block, builder);
             }
-            "tool_use" => {
-                let call_id = builder.claim_call_id(&block.get("id").string());
-                let call = builder.start_call(&call_id, &block.get("name").string());
-                self.calls.insert(index, call);
-                if let Some(given) = block.get("input").filled() {
-                    builder.extend_call(call, &Compact(given).string());
-                }
-            }
-            _ => {}
+        }
+        builder.envelope.meter.read_messages(message.get("usage"));
+    }
+
+    fn delta(&mut self, index: Value, delta: Value, builder: &mut Builder) {
+        builder.write(TextKind::Text, &delta.get("text").text());
+        builder.write_reasoning("thinking", &delta.get("thinking").text());
+        sign(&delta.get("signature").text(), builder);
+        if let Some(json) = delta.get("partial_json").given()
+            && !self.skipped.contains(&index.count())
+        {
+            let (index, arguments) = (index.count(), arguments_of(json));
+            self.calls.add(&Fragment { index, arguments, ..Fragment::default() }, builder);
+        }
+        let kind = delta.get("type").string();
+        if !DELTAS.contains(&&*kind) {
+            self.ending.unread = kind.into();
         }
     }
 
-    fn close(&self, builder: &mut Builder) {
-        match &*self.stop {
-            "schema_enforcement_failed" => {
-                builder.break_off("The model's output did not follow the schema.")
+    fn start(&mut self, index: Option<u64>, block: Value, builder: &mut Builder) {
+        self.skipped.remove(&index);
+        match &*block.get("type").string() {
+            "text" => builder.write(TextKind::Text, &block.get("text").text()),
+            named @ ("thinking" | "redacted_thinking") => {
+                let kind = if named == "thinking" { "thinking" } else { "redacted_thinking" };
+                builder.start_reasoning(); // each block has its own signature, so its own item
+                if let Some(state) = builder.reasoning_state() {
+                    state.kind = Some(kind);
+                }
+                builder.write_reasoning(kind, &block.get("thinking").text());
+                sign(&block.get("signature").text().or(block.get("data").text()), builder);
             }
-            "max_tokens" | "model_context_window_exceeded" | "pause_turn" => {
-                builder.close("max_output_tokens")
+            "tool_use" => {
+                let (id, name) = (block.get("id").string(), block.get("name").string());
+                let default = arguments_of(block.get("input"));
+                self.calls
+                    .add(&Fragment { index, id, name, default, ..Fragment::default() }, builder);
             }
-            "refusal" => builder.close("content_filter"),
-            _ => builder.close(""),
+            kind if NOTICES.contains(&kind)
+                || kind.ends_with("_tool_use")
+                || kind.ends_with("_tool_result") =>
+            {
+                self.skipped.insert(index);
+                self.ending.unread = kind.into();
+            }
+            "" => fail_unreadable("content", builder),
+            kind => fail_unreadable(kind, builder),
+        }
+    }
+
+    fn close(&mut self, builder: &mut Builder) {
+        if self.ending.reason.is_empty() {
+            builder.break_off("The upstream's reply ended without a stop_reason.");
+        } else {
+            self.ending.close(&mut self.calls, builder);
         }
     }
 }

@@ -6,7 +6,7 @@ use crate::builder::Builder;
 use crate::envelope::{Failure, Status};
 use crate::fields::Notes;
 use crate::json::mend;
-use crate::sse::Splitter;
+use crate::sse::{Splitter, is_ping};
 use crate::tape::{Tape, Value};
 use crate::usage::Usage;
 
@@ -18,8 +18,8 @@ pub trait Reader: Send + Sync {
 
     fn whole(&mut self, body: Value, builder: &mut Builder);
 
-    /// The body is over: closes the builder if the reply was whole.
-    fn finish(&mut self, builder: &mut Builder, said_done: bool);
+    /// Closes the builder if the reply was whole. `is_terminated`: it was not just cut off.
+    fn finish(&mut self, builder: &mut Builder, is_terminated: bool);
 }
 
 /// How far a reply has got, and what there is to bill.
@@ -53,6 +53,10 @@ enum Payload {
     Whole,
 }
 
+fn is_padding(data: &[u8]) -> bool {
+    matches!(data, b"null" | b"\"\"" | b"[]" | b"{}") || is_ping(data)
+}
+
 impl Decoder {
     fn ended(&self) -> bool {
         self.builder.envelope.status != Status::InProgress
@@ -61,6 +65,8 @@ impl Decoder {
     fn payload(&mut self, data: &[u8], is_error: bool, kind: Payload) -> ControlFlow<()> {
         if data == b"[DONE]" {
             self.close(true);
+        } else if !is_error && kind != Payload::Whole && is_padding(data) {
+            return ControlFlow::Continue(());
         } else if self.tape.index(data).is_ok() {
             self.dispatch(data, true, is_error, kind);
         } else {
@@ -74,7 +80,7 @@ impl Decoder {
 
     fn dispatch(&mut self, data: &[u8], is_json: bool, is_error: bool, kind: Payload) {
         let event = if is_json { self.tape.root(data) } else { Value::absent() };
-        let error = event.get("error");
+        let (error, name) = (event.get("error"), event.get("type").string());
         if !event.is_object() {
             if is_error {
                 self.builder.break_off(&String::from_utf8_lossy(data));
@@ -84,18 +90,18 @@ impl Decoder {
         } else if is_error
             || error.filled().is_some()
             || !error.text().is_empty()
-            || event.get("type").string() == "error"
+            || name == "error"
         {
             self.builder.abort(data.to_vec());
         } else if kind == Payload::Whole {
             self.reader.whole(event, &mut self.builder);
-        } else {
+        } else if !is_ping(name.as_bytes()) {
             self.reader.event(event, &mut self.builder);
         }
     }
 
-    fn close(&mut self, said_done: bool) {
-        self.reader.finish(&mut self.builder, said_done);
+    fn close(&mut self, is_terminated: bool) {
+        self.reader.finish(&mut self.builder, is_terminated);
         if !self.ended() {
             self.builder.break_off("The upstream's reply ended before it was complete.");
         }
@@ -176,7 +182,7 @@ impl Reply {
     }
 
     pub fn fail(&mut self, kind: String, code: String, message: String) {
-        self.decoder.builder.abandon();
+        self.decoder.builder.mark_failed();
         self.decoder.builder.envelope.failure = Some(Failure { kind, code, message });
     }
 

@@ -6,7 +6,7 @@ use std::ops::Range;
 use bytes::Bytes;
 
 use crate::fields::{Kind, Result, Shape, each, refuse, required, shaped, unsupported};
-use crate::json::mend;
+use crate::json::{mend, unescaped_size};
 use crate::seal::COVERING;
 use crate::tape::{Document, Invalid, Value};
 use crate::text::put_open_without;
@@ -16,6 +16,7 @@ const CACHE_FIELDS: [&str; 3] =
     ["cache_control", "prompt_cache_options", "prompt_cache_breakpoint"];
 /// An attachment costs about 1,000 tokens, whatever its size.
 const MEDIA_BYTES: usize = 4000;
+const PDF_STARTS: [&[u8]; 2] = [b"data:application/pdf", br"data:application\/pdf"];
 const OPENING_CHARS: usize = 4096;
 
 pub const REASONING: Kind =
@@ -60,6 +61,7 @@ pub struct Request {
     /// The items that a string `input` stands for.
     wrapped: Option<Document>,
     links: Vec<Range<usize>>,
+    size: usize,
     pub(crate) mended: bool,
     pub compacts: bool,
     pub covered: bool,
@@ -134,7 +136,7 @@ fn check(root: Value) -> Result {
 
 impl Request {
     pub fn parse(body: Bytes) -> Result<Self> {
-        let (document, mended) = decode(body)?;
+        let (document, mended) = decode(body.clone())?;
         let root = document.root();
         check(root)?;
         let mut compact_threshold = None;
@@ -153,6 +155,7 @@ impl Request {
             document,
             wrapped,
             links: Vec::new(),
+            size: body.len(),
             mended,
             compacts: false,
             covered: false,
@@ -160,14 +163,13 @@ impl Request {
             cache_ttl: "",
             estimate: 0,
         };
-        request.scan();
+        request.scan(unescaped_size(&body));
         Ok(request)
     }
 
     /// Finds the links, and how far the body's size is from the prompt's.
-    fn scan(&mut self) {
+    fn scan(&mut self, mut size: usize) {
         let root = self.document.root();
-        let mut size = root.raw().len();
         note_ttl(root, &mut self.cache_ttl);
         for item in root.get("input").items() {
             let kind = item.get("type").string();
@@ -177,7 +179,7 @@ impl Request {
                 "compaction" => {
                     self.covered |= item.get("encrypted_content").string().starts_with(COVERING)
                 }
-                "reasoning" => size -= item.get("encrypted_content").text().bytes().len(),
+                "reasoning" => size -= item.get("encrypted_content").text().decoded_len(),
                 "function_call_output" | "custom_tool_call_output" => parts = item.get("output"),
                 _ if is_reference(item, &kind) => self.links.push(item.span()),
                 "" | "message" | "agent_message" => parts = item.get("content"),
@@ -187,7 +189,7 @@ impl Request {
                 note_ttl(part, &mut self.cache_ttl);
                 let data = part.get("file_data").text();
                 let is_other_file =
-                    !data.is_empty() && !data.bytes().starts_with(b"data:application/pdf");
+                    !data.is_empty() && !PDF_STARTS.iter().any(|pdf| data.bytes().starts_with(pdf));
                 if is_other_file
                     || ["file_id", "video_id"].iter().any(|key| !part.get(key).text().is_empty())
                 {
@@ -195,7 +197,7 @@ impl Request {
                 }
                 for media in MEDIA_FIELDS.map(|name| part.get(name).text()) {
                     if !media.is_empty() {
-                        size = size + MEDIA_BYTES - media.bytes().len();
+                        size = size + MEDIA_BYTES - media.decoded_len();
                     }
                 }
             }
@@ -212,7 +214,7 @@ impl Request {
     }
 
     pub fn size(&self) -> usize {
-        self.root().raw().len()
+        self.size
     }
 
     pub fn string(&self, key: &str) -> Option<Cow<'_, str>> {

@@ -2,11 +2,17 @@
 
 use std::ops::ControlFlow;
 
+/// What upstreams call the events that only keep a connection open.
+pub fn is_ping(name: &[u8]) -> bool {
+    matches!(name, b"ping" | b"pong" | b"keepalive" | b"keep-alive" | b"keep_alive" | b"heartbeat")
+}
+
 #[derive(Default)]
 pub struct Splitter {
     line: Vec<u8>,
     data: Vec<u8>,
     is_error: bool,
+    is_ping: bool,
     after_cr: bool,
 }
 
@@ -42,9 +48,14 @@ impl Splitter {
                 put!(&mut self.data, data, "\n");
             } else if let Some(name) = line.strip_prefix(b"event:") {
                 self.is_error = trim(name) == b"error";
+                self.is_ping = is_ping(trim(name));
             } else if line.is_empty() {
                 let (data, is_error) = (trim(&self.data), std::mem::take(&mut self.is_error));
-                if !data.is_empty() {
+                // A name may outlive a ping that had no blank line, so objects always pass.
+                let is_padding = std::mem::take(&mut self.is_ping)
+                    && !data.starts_with(b"{")
+                    && !data.starts_with(b"[DONE]");
+                if !data.is_empty() && !is_padding {
                     on_event(data, is_error)?;
                 }
                 self.data.clear();

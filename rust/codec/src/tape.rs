@@ -199,6 +199,11 @@ impl<'a> Value<'a> {
         self.children(b'{').next().map(|_| self)
     }
 
+    /// A string, array or object that is not empty.
+    pub fn is_filled(self) -> bool {
+        !self.text().is_empty() || self.items().next().is_some() || self.filled().is_some()
+    }
+
     fn children(self, opening: u8) -> impl Iterator<Item = Self> {
         let nodes = &self.tape.nodes;
         let (mut at, end) = if self.first_byte() == opening {

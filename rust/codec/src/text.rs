@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use indexmap::IndexMap;
 use jiter::Jiter;
 
-use crate::json::is_blank;
+use crate::json::{escape_overhead, is_blank};
 use crate::tape::Value;
 
 /// Appends each piece to a buffer. A `str` goes in verbatim; `Quoted` and `Text` become strings.
@@ -149,6 +149,16 @@ impl<'a> Text<'a> {
 
     pub fn bytes(&self) -> &[u8] {
         &self.0
+    }
+
+    /// The bytes of UTF-8 that it stands for.
+    pub fn decoded_len(&self) -> usize {
+        let (mut rest, mut length) = (self.bytes(), self.0.len());
+        while let Some(at) = memchr::memchr(b'\\', rest) {
+            length -= if rest[at + 1] == b'u' { escape_overhead(&rest[at..]) } else { 1 };
+            rest = &rest[at + 2..];
+        }
+        length
     }
 
     pub fn is_empty(&self) -> bool {

@@ -2,8 +2,8 @@
 
 use crate::builder::Builder;
 use crate::json::SPACE;
-use crate::passage::Prose;
 use crate::text::Text;
+use crate::text_item::TextKind;
 
 const OPEN: &str = "<think>";
 const CLOSE: &str = "</think>";
@@ -28,7 +28,7 @@ impl ThinkTags {
 
     pub fn feed(&mut self, fresh: &Text, builder: &mut Builder) {
         if self.state == State::Answer {
-            return builder.write(Prose::Text, fresh);
+            return builder.write(TextKind::Text, fresh);
         }
         let joined = std::mem::take(&mut self.held) + &fresh.decode();
         let mut text = &*joined;
@@ -52,7 +52,7 @@ impl ThinkTags {
             {
                 (thought, self.held) = (&thought[..start], thought[start..].into());
             }
-            builder.think("tags", &Text::plain(thought));
+            builder.write_reasoning("tags", &Text::plain(thought));
         }
         if self.state == State::Gap {
             text = text.trim_start_matches(SPACE);
@@ -60,7 +60,7 @@ impl ThinkTags {
                 self.state = State::Answer;
             }
         }
-        builder.write(Prose::Text, &Text::plain(text));
+        builder.write(TextKind::Text, &Text::plain(text));
     }
 
     pub fn flush(&mut self, builder: &mut Builder) {
@@ -69,9 +69,9 @@ impl ThinkTags {
         }
         let held = Text::plain(&std::mem::take(&mut self.held));
         if self.state == State::Thinking {
-            builder.think("tags", &held)
+            builder.write_reasoning("tags", &held)
         } else {
-            builder.write(Prose::Text, &held)
+            builder.write(TextKind::Text, &held)
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Every client-run tool as a plain function, and the way back.
 
 use std::borrow::Cow;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 
 use aws_lc_rs::digest::SHA256;
 use indexmap::IndexMap;
@@ -359,15 +359,7 @@ impl<'a> Toolbox<'a> {
         }
     }
 
-    /// Only the tools whose calls must change on the way back.
-    pub fn origins(self) -> HashMap<String, Origin> {
-        let differs = |(name, Tool { origin, .. }): &(Cow<str>, Tool)| {
-            origin.form != Form::Function || !origin.namespace.is_empty() || origin.name != *name
-        };
-        self.declared
-            .into_iter()
-            .filter(differs)
-            .map(|(name, tool)| (name.into_owned(), tool.origin))
-            .collect()
+    pub fn origins(self) -> BTreeMap<String, Origin> {
+        self.declared.into_iter().map(|(name, tool)| (name.into_owned(), tool.origin)).collect()
     }
 }

@@ -1,18 +1,31 @@
 """Output items: their ids, the order of their events, and how a reply ends.
 
 Calls stay open until the reply's outcome is known, because a client runs a call when it is done.
+A message's `phase` depends on whether a call follows, so reasoning that comes between them waits.
 """
+
+from msgspec import Struct
 
 from respgate.codec.pure.calls import ID_PREFIXES, Call
 from respgate.codec.pure.envelope import Envelope
 from respgate.codec.pure.json import Object, encode, is_blank
-from respgate.codec.pure.passage import Passage, Prose
 from respgate.codec.pure.seal import Sealer
+from respgate.codec.pure.text_item import TextItem, TextKind
+from respgate.codec.pure.tool_names import ToolNames
 from respgate.codec.pure.tools import Origin
 from respgate.codec.words import COVERING, REASONING, SUMMARY
 
 
+class QueuedReasoning(Struct):
+    """A reasoning item that waits for the message before it to close."""
+
+    pieces: list[str] = []
+    state: Object = {}
+
+
 class Builder:
+    """Turns what a reader finds into output items and their events."""
+
     def __init__(
         self,
         envelope: Envelope,
@@ -25,12 +38,14 @@ class Builder:
         self.envelope = envelope
         self.compacts = compacts
         self.calls: list[Call] = []
+        self.has_call = False
+        self.tools = ToolNames(origins)
         self._sealer = sealer
         self._issuer = issuer
-        self._origins = origins
         self._summary_prefix = COVERING if covering else SUMMARY
         self._summary: list[str] = []
-        self._passage: Passage | None = None
+        self._text_item: TextItem | None = None
+        self._queue: list[QueuedReasoning] = []
         self._call_ids: set[str] = set()
         self._has_message = False
 
@@ -47,25 +62,28 @@ class Builder:
         self.envelope.emit("response.output_item.done", {"output_index": index, "item": item})
         self.envelope.output[index] = item
 
-    def _open(self, kind: Prose) -> Passage:
-        if self._passage and self._passage.kind == kind:
-            return self._passage
-        self.end_passage()
-        thinks = kind == "reasoning_summary_text"
-        self._has_message |= not thinks
-        passage = Passage(kind, len(self.envelope.output), self._item_id("rs" if thinks else "msg"))
-        self._announce(passage.item("in_progress"))
-        self._passage = passage
-        return passage
+    def _open(self, kind: TextKind) -> TextItem:
+        if self._text_item and self._text_item.kind == kind and not self._queue:
+            return self._text_item
+        self.close_text_item()
+        is_reasoning = kind == "reasoning_summary_text"
+        self._has_message |= not is_reasoning
+        text_item = TextItem(
+            kind, len(self.envelope.output), self._item_id("rs" if is_reasoning else "msg")
+        )
+        self._announce(text_item.item("in_progress"))
+        self._text_item = text_item
+        return text_item
 
-    def _open_part(self, passage: Passage) -> None:
-        if not passage.has_part:
-            passage.has_part = True
+    def _open_part(self, text_item: TextItem) -> None:
+        if not text_item.has_part:
+            text_item.has_part = True
             self.envelope.emit(
-                f"response.{passage.part_event}.added", passage.place | {"part": passage.part()}
+                f"response.{text_item.part_event}.added",
+                text_item.place | {"part": text_item.part()},
             )
 
-    def write(self, kind: Prose, text: str) -> None:
+    def write(self, kind: TextKind, text: str) -> None:
         if not text:
             return
         self.envelope.written += len(text.encode())
@@ -73,28 +91,55 @@ class Builder:
             if kind == "output_text":
                 self._summary.append(text)
             return
-        passage = self._open(kind)
-        self._open_part(passage)
-        passage.pieces.append(text)
-        self.envelope.emit(
-            f"response.{kind}.delta", {**passage.place, "delta": text, **passage.logprobs}
-        )
+        if kind == "reasoning_summary_text" and (queued := self._queued()):
+            queued.pieces.append(text)
+        else:
+            self._append(self._open(kind), text)
 
-    def think(self, spelling: str, text: str) -> None:
+    def _append(self, text_item: TextItem, text: str) -> None:
+        self._open_part(text_item)
+        text_item.pieces.append(text)
+        fields = {**text_item.place, "delta": text, **text_item.logprobs}
+        self.envelope.emit(f"response.{text_item.kind}.delta", fields)
+
+    def has_answer(self) -> bool:
+        """Whether there is a message, a summary or a call."""
+        return self._has_message or self.has_call or bool(self._summary)
+
+    def _awaits_phase(self) -> bool:
+        is_message = self._text_item is not None and not self._text_item.is_reasoning
+        return is_message and not self.has_call and bool(self.tools.origins)
+
+    def _queued(self) -> QueuedReasoning | None:
+        if not self._queue and self._awaits_phase():
+            self._queue.append(QueuedReasoning())
+        return self._queue[-1] if self._queue else None
+
+    def start_reasoning(self) -> None:
+        """Makes the reasoning that follows an item of its own."""
+        if self._awaits_phase():
+            self._queue.append(QueuedReasoning())
+        else:
+            self.close_text_item()
+
+    def write_reasoning(self, spelling: str, text: str) -> None:
         """`spelling` is how the upstream wrote the text, and so how it gets it back."""
         if text:
             self.write("reasoning_summary_text", text)
             self.reasoning_state().setdefault("kind", spelling)
 
     def reasoning_state(self) -> Object:
-        return {} if self.compacts else self._open("reasoning_summary_text").state
+        """What the upstream will need back with the current reasoning item."""
+        if self.compacts:
+            return {}
+        return (self._queued() or self._open("reasoning_summary_text")).state
 
     def seal_reasoning(self, state: Object) -> str:
         return self._sealer.seal(REASONING, {"issuer": self._issuer, **state})
 
     def cite(self, url: str, title: str, start: int, end: int) -> None:
-        passage = self._passage
-        if url and passage and passage.kind == "output_text":
+        text_item = self._text_item
+        if url and text_item and text_item.kind == "output_text":
             note = {
                 "type": "url_citation",
                 "url": url,
@@ -102,27 +147,42 @@ class Builder:
                 "start_index": start,
                 "end_index": end,
             }
-            fields = {"annotation_index": len(passage.annotations), "annotation": note}
-            self.envelope.emit("response.output_text.annotation.added", passage.place | fields)
-            passage.annotations.append(note)
+            fields = {"annotation_index": len(text_item.annotations), "annotation": note}
+            self.envelope.emit("response.output_text.annotation.added", text_item.place | fields)
+            text_item.annotations.append(note)
 
-    def end_passage(self, status: str = "completed") -> None:
-        passage, self._passage = self._passage, None
-        if not passage:
+    def _phase(self) -> str:
+        return "commentary" if self.has_call else "final_answer"
+
+    def close_text_item(self, status: str = "completed") -> None:
+        """Closes the open message or reasoning item, and delivers the reasoning behind it."""
+        queue, self._queue = self._queue, []
+        for queued in queue:
+            self._close_open_item("completed")
+            text_item = self._open("reasoning_summary_text")
+            text_item.state = queued.state
+            if queued.pieces:
+                self._append(text_item, "".join(queued.pieces))
+        self._close_open_item(status)
+
+    def _close_open_item(self, status: str) -> None:
+        text_item, self._text_item = self._text_item, None
+        if not text_item:
             return
-        text = "".join(passage.pieces)
-        if passage.has_part:
-            whole = {"refusal" if passage.kind == "refusal" else "text": text}
+        text = "".join(text_item.pieces)
+        if text_item.has_part:
+            whole = {"refusal" if text_item.kind == "refusal" else "text": text}
             self.envelope.emit(
-                f"response.{passage.kind}.done", passage.place | whole | passage.logprobs
+                f"response.{text_item.kind}.done", text_item.place | whole | text_item.logprobs
             )
             self.envelope.emit(
-                f"response.{passage.part_event}.done", passage.place | {"part": passage.part()}
+                f"response.{text_item.part_event}.done",
+                text_item.place | {"part": text_item.part()},
             )
-        item = passage.item(status)
-        if passage.thinks and status == "completed":
-            item["encrypted_content"] = self.seal_reasoning({"text": text, **passage.state})
-        self._deliver(passage.index, item)
+        item = text_item.item(status, self._phase())
+        if text_item.is_reasoning and status == "completed":
+            item["encrypted_content"] = self.seal_reasoning({"text": text, **text_item.state})
+        self._deliver(text_item.index, item)
 
     def claim_call_id(self, given: str) -> str:
         if not given or given in self._call_ids:
@@ -130,21 +190,25 @@ class Builder:
         self._call_ids.add(given)
         return given
 
-    def start_call(self, call_id: str, name: str) -> Call | None:
+    def expect_call(self) -> None:
+        """A call is certain, so the message before it is commentary."""
+        self.has_call = True
+        if self._queue:
+            self.close_text_item()
+
+    def start_call(self, call_id: str, name: str, is_raw: bool) -> Call | None:
         if self.compacts:
             return None
-        self.end_passage()
-        origin = self._origins.get(name) or Origin("function", "", name)
-        call = Call(
-            len(self.envelope.output), self._item_id(ID_PREFIXES[origin.kind]), call_id, origin
-        )
+        self.close_text_item()
+        origin = self.tools.origin(name)
+        item_id = self._item_id(ID_PREFIXES[origin.kind])
+        call = Call(len(self.envelope.output), item_id, call_id, origin, is_raw)
         self._announce(call.item("in_progress"))
         self.calls.append(call)
         return call
 
     def extend_call(self, call: Call | None, fragment: str) -> None:
         if call and fragment:
-            self.envelope.written += len(fragment.encode())
             for event in call.extend(fragment):
                 self.envelope.emit(*event)
 
@@ -164,10 +228,10 @@ class Builder:
             for event in call.complete():
                 self.envelope.emit(*event)
             self._deliver(call.index, call.item("completed"))
-        self.end_passage(status)
+        self.close_text_item(status)
         if not self.calls and not self._has_message:
             self._open_part(self._open("output_text"))
-            self.end_passage(status)
+            self.close_text_item(status)
         self.calls = []
         self.envelope.incomplete_reason = incomplete_reason
         self.envelope.settle(status)
@@ -183,17 +247,19 @@ class Builder:
         self._deliver(len(self.envelope.output) - 1, item)
         self.envelope.settle("completed")
 
-    def abandon(self) -> None:
+    def mark_failed(self) -> None:
         """Fails the response. Open items get no `done` event."""
         for call in self.calls:
             self.envelope.output[call.index] = call.item("incomplete")
-        if self._passage:
-            self.envelope.output[self._passage.index] = self._passage.item("incomplete")
-        self.calls, self._passage = [], None
+        if self._text_item:
+            self.envelope.output[self._text_item.index] = self._text_item.item(
+                "incomplete", self._phase()
+            )
+        self.calls, self._text_item = [], None
         self.envelope.settle("failed")
 
     def abort(self, cause: bytes) -> None:
-        self.abandon()
+        self.mark_failed()
         self.envelope.cause = cause
 
     def break_off(self, message: str) -> None:

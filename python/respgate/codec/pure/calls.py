@@ -22,21 +22,23 @@ class InputStream:
 
     def __init__(self) -> None:
         self._pending = ""
-        self._inside = False
+        self.inside = False
         self._stopped = False
+        self._unread: list[str] = []
 
     def feed(self, fragment: str) -> str:
         if self._stopped:
+            self._unread.append(fragment)
             return ""
         self._pending += fragment
-        if not self._inside:
+        if not self.inside:
             pieces = self._pending.split('"', 3)
             if len(pieces) < 4:
                 self._stopped = len(self._pending.encode()) > _OPENING_LIMIT
                 return ""
-            self._inside = '"'.join(p.strip(" \t\r\n") for p in pieces[:3]) + '"' == _OPENING
-            self._stopped = not self._inside
-            self._pending = pieces[3] if self._inside else ""
+            self.inside = '"'.join(p.strip(" \t\r\n") for p in pieces[:3]) + '"' == _OPENING
+            self._stopped = not self.inside
+            self._pending = pieces[3] if self.inside else ""
         match = _WHOLE_CHARACTERS.match(self._pending)
         assert match
         rest = self._pending = self._pending[match.end() :]
@@ -44,13 +46,25 @@ class InputStream:
         text: str = decode(f'"{match[0]}"'.encode())
         return text
 
+    def rest(self) -> str:
+        """The text from where it stopped, with whatever JSON forbids taken literally."""
+        rest = self._pending + "".join(self._unread)
+        closed = rest.rstrip(" \t\r\n").removesuffix("}").rstrip(" \t\r\n")
+        rest = closed[:-1] if closed.endswith('"') else rest
+        return _WHOLE_CHARACTERS.sub(lambda match: decode(f'"{match[0]}"'.encode()), rest)
+
 
 class Call:
-    def __init__(self, index: int, item_id: str, call_id: str, origin: Origin) -> None:
+    """One call item, and the events that carry its arguments."""
+
+    def __init__(
+        self, index: int, item_id: str, call_id: str, origin: Origin, is_raw: bool
+    ) -> None:
         self.index = index
         self.item_id = item_id
         self.call_id = call_id
         self.origin = origin
+        self.is_raw = is_raw  # the arguments are a custom tool's input itself
         self._fragments: list[str] = []
         self._unwrapped: list[str] = []
         self._input = InputStream()
@@ -68,11 +82,17 @@ class Call:
     def extend(self, fragment: str) -> list[tuple[str, Object]]:
         self._fragments.append(fragment)
         if self.origin.kind == "custom":
-            fragment = self._input.feed(fragment)
+            fragment = fragment if self.is_raw else self._input.feed(fragment)
             self._unwrapped.append(fragment)
         if not fragment or self.origin.kind == "tool_search":
             return []
         return [self._event("delta", {"delta": fragment})]
+
+    def rename(self, origin: Origin) -> bool:
+        """Takes a name that was completed late, unless that would change the item's type."""
+        if origin.kind == self.origin.kind:
+            self.origin = origin
+        return self.origin is origin
 
     def arguments(self) -> str:
         self._fragments = ["".join(self._fragments)]
@@ -81,15 +101,20 @@ class Call:
     def is_cut(self) -> bool:
         arguments = self.arguments()
         # A model may ignore the wrapper and write a custom tool's text bare.
-        bare = self.origin.kind == "custom" and not arguments.lstrip(" \t\r\n").startswith("{")
-        return not bare and is_cut(arguments)
+        is_bare = self.is_raw or not arguments.lstrip(" \t\r\n").startswith("{")
+        return not (is_bare and self.origin.kind == "custom") and is_cut(arguments)
 
     def _custom_input(self) -> str:
+        """The whole input, which always starts with what was streamed."""
+        sent = "".join(self._unwrapped)
+        if self.is_raw:
+            return sent
         values = decode_object(self.arguments())
         if values is None:
-            return self.arguments()
+            return sent + self._input.rest() if self._input.inside else self.arguments()
         text = values.get("input") if len(values) != 1 else next(iter(values.values()))
-        return text if type(text) is str else self.arguments() if values else ""
+        whole = text if type(text) is str else self.arguments() if values else ""
+        return whole if whole.startswith(sent) else sent
 
     def complete(self) -> list[tuple[str, Object]]:
         """The events that close the arguments."""
@@ -97,7 +122,7 @@ class Call:
             return []
         if self.origin.kind == "custom":
             text, sent = self._custom_input(), "".join(self._unwrapped)
-            rest = text[len(sent) :] if text.startswith(sent) else ""
+            rest = text[len(sent) :]
             events = [self._event("delta", {"delta": rest})] if rest else []
             return [*events, self._event("done", {"input": text})]
         events = self.extend("{}") if is_blank(self.arguments()) else []

@@ -2,139 +2,223 @@
 
 from typing import Any
 
+from respgate.codec.dialect import Dialect
 from respgate.codec.pure.builder import Builder
-from respgate.codec.pure.calls import Call
+from respgate.codec.pure.call_tracker import CallTracker, Fragment, arguments_of
+from respgate.codec.pure.ending import Ending, fail_unreadable
 from respgate.codec.pure.json import Object, array_of, count_of, encode, object_of, text_of
 from respgate.codec.pure.think_tags import ThinkTags
 
-_INCOMPLETE = {
-    "length": "max_output_tokens",
-    "model_length": "max_output_tokens",
-    "content_filter": "content_filter",
-}
-_FAILED = ("error", "abort", "insufficient_system_resource")
+_REASONING = ("reasoning_content", "reasoning", "reasoning_text", "thinking")
 
 
-class Slot:
-    """A call as the upstream numbers it. It is announced once it has a name."""
+class Streamed:
+    """The text so far of one member, against which a restatement of it is checked."""
 
     def __init__(self) -> None:
-        self.upstream_id = ""
-        self.call_id = ""
-        self.call: Call | None = None
-        self.early: list[str] = []
-        self.extra: Object = {}
+        self._text = bytearray()
+
+    def take(self, text: str, restates: bool) -> str:
+        """The part of `text` that the client lacks."""
+        data = text.encode()
+        # Comparing only with text of a like size keeps the work linear.
+        if restates and len(self._text) <= 2 * len(data):
+            if data.startswith(self._text):
+                data = data[len(self._text) :]
+            elif data.strip(b" \t\r\n") == self._text.strip(b" \t\r\n"):
+                data = b""
+            text = data.decode()
+        self._text += data
+        return text
 
 
 class ChatReader:
-    def __init__(self, think_tags: bool) -> None:
-        self._tags = ThinkTags(think_tags)
-        self._slots: list[Slot] = []
-        self._by_index: dict[int | None, Slot] = {}
-        self._by_id: dict[tuple[int | None, str], Slot] = {}
+    """Reads every choice: only one is asked for, but some servers spread it over several."""
+
+    def __init__(self, dialect: Dialect) -> None:
+        self._words = dialect.words
+        self._tags = ThinkTags(dialect.quirks.think_tags)
+        self._calls = CallTracker(names_are_whole=False)
+        self._ending = Ending(dialect.words, "finish_reason")
+        self._content, self._reasoning, self._refusal = Streamed(), Streamed(), Streamed()
         self._citations: list[Any] = []
         self._saw_choice = False
-        self._finish = ""
+        self._saw_details = False
+        self._saw_annotations = False
 
     def event(self, event: Object, builder: Builder) -> None:
-        self._read(event, "delta", builder)
+        self._read(event, False, builder)
 
     def whole(self, body: Object, builder: Builder) -> None:
-        self._read(body, "message", builder)
+        self._read(body, True, builder)
 
-    def _read(self, event: Object, field: str, builder: Builder) -> None:
-        choice = next(iter(array_of(event, "choices")), None)
+    def _read(self, event: Object, is_whole: bool, builder: Builder) -> None:
+        choices = array_of(event, "choices")
+        choice = choices[0] if choices else None
         usage = object_of(event, "usage") or object_of(choice, "usage")
         meter = builder.envelope.meter
         meter.read_openai(usage or object_of(event.get("x_groq"), "usage"))
         meter.read_tier(event)
         self._citations = array_of(event, "citations") or self._citations
-        if type(choice) is not dict:
-            return
+        for choice in choices:
+            if type(choice) is dict and builder.envelope.status == "in_progress":
+                self._choice(choice, is_whole, builder)
+
+    def _choice(self, choice: Object, is_whole: bool, builder: Builder) -> None:
         self._saw_choice = True
-        self._finish = text_of(choice, "finish_reason") or self._finish
-        if error := object_of(choice, "error"):
-            builder.abort(encode({"error": error}))
-        elif delta := object_of(choice, field):
-            self._delta(delta, builder, whole=field == "message")
-
-    def _delta(self, delta: Object, builder: Builder, whole: bool) -> None:
-        spelling = "reasoning_content" if text_of(delta, "reasoning_content") else "reasoning"
-        reasoning = text_of(delta, spelling)
-        builder.think(spelling, reasoning)
-        for detail in array_of(delta, "reasoning_details"):
-            if type(detail) is dict:
-                if not reasoning:
-                    builder.think("details", text_of(detail, "text") or text_of(detail, "summary"))
-                _merge_detail(builder.reasoning_state().setdefault("details", []), detail)
-        self._tags.feed(text_of(delta, "content"), builder)
-        for part in array_of(delta, "content"):
-            for thought in array_of(part, "thinking"):
-                builder.think("parts", text_of(thought, "text"))
-            builder.write("output_text", text_of(part, "text"))
-        builder.write("refusal", text_of(delta, "refusal"))
-        for annotation in array_of(delta, "annotations"):
-            cited = object_of(annotation, "url_citation")
-            start, end = count_of(cited, "start_index") or 0, count_of(cited, "end_index") or 0
-            builder.cite(text_of(cited, "url"), text_of(cited, "title"), start, end)
-        for fragment in array_of(delta, "tool_calls"):
-            self._tags.flush(builder)
-            self._fragment(fragment, builder, whole)
-
-    def _fragment(self, fragment: Any, builder: Builder, whole: bool) -> None:
-        function = object_of(fragment, "function")
-        name, arguments = text_of(function, "name"), text_of(function, "arguments")
-        if given := object_of(function, "arguments"):
-            arguments = encode(given).decode()
-        index, upstream_id = count_of(fragment, "index"), text_of(fragment, "id")
-        slot = None if whole else self._find(index, upstream_id, name, arguments)
-        if not slot:
-            slot = Slot()
-            self._slots.append(slot)
-        self._by_index[index] = self._by_index[None] = slot
-        if upstream_id:
-            slot.upstream_id = upstream_id
-            self._by_id[index, upstream_id] = self._by_id[None, upstream_id] = slot
-        slot.extra = object_of(fragment, "extra_content") or slot.extra
-        is_new = bool(name) and not slot.call_id
-        if is_new:
-            slot.call_id = builder.claim_call_id(slot.upstream_id)
-        if not slot.call_id:
-            slot.early.append(arguments)
+        self._ending.record(choice.get("finish_reason"))
+        self._ending.record(choice.get("native_finish_reason"), if_unknown="")
+        if choice.get("error") and type(choice["error"]) in (dict, str):
+            builder.abort(encode({"error": choice["error"]}))
             return
-        if slot.extra:  # Gemini's signature, which a reasoning item carries back
-            builder.reasoning_state().setdefault("extras", {})[slot.call_id] = slot.extra
-            slot.extra = {}
-        if is_new:
-            slot.call = builder.start_call(slot.call_id, name)
-            arguments = "".join(slot.early) + arguments
-        builder.extend_call(slot.call, arguments)
+        delta, message = object_of(choice, "delta"), object_of(choice, "message")
+        offset = (count_of(choice, "index") or 0) << 32  # keeps the choices' call indexes apart
+        if is_whole and message:
+            delta, message = message, delta
+        lost = self._message(delta, offset, builder, is_whole=is_whole)
+        if message and not lost:
+            lost = self._message(message, offset, builder, is_whole=True, beside=delta)
+        text = text_of(choice, "text")
+        if text and not any(_is_filled(one.get("content")) for one in (delta, message)):
+            self._write_content(text, False, builder)
+        if lost:
+            fail_unreadable(lost, builder)
+        elif not self._ending.unread and not builder.has_answer():
+            self._ending.unread = self._unread(choice, delta, message)
 
-    def _find(self, index: int | None, upstream_id: str, name: str, arguments: str) -> Slot | None:
-        slot = self._by_index.get(index)
-        if upstream_id and slot and slot.upstream_id and slot.upstream_id != upstream_id:
-            known = self._by_id.get((index, upstream_id))
-            # Some servers mint an id for every fragment; only a name starts a call.
-            return known or (None if name or not slot.call_id else slot)
-        if slot and slot.call and name and arguments.startswith("{"):
-            before = slot.call.arguments()
-            if before.endswith("}") and not slot.call.is_cut():
-                return None  # a second whole call under the same index
-        return slot
+    def _unread(self, choice: Object, delta: Object, message: Object) -> str:
+        for key in ("delta", "message"):
+            if type(choice.get(key)) is not dict and _is_filled(choice.get(key)):
+                return key
+        if _is_filled(choice.get("content")) or _is_filled(choice.get("tool_calls")):
+            return "choices"
+        members = (*choice.items(), *delta.items(), *message.items())
+        known = self._words.chat_members
+        return next((key for key, value in members if _is_filled(value) and key not in known), "")
 
-    def finish(self, builder: Builder, said_done: bool) -> None:
-        if self._finish in _FAILED:
-            builder.break_off(f"The upstream stopped with finish_reason '{self._finish}'.")
-        elif self._finish or said_done and self._saw_choice:
-            reason = _INCOMPLETE.get(self._finish, "")
-            if not reason and any(not slot.call_id and any(slot.early) for slot in self._slots):
-                builder.break_off("The upstream sent a tool call without a name.")
-                return
+    def _message(
+        self,
+        message: Object,
+        offset: int,
+        builder: Builder,
+        is_whole: bool,
+        beside: Object | None = None,
+    ) -> str:
+        """Reads a delta or a message; one that comes `beside` a delta may restate earlier ones.
+
+        Returns the name of any output in it that cannot be delivered.
+        """
+        restates, content = beside is not None, message.get("content")
+        # Nearly every chunk is text alone, which needs none of the look-ups below.
+        if not restates and type(content) is str and len(message) == 1:
+            self._write_content(content, False, builder)
+            return ""
+        if not (beside and any(text_of(beside, key) for key in _REASONING)):
+            self._read_reasoning(message, restates, builder)
+        if not (beside and _is_filled(beside.get("content"))):
+            parts = content if type(content) is list else [content] if _is_filled(content) else []
+            if lost := self._read_parts(parts, restates, builder):
+                return lost
+        if refusal := text_of(message, "refusal"):
+            builder.write("refusal", self._refusal.take(refusal, restates))
+        if not (restates and self._saw_annotations):
+            for annotation in array_of(message, "annotations"):
+                self._saw_annotations = True
+                cited = object_of(annotation, "url_citation")
+                start, end = count_of(cited, "start_index") or 0, count_of(cited, "end_index") or 0
+                builder.cite(text_of(cited, "url"), text_of(cited, "title"), start, end)
+        entries = _call_entries(message)
+        for position, entry in enumerate(entries):
+            self._tags.flush(builder)
+            fragment = _fragment(entry)
+            is_listed = is_whole or fragment.index is None and len(entries) > 1
+            if is_listed and fragment.name:
+                fragment.index = position
+            if fragment.index is not None:
+                fragment.index += offset
+            if restates:
+                self._calls.restate(position, fragment, builder)
+            else:
+                self._calls.add(fragment, builder)
+        return next((key for key in self._words.chat_media if _is_filled(message.get(key))), "")
+
+    def _read_reasoning(self, message: Object, restates: bool, builder: Builder) -> None:
+        key = next((key for key in _REASONING if text_of(message, key)), "")
+        if key:
+            text = self._reasoning.take(message[key], restates)
+            builder.write_reasoning(key if key == "reasoning_content" else "reasoning", text)
+        if restates and self._saw_details:
+            return
+        for detail in array_of(message, "reasoning_details"):
+            if type(detail) is dict:
+                self._saw_details = True
+                if not key:
+                    text = text_of(detail, "text") or text_of(detail, "summary")
+                    builder.write_reasoning("details", self._reasoning.take(text, restates))
+                _merge_detail(builder.reasoning_state().setdefault("details", []), detail)
+
+    def _read_parts(self, parts: list[Any], restates: bool, builder: Builder) -> str:
+        for part in parts:
+            if type(part) is str:
+                self._write_content(part, restates, builder)
+                continue
+            kind, text = text_of(part, "type"), text_of(part, "text")
+            thought = text_of(part, "thinking") + "".join(
+                text_of(piece, "text") for piece in array_of(part, "thinking")
+            )
+            if kind in ("thinking", "reasoning", "reasoning_text"):
+                thought, text = thought or text or text_of(part, "reasoning"), ""
+            elif kind == "refusal":
+                builder.write("refusal", self._refusal.take(text_of(part, "refusal"), restates))
+            elif not (text or thought or _is_blank_part(part, kind)):
+                return kind or "content"
+            builder.write_reasoning("parts", self._reasoning.take(thought, restates))
+            self._write_content(text, restates, builder)
+        return ""
+
+    def _write_content(self, text: str, restates: bool, builder: Builder) -> None:
+        if text:
+            self._tags.feed(self._content.take(text, restates), builder)
+
+    def finish(self, builder: Builder, is_terminated: bool) -> None:
+        # Snowflake never gives a reason, so a stream's `[DONE]` stands in for one.
+        if self._ending.reason or is_terminated and self._saw_choice:
             self._tags.flush(builder)
             for url in self._citations:
                 if type(url) is str:
                     builder.cite(url, url, 0, 0)
-            builder.close(reason)
+            self._ending.close(self._calls, builder)
+
+
+def _is_filled(value: Any) -> bool:
+    return bool(value) and type(value) in (str, list, dict)
+
+
+def _is_blank_part(part: Any, kind: str) -> bool:
+    """Whether a content part without text is known to hold nothing else."""
+    if kind:
+        return kind in ("text", "output_text", "reference")
+    return not _is_filled(part) or type(part) is dict and ("text" in part or "thinking" in part)
+
+
+def _call_entries(message: Object) -> list[Any]:
+    """Servers that send both forms repeat the first call in the legacy `function_call`."""
+    single = object_of(message, "tool_calls") or object_of(message, "function_call")
+    return array_of(message, "tool_calls") or ([single] if single else [])
+
+
+def _fragment(entry: Any) -> Fragment:
+    function = object_of(entry, "function")
+    custom = {} if function else object_of(entry, "custom")
+    body = function or custom or (entry if type(entry) is dict else {})
+    return Fragment(
+        index=count_of(entry, "index"),
+        id=text_of(entry, "id"),
+        name=text_of(body, "name"),
+        arguments=arguments_of(body.get("input" if custom else "arguments")),
+        is_raw=bool(custom),
+        extra=object_of(entry, "extra_content"),
+    )
 
 
 def _merge_detail(details: list[Object], fragment: Object) -> None:

@@ -38,7 +38,7 @@ class Convertible(Request):
             write = chat_writer.write if is_chat else messages_writer.write
             body = write(self, history, controls, dialect, stream, notes)
             origins = history.tools.origins()
-            reader = ChatReader(dialect.quirks.think_tags) if is_chat else MessagesReader()
+            reader = ChatReader(dialect) if is_chat else MessagesReader(dialect.words)
         envelope = Envelope(self, dialect.public_name, turn_id, now, plan)
         builder = Builder(envelope, sealer, dialect.issuer, origins, self.compacts, plan.covering)
         return body, Reply(reader, builder, notes)

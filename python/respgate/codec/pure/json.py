@@ -14,6 +14,8 @@ _decode = msgspec.json.Decoder().decode
 _HIGH, _LOW = rb"\\u[dD][89abAB][0-9a-fA-F]{2}", rb"\\u[dD][c-fC-F][0-9a-fA-F]{2}"
 _ESCAPES = re.compile(rb"%s%s|(%s)|(%s)|\\." % (_HIGH, _LOW, _HIGH, _LOW), re.DOTALL)
 _STRINGS = re.compile(r'"(?:[^"\\]++|\\.)*+(")?', re.DOTALL)
+# Characters of under three bytes (a surrogate is half of four), and then of under two.
+_SHORT_ESCAPES = re.compile(rb"\\u(?:0[0-7]|[dD][89a-fA-F])"), re.compile(rb"\\u00[0-7]")
 
 
 class TooDeep(ValueError):
@@ -79,6 +81,20 @@ def is_cut(arguments: str) -> bool:
         outside.count("}") + outside.count("]"),
     )
     return '"' in outside or opened > closed
+
+
+def fold_case(text: str) -> str:
+    """Lower case in ASCII only, on which both engines agree."""
+    return text.encode().lower().decode()
+
+
+def unescaped_size(data: bytes) -> int:
+    """The size of JSON text without its optional escapes, which are `\\u` and `\\/`."""
+    if b"\\u" not in data and b"\\/" not in data:
+        return len(data)
+    escapes = data.replace(b"\\\\", b"")
+    saved = escapes.count(b"\\/") + 3 * escapes.count(b"\\u")
+    return len(data) - saved - sum(len(short.findall(escapes)) for short in _SHORT_ESCAPES)
 
 
 def is_blank(text: str) -> bool:

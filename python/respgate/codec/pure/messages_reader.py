@@ -3,71 +3,94 @@
 from typing import Any
 
 from respgate.codec.pure.builder import Builder
-from respgate.codec.pure.calls import Call
-from respgate.codec.pure.json import Object, array_of, count_of, encode, object_of, text_of
+from respgate.codec.pure.call_tracker import CallTracker, Fragment, arguments_of
+from respgate.codec.pure.ending import Ending, fail_unreadable
+from respgate.codec.pure.json import Object, array_of, count_of, object_of, text_of
+from respgate.codec.words import Words
 
-_INCOMPLETE = {
-    "max_tokens": "max_output_tokens",
-    "model_context_window_exceeded": "max_output_tokens",
-    "pause_turn": "max_output_tokens",
-    "refusal": "content_filter",
-}
+_DELTAS = (
+    "",
+    "text_delta",
+    "thinking_delta",
+    "signature_delta",
+    "input_json_delta",
+    "citations_delta",
+)
+_NOTICES = ("fallback", "compaction", "mcp_tool_listing")  # blocks that are not the answer
 
 
 class MessagesReader:
-    def __init__(self) -> None:
-        self._calls: dict[int | None, Call | None] = {}
-        self._stop = ""
+    """Reads content blocks. Those of tools that the provider runs itself are passed over."""
+
+    def __init__(self, words: Words) -> None:
+        self._calls = CallTracker(names_are_whole=True)
+        self._ending = Ending(words, "stop_reason")
+        self._skipped: set[int | None] = set()
 
     def event(self, event: Object, builder: Builder) -> None:
         index, delta = count_of(event, "index"), event.get("delta")
         match text_of(event, "type"):
             case "content_block_delta":
-                builder.write("output_text", text_of(delta, "text"))
-                builder.think("thinking", text_of(delta, "thinking"))
-                builder.extend_call(self._calls.get(index), text_of(delta, "partial_json"))
-                _sign(text_of(delta, "signature"), builder)
+                self._delta(index, delta, builder)
             case "content_block_start":
                 self._start(index, event.get("content_block"), builder)
             case "message_start":
-                builder.envelope.meter.read_messages(object_of(event.get("message"), "usage"))
+                self._read_message(object_of(event, "message"), builder)
             case "message_delta":
-                self._stop = text_of(delta, "stop_reason") or self._stop
+                self._ending.record(object_of(event, "delta").get("stop_reason"))
                 builder.envelope.meter.read_messages(object_of(event, "usage"))
             case "message_stop":
                 self._close(builder)
 
     def whole(self, body: Object, builder: Builder) -> None:
-        for block in array_of(body, "content"):
-            self._start(None, block, builder)
-        builder.envelope.meter.read_messages(object_of(body, "usage"))
-        self._stop = text_of(body, "stop_reason")
-        if type(body.get("content")) is list:
-            self._close(builder)
+        self._read_message(body, builder)
+        if type(body.get("content")) not in (list, str):
+            self._ending.unread = "content"
+
+    def _read_message(self, message: Object, builder: Builder) -> None:
+        self._ending.record(message.get("stop_reason"))
+        builder.write("output_text", text_of(message, "content"))
+        for index, block in enumerate(array_of(message, "content")):
+            if builder.envelope.status == "in_progress":
+                self._start(index, block, builder)
+        builder.envelope.meter.read_messages(object_of(message, "usage"))
+
+    def _delta(self, index: int | None, delta: Any, builder: Builder) -> None:
+        builder.write("output_text", text_of(delta, "text"))
+        builder.write_reasoning("thinking", text_of(delta, "thinking"))
+        _sign(text_of(delta, "signature"), builder)
+        if type(delta) is dict and "partial_json" in delta and index not in self._skipped:
+            self._calls.add(Fragment(index, arguments=arguments_of(delta["partial_json"])), builder)
+        if (kind := text_of(delta, "type")) not in _DELTAS:
+            self._ending.unread = kind
 
     def _start(self, index: int | None, block: Any, builder: Builder) -> None:
-        match text_of(block, "type"):
+        self._skipped.discard(index)
+        match kind := text_of(block, "type"):
             case "text":
                 builder.write("output_text", text_of(block, "text"))
-            case "thinking" | "redacted_thinking" as kind:
-                builder.end_passage()  # each block has its own signature, so its own item
+            case "thinking" | "redacted_thinking":
+                builder.start_reasoning()  # each block has its own signature, so its own item
                 builder.reasoning_state()["kind"] = kind
-                builder.think(kind, text_of(block, "thinking"))
+                builder.write_reasoning(kind, text_of(block, "thinking"))
                 _sign(text_of(block, "signature") or text_of(block, "data"), builder)
             case "tool_use":
-                call_id = builder.claim_call_id(text_of(block, "id"))
-                call = self._calls[index] = builder.start_call(call_id, text_of(block, "name"))
-                if given := object_of(block, "input"):
-                    builder.extend_call(call, encode(given).decode())
+                name, given = text_of(block, "name"), arguments_of(block.get("input"))
+                self._calls.add(Fragment(index, text_of(block, "id"), name, default=given), builder)
+            case _ if kind in _NOTICES or kind.endswith(("_tool_use", "_tool_result")):
+                self._skipped.add(index)
+                self._ending.unread = kind
+            case _:
+                fail_unreadable(kind or "content", builder)
 
     def _close(self, builder: Builder) -> None:
-        if self._stop == "schema_enforcement_failed":
-            builder.break_off("The model's output did not follow the schema.")
+        if self._ending.reason:
+            self._ending.close(self._calls, builder)
         else:
-            builder.close(_INCOMPLETE.get(self._stop, ""))
+            builder.break_off("The upstream's reply ended without a stop_reason.")
 
-    def finish(self, builder: Builder, said_done: bool) -> None:
-        if self._stop:
+    def finish(self, builder: Builder, is_terminated: bool) -> None:
+        if self._ending.reason or is_terminated:
             self._close(builder)
 
 

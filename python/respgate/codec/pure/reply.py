@@ -7,10 +7,12 @@ from respgate.codec.pure import json
 from respgate.codec.pure.builder import Builder
 from respgate.codec.pure.fields import Notes
 from respgate.codec.pure.json import Object
-from respgate.codec.pure.sse import Splitter
+from respgate.codec.pure.sse import PINGS, Splitter
 
 _MAX_EVENT = 64 << 20
 _MAX_REPLY = 512 << 20
+_PADDING = (b"null", b'""', b"[]", b"{}", *PINGS)
+_PING_TYPES = tuple(name.decode() for name in PINGS)
 
 
 class Reader(Protocol):
@@ -18,8 +20,8 @@ class Reader(Protocol):
 
     def whole(self, body: Object, builder: Builder) -> None: ...
 
-    def finish(self, builder: Builder, said_done: bool) -> None:
-        """The body is over: closes the builder if the reply was whole."""
+    def finish(self, builder: Builder, is_terminated: bool, /) -> None:
+        """Closes the builder if the reply was whole. `is_terminated`: it was not just cut off."""
 
 
 class Reply:
@@ -74,9 +76,11 @@ class Reply:
     def _split(self, data: bytes, at_end: bool) -> None:
         for payload, is_error in self._splitter.feed(data):
             if payload == b"[DONE]":
-                self._close(said_done=True)
-            elif (event := self._decode(payload, is_error, at_end)) is not None:
-                self._reader.event(event, self._builder)
+                self._close(is_terminated=True)
+            elif is_error or payload not in _PADDING:
+                event = self._decode(payload, is_error, at_end)
+                if event is not None and event.get("type") not in _PING_TYPES:
+                    self._reader.event(event, self._builder)
             if self.ended:
                 return
 
@@ -104,10 +108,10 @@ class Reply:
         elif (body := self._decode(bytes(self._whole), False, False)) is not None:
             self._reader.whole(body, self._builder)
         if not self.ended:
-            self._close(said_done=self._whole is not None)
+            self._close(is_terminated=self._whole is not None)
 
-    def _close(self, said_done: bool) -> None:
-        self._reader.finish(self._builder, said_done)
+    def _close(self, is_terminated: bool) -> None:
+        self._reader.finish(self._builder, is_terminated)
         if not self.ended:
             self._builder.break_off("The upstream's reply ended before it was complete.")
 
@@ -116,7 +120,7 @@ class Reply:
         return self._envelope.take()
 
     def fail(self, kind: str, code: str, message: str) -> None:
-        self._builder.abandon()
+        self._builder.mark_failed()
         self._envelope.failure = {"type": kind, "code": code, "message": message, "param": None}
 
     def end(self) -> bytes:

@@ -128,7 +128,7 @@ class Request:
             [{"role": "user", "content": given}] if isinstance(given, str) else given or []
         )
         self._links: list[tuple[list[Any], int]] = []
-        self.estimate = (len(body) + self._scan()) // 4 + 1
+        self.estimate = (json.unescaped_size(body) + self._scan()) // 4 + 1
 
     def _check(self) -> None:
         fields = self.fields
@@ -170,7 +170,7 @@ class Request:
             elif kind == "compaction":
                 self.covered |= text_of(item, "encrypted_content").startswith(COVERING)
             elif kind == "reasoning":
-                correction -= len(text_of(item, "encrypted_content"))
+                correction -= len(text_of(item, "encrypted_content").encode())
             elif is_reference(item):
                 self._links.append((self.input, index))
                 continue
@@ -183,7 +183,7 @@ class Request:
                     self._links.append((parts, position))
                 for name in _MEDIA_FIELDS:
                     if media := text_of(part, name):
-                        correction += _MEDIA_BYTES - len(media)
+                        correction += _MEDIA_BYTES - len(media.encode())
         return correction
 
     @property

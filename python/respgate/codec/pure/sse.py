@@ -2,13 +2,16 @@
 
 from collections.abc import Iterator
 
+# What upstreams call the events that only keep a connection open.
+PINGS = (b"ping", b"pong", b"keepalive", b"keep-alive", b"keep_alive", b"heartbeat")
+
 
 class Splitter:
     def __init__(self) -> None:
         self._line = bytearray()
         self._data: list[bytes] = []
         self._data_size = 0
-        self._is_error = False
+        self._name = b""
         self._after_cr = False
 
     @property
@@ -31,9 +34,10 @@ class Splitter:
                 self._data.append(line[5:])
                 self._data_size += len(line)
             elif line.startswith(b"event:"):
-                self._is_error = line[6:].strip(b" \t") == b"error"
+                self._name = line[6:].strip(b" \t")
             elif not line:
-                event = b"\n".join(self._data).strip(b" \t\n"), self._is_error
-                self._data, self._data_size, self._is_error = [], 0, False
-                if event[0]:
-                    yield event
+                data, name = b"\n".join(self._data).strip(b" \t\n"), self._name
+                self._data, self._data_size, self._name = [], 0, b""
+                # A name may outlive a ping that had no blank line, so objects always pass.
+                if data and (name not in PINGS or data.startswith((b"{", b"[DONE]"))):
+                    yield data, name == b"error"

@@ -27,7 +27,7 @@ class ThinkTags:
             start = thought.rfind("<")
             if not closed and start >= 0 and _CLOSE.startswith(thought[start:]):
                 thought, self._held = thought[:start], thought[start:]
-            builder.think("tags", thought)
+            builder.write_reasoning("tags", thought)
             if closed:
                 self._state = "gap"
         if self._state == "gap" and (text := text.lstrip(" \t\r\n")):
@@ -37,6 +37,6 @@ class ThinkTags:
     def flush(self, builder: Builder) -> None:
         held, self._held = self._held, ""
         if self._state == "thinking":
-            builder.think("tags", held)
+            builder.write_reasoning("tags", held)
         else:
             builder.write("output_text", held)

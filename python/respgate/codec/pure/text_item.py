@@ -4,17 +4,19 @@ from typing import Literal
 
 from respgate.codec.pure.json import Object
 
-Prose = Literal["output_text", "refusal", "reasoning_summary_text"]
+TextKind = Literal["output_text", "refusal", "reasoning_summary_text"]
 
 
-class Passage:
-    def __init__(self, kind: Prose, index: int, item_id: str) -> None:
+class TextItem:
+    """An item with one part, whose text arrives in deltas."""
+
+    def __init__(self, kind: TextKind, index: int, item_id: str) -> None:
         self.kind = kind
         self.index = index
         self.item_id = item_id
-        self.thinks = kind == "reasoning_summary_text"
-        self.part_event = "reasoning_summary_part" if self.thinks else "content_part"
-        position = "summary_index" if self.thinks else "content_index"
+        self.is_reasoning = kind == "reasoning_summary_text"
+        self.part_event = "reasoning_summary_part" if self.is_reasoning else "content_part"
+        position = "summary_index" if self.is_reasoning else "content_index"
         self.place: Object = {"item_id": item_id, "output_index": index, position: 0}
         self.logprobs: Object = {"logprobs": []} if kind == "output_text" else {}
         self.has_part = False
@@ -33,18 +35,19 @@ class Passage:
             }
         return (
             {"type": "summary_text", "text": text}
-            if self.thinks
+            if self.is_reasoning
             else {"type": "refusal", "refusal": text}
         )
 
-    def item(self, status: str) -> Object:
+    def item(self, status: str, phase: str = "") -> Object:
         parts = [self.part()] if self.has_part else []
-        if self.thinks:
+        if self.is_reasoning:
             return {"type": "reasoning", "id": self.item_id, "summary": parts}
         return {
             "type": "message",
             "id": self.item_id,
             "status": status,
             "role": "assistant",
+            **({"phase": phase} if phase else {}),
             "content": parts,
         }

@@ -4,7 +4,7 @@ use crate::envelope::{Envelope, Status};
 use crate::text::{Members, Text, put_list};
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Prose {
+pub enum TextKind {
     Text,
     Refusal,
     Reasoning,
@@ -19,8 +19,9 @@ pub struct ReasoningState {
     pub extras: Members<'static>,
 }
 
-pub struct Passage {
-    pub kind: Prose,
+/// An item with one part, whose text arrives in deltas.
+pub struct TextItem {
+    pub kind: TextKind,
     pub index: usize,
     pub state: ReasoningState,
     item_id: String,
@@ -31,9 +32,9 @@ pub struct Passage {
     annotations: Vec<Vec<u8>>,
 }
 
-impl Passage {
-    pub fn new(kind: Prose, index: usize, item_id: String) -> Self {
-        let position = if kind == Prose::Reasoning {
+impl TextItem {
+    pub fn new(kind: TextKind, index: usize, item_id: String) -> Self {
+        let position = if kind == TextKind::Reasoning {
             r#","summary_index":0"#
         } else {
             r#","content_index":0"#
@@ -45,9 +46,9 @@ impl Passage {
 
     fn put_part(&self, out: &mut Vec<u8>) {
         match self.kind {
-            Prose::Reasoning => put!(out, r#"{"type":"summary_text","text":"#, self.text, "}"),
-            Prose::Refusal => put!(out, r#"{"type":"refusal","refusal":"#, self.text, "}"),
-            Prose::Text => {
+            TextKind::Reasoning => put!(out, r#"{"type":"summary_text","text":"#, self.text, "}"),
+            TextKind::Refusal => put!(out, r#"{"type":"refusal","refusal":"#, self.text, "}"),
+            TextKind::Text => {
                 put!(out, r#"{"type":"output_text","text":"#, self.text);
                 put_list(
                     out,
@@ -62,7 +63,7 @@ impl Passage {
 
     fn emit_part(&self, envelope: &mut Envelope, [for_reasoning, for_message]: [&str; 2]) {
         envelope.emit(
-            if self.kind == Prose::Reasoning { for_reasoning } else { for_message },
+            if self.kind == TextKind::Reasoning { for_reasoning } else { for_message },
             |out| {
                 put!(out, self.place, r#","part":"#);
                 self.put_part(out);
@@ -71,7 +72,7 @@ impl Passage {
     }
 
     fn emit_text(&self, envelope: &mut Envelope, kind: &str, key: &str, text: &Text) {
-        let logprobs = if self.kind == Prose::Text { r#","logprobs":[]"# } else { "" };
+        let logprobs = if self.kind == TextKind::Text { r#","logprobs":[]"# } else { "" };
         envelope.emit(kind, |out| put!(out, self.place, key, text, logprobs));
     }
 
@@ -88,9 +89,9 @@ impl Passage {
         self.open_part(envelope);
         self.text.push(text);
         let kind = match self.kind {
-            Prose::Text => "response.output_text.delta",
-            Prose::Refusal => "response.refusal.delta",
-            Prose::Reasoning => "response.reasoning_summary_text.delta",
+            TextKind::Text => "response.output_text.delta",
+            TextKind::Refusal => "response.refusal.delta",
+            TextKind::Reasoning => "response.reasoning_summary_text.delta",
         };
         self.emit_text(envelope, kind, r#","delta":"#, text);
     }
@@ -114,9 +115,9 @@ impl Passage {
             return;
         }
         let (kind, key) = match self.kind {
-            Prose::Text => ("response.output_text.done", r#","text":"#),
-            Prose::Refusal => ("response.refusal.done", r#","refusal":"#),
-            Prose::Reasoning => ("response.reasoning_summary_text.done", r#","text":"#),
+            TextKind::Text => ("response.output_text.done", r#","text":"#),
+            TextKind::Refusal => ("response.refusal.done", r#","refusal":"#),
+            TextKind::Reasoning => ("response.reasoning_summary_text.done", r#","text":"#),
         };
         self.emit_text(envelope, kind, key, &self.text);
         self.emit_part(
@@ -145,9 +146,9 @@ impl Passage {
         out
     }
 
-    pub fn item(&self, status: Status, sealed: Option<&str>) -> Vec<u8> {
+    pub fn item(&self, status: Status, phase: &str, sealed: Option<&str>) -> Vec<u8> {
         let mut out = Vec::with_capacity(self.text.bytes().len() + 256);
-        if self.kind == Prose::Reasoning {
+        if self.kind == TextKind::Reasoning {
             put!(&mut out, r#"{"type":"reasoning","id":""#, self.item_id, r#"","summary":["#);
         } else {
             put!(
@@ -157,7 +158,11 @@ impl Passage {
                 r#"","status":""#,
                 status.name()
             );
-            put!(&mut out, r#"","role":"assistant","content":["#);
+            put!(&mut out, r#"","role":"assistant","#);
+            if !phase.is_empty() {
+                put!(&mut out, r#""phase":""#, phase, "\",");
+            }
+            put!(&mut out, r#""content":["#);
         }
         if self.has_part {
             self.put_part(&mut out);

@@ -1,0 +1,57 @@
+"""Decides how a translated reply ends, from the upstream's reasons and from what it delivered."""
+
+from typing import Any
+
+from respgate.codec.pure.builder import Builder
+from respgate.codec.pure.call_tracker import CallTracker
+from respgate.codec.pure.json import fold_case
+from respgate.codec.words import Words
+
+_SEVERITY = {"": 0, "completed": 1, "tool_calls": 2, "max_output_tokens": 3, "content_filter": 4}
+_FAILED = 5
+_QUOTED_CHARS = 100
+
+
+class Ending:
+    """Keeps the worst reason that the upstream gives; `Words.finish_reasons` has their meanings."""
+
+    def __init__(self, words: Words, field: str) -> None:
+        self.reason = ""
+        self.unread = ""  # a place that held something which the reader passed over
+        self._reasons = words.finish_reasons
+        self._field = field
+        self._meaning = ""
+
+    def record(self, value: Any, if_unknown: str = "failed") -> None:
+        """Notes a reason as the upstream spelled it."""
+        if value is None or value in ("", "null"):
+            return
+        reason = value if type(value) is str else "(not a string)"
+        # Gemini adds a detail, as in `content_filter: RECITATION`.
+        meaning = self._reasons.get(fold_case(reason.partition(":")[0].strip(" ")), if_unknown)
+        if _SEVERITY.get(meaning, _FAILED) > _SEVERITY.get(self._meaning, _FAILED):
+            self.reason, self._meaning = reason[:_QUOTED_CHARS], meaning
+
+    def close(self, calls: CallTracker, builder: Builder) -> None:
+        """Completes, cuts short or fails the response."""
+        stopped = f"The upstream stopped with {self._field} '{self.reason}'"
+        if self._meaning not in _SEVERITY:
+            builder.break_off(f"{stopped}.")
+            return
+        problem = calls.finish(builder)
+        if self._meaning in ("max_output_tokens", "content_filter"):
+            builder.close(self._meaning)
+        elif problem:
+            builder.break_off(problem)
+        elif self._meaning == "tool_calls" and not builder.has_call:
+            builder.break_off(f"{stopped} but sent no tool call.")
+        elif self.unread and not builder.has_answer():
+            fail_unreadable(self.unread, builder)
+        else:
+            builder.close("")
+
+
+def fail_unreadable(place: str, builder: Builder) -> None:
+    """Fails a response whose output cannot be delivered."""
+    place = place[:_QUOTED_CHARS]
+    builder.break_off(f"The upstream sent output as '{place}', which the gateway cannot deliver.")

@@ -1,0 +1,62 @@
+//! Finds the declared tool that an upstream means by a name.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Bound;
+use std::sync::OnceLock;
+
+use crate::json::SPACE;
+use crate::tools::{Form, Origin, flat_name};
+
+/// The request's tools, under the flat names that the upstream was given.
+pub struct ToolNames {
+    pub origins: BTreeMap<String, Origin>,
+    /// Flat and bare names in lower case; None where two tools share one.
+    aliases: OnceLock<HashMap<String, Option<String>>>,
+}
+
+impl ToolNames {
+    pub fn new(origins: BTreeMap<String, Origin>) -> Self {
+        Self { origins, aliases: OnceLock::new() }
+    }
+
+    /// The flat name of the one tool that fits, if exactly one does.
+    pub fn resolve(&self, name: &str) -> Option<&str> {
+        let exact = |name: &str| self.origins.get_key_value(name).map(|(flat, _)| &**flat);
+        let alias = |name: &str| self.aliases().get(&name.to_ascii_lowercase())?.as_deref();
+        exact(name).or_else(|| {
+            let name = name.trim_matches(SPACE);
+            let name = name.strip_prefix("functions.").unwrap_or(name);
+            let flat = (name.rsplit_once('.'))
+                .map_or(name.into(), |(namespace, bare)| flat_name(namespace, bare.into()));
+            exact(name).or_else(|| exact(&flat)).or_else(|| alias(name)).or_else(|| alias(&flat))
+        })
+    }
+
+    /// The tool as the client declared it. An undeclared name passes as it is.
+    pub fn origin(&self, name: &str) -> Origin {
+        match self.resolve(name) {
+            Some(flat) => self.origins[flat].clone(),
+            None => Origin { form: Form::Function, namespace: String::new(), name: name.into() },
+        }
+    }
+
+    /// Whether a longer declared name starts with this one.
+    pub fn is_prefix(&self, name: &str) -> bool {
+        let mut later = self.origins.range::<str, _>((Bound::Excluded(name), Bound::Unbounded));
+        later.next().is_some_and(|(flat, _)| flat.starts_with(name))
+    }
+
+    fn aliases(&self) -> &HashMap<String, Option<String>> {
+        self.aliases.get_or_init(|| {
+            let mut aliases = HashMap::new();
+            for (flat, origin) in &self.origins {
+                for alias in [flat, &origin.name] {
+                    let owner: &mut Option<String> =
+                        aliases.entry(alias.to_ascii_lowercase()).or_insert(Some(flat.clone()));
+                    owner.take_if(|owner| owner != flat);
+                }
+            }
+            aliases
+        })
+    }
+}
