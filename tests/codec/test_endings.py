@@ -68,7 +68,8 @@ def test_a_routers_reason_stands_when_the_native_one_is_unknown(codec):
 
 
 def test_messages_needs_a_stop_reason(codec):
-    for reply in (messages_stream(TEXT, stop=None), b'{"content": []}'):
+    early = sse({"type": "message_start", "message": {"stop_reason": "end_turn"}}, *TEXT)
+    for reply in (messages_stream(TEXT, stop=None), b'{"content": []}', early):
         assert ending(codec("messages").read(reply)) == "failed"
 
 
@@ -122,6 +123,8 @@ def test_reasoning_under_other_names(codec, delta):
         ("chat", chat_stream({"audio": {"data": "QQ=="}}), "audio"),
         ("chat", chat_stream("a", {"content": [{"type": "image_url"}]}), "image_url"),
         ("chat", chat_stream({"novel": "a"}), "novel"),
+        ("chat", chat_stream({"tool_calls": "f()"}), "tool_calls"),
+        ("chat", chat_stream({"refusal": {"text": "no"}}), "refusal"),
         ("chat", whole({"output": ["a"]}), "output"),
         ("chat", whole({"message": "a"}), "message"),
         ("messages", messages_stream(TEXT, block(1, {"type": "image"})), "image"),

@@ -154,9 +154,19 @@ impl ChatReader {
         if choice.get("content").is_filled() || choice.get("tool_calls").is_filled() {
             return "choices";
         }
-        let is_known = |key: &str| self.ending.words.chat_members.iter().any(|known| known == key);
         let mut members = choice.members().chain(delta.members()).chain(message.members());
-        members.find(|(key, value)| value.is_filled() && !is_known(key)).map_or("", |(key, _)| key)
+        members.find(|(key, value)| self.is_unread(key, *value)).map_or("", |(key, _)| key)
+    }
+
+    fn is_unread(&self, key: &str, value: Value) -> bool {
+        match key {
+            _ if !value.is_filled() => false,
+            _ if matches!(key, "text" | "refusal") || REASONING.contains(&key) => {
+                !value.is_string()
+            }
+            "tool_calls" | "function_call" => value.is_string(),
+            _ => !self.ending.words.chat_members.iter().any(|known| known == key),
+        }
     }
 
     /// Reads a delta or a message; one that comes `beside` a delta may restate earlier ones.
@@ -194,16 +204,33 @@ impl ChatReader {
                 builder.cite(&url, &title, offset("start_index"), offset("end_index"));
             }
         }
-        for (position, entry) in call_entries(message).enumerate() {
-            self.tags.flush(builder);
+        self.read_calls(choice, message, is_whole, restates, builder);
+        let mut media = self.ending.words.chat_media.iter();
+        media.find(|key| message.get(key).is_filled()).map_or(Ok(()), |key| Err(key.clone()))
+    }
+
+    fn read_calls(
+        &mut self,
+        choice: Value,
+        message: Value,
+        is_whole: bool,
+        restates: bool,
+        builder: &mut Builder,
+    ) {
+        let mut entries = call_entries(message).enumerate().peekable();
+        if entries.peek().is_none() {
+            return;
+        }
+        self.tags.flush(builder);
+        // The offset keeps the choices' call indexes apart.
+        let offset = choice.get("index").count().unwrap_or(0) << 32;
+        while let Some((position, entry)) = entries.next() {
             let mut fragment = fragment(entry);
-            let is_listed =
-                is_whole || fragment.index.is_none() && call_entries(message).nth(1).is_some();
+            let is_one_of_several = position > 0 || entries.peek().is_some();
+            let is_listed = is_whole || fragment.index.is_none() && is_one_of_several;
             if is_listed && !fragment.name.is_empty() {
                 fragment.index = Some(position as u64);
             }
-            // The offset keeps the choices' call indexes apart.
-            let offset = choice.get("index").count().unwrap_or(0) << 32;
             fragment.index = fragment.index.map(|index| index + offset);
             if restates {
                 self.calls.restate(position, &fragment, builder);
@@ -211,8 +238,6 @@ impl ChatReader {
                 self.calls.add(&fragment, builder);
             }
         }
-        let mut media = self.ending.words.chat_media.iter();
-        media.find(|key| message.get(key).is_filled()).map_or(Ok(()), |key| Err(key.clone()))
     }
 
     fn read_reasoning(&mut self, message: Value, restates: bool, builder: &mut Builder) {

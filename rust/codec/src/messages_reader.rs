@@ -42,6 +42,7 @@ impl Reader for MessagesReader {
     }
 
     fn whole(&mut self, body: Value, builder: &mut Builder) {
+        self.ending.record(body.get("stop_reason"), Meaning::Failed);
         self.read_message(body, builder);
         if !body.get("content").is_array() && !body.get("content").is_string() {
             self.ending.unread = "content".into();
@@ -62,7 +63,6 @@ impl MessagesReader {
     }
 
     fn read_message(&mut self, message: Value, builder: &mut Builder) {
-        self.ending.record(message.get("stop_reason"), Meaning::Failed);
         builder.write(TextKind::Text, &message.get("content").text());
         for (index, block) in (0..).zip(message.get("content").items()) {
             if builder.envelope.status == Status::InProgress {

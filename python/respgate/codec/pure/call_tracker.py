@@ -61,6 +61,10 @@ class UpstreamCall:
         self.call: Call | None = None
         self.forwarded = 0
 
+    def has_overlong_name(self) -> bool:
+        """Such a name is never looked up again, which keeps the work linear."""
+        return len(self.name[: _NAME_LIMIT + 1].encode()) > _NAME_LIMIT
+
 
 class CallTracker:
     """The calls of one reply."""
@@ -136,7 +140,7 @@ class CallTracker:
             self._announced += 1
 
     def _is_ready(self, call: UpstreamCall, tools: ToolNames) -> bool:
-        if call.may_repeat or not call.name or len(call.name.encode()) > _NAME_LIMIT:
+        if call.may_repeat or not call.name or call.has_overlong_name():
             return False
         if self._names_are_whole:
             return True
@@ -224,7 +228,7 @@ def _longer_name(call: UpstreamCall, piece: str, tools: ToolNames) -> str:
 def _starts_another(call: UpstreamCall, fragment: Fragment, tools: ToolNames) -> bool:
     """Whether a named fragment under a call's own index and id begins a further call."""
     arguments = call.arguments
-    if len(call.name.encode()) > _NAME_LIMIT:
+    if call.has_overlong_name():
         return True
     if _is_same_name(call, fragment.name, tools):
         is_again = arguments.is_closed and not fragment.is_mid_arguments()

@@ -93,8 +93,16 @@ class ChatReader:
         if _is_filled(choice.get("content")) or _is_filled(choice.get("tool_calls")):
             return "choices"
         members = (*choice.items(), *delta.items(), *message.items())
-        known = self._words.chat_members
-        return next((key for key, value in members if _is_filled(value) and key not in known), "")
+        return next((key for key, value in members if self._is_unread(key, value)), "")
+
+    def _is_unread(self, key: str, value: Any) -> bool:
+        if not _is_filled(value):
+            return False
+        if key in ("text", "refusal", *_REASONING):
+            return type(value) is not str
+        if key in ("tool_calls", "function_call"):
+            return type(value) is str
+        return key not in self._words.chat_members
 
     def _message(
         self,
@@ -127,6 +135,12 @@ class ChatReader:
                 cited = object_of(annotation, "url_citation")
                 start, end = count_of(cited, "start_index") or 0, count_of(cited, "end_index") or 0
                 builder.cite(text_of(cited, "url"), text_of(cited, "title"), start, end)
+        self._read_calls(message, offset, is_whole, restates, builder)
+        return next((key for key in self._words.chat_media if _is_filled(message.get(key))), "")
+
+    def _read_calls(
+        self, message: Object, offset: int, is_whole: bool, restates: bool, builder: Builder
+    ) -> None:
         entries = _call_entries(message)
         for position, entry in enumerate(entries):
             self._tags.flush(builder)
@@ -140,7 +154,6 @@ class ChatReader:
                 self._calls.restate(position, fragment, builder)
             else:
                 self._calls.add(fragment, builder)
-        return next((key for key in self._words.chat_media if _is_filled(message.get(key))), "")
 
     def _read_reasoning(self, message: Object, restates: bool, builder: Builder) -> None:
         key = next((key for key in _REASONING if text_of(message, key)), "")

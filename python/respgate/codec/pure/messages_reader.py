@@ -43,12 +43,12 @@ class MessagesReader:
                 self._close(builder)
 
     def whole(self, body: Object, builder: Builder) -> None:
+        self._ending.record(body.get("stop_reason"))
         self._read_message(body, builder)
         if type(body.get("content")) not in (list, str):
             self._ending.unread = "content"
 
     def _read_message(self, message: Object, builder: Builder) -> None:
-        self._ending.record(message.get("stop_reason"))
         builder.write("output_text", text_of(message, "content"))
         for index, block in enumerate(array_of(message, "content")):
             if builder.envelope.status == "in_progress":
