@@ -73,7 +73,8 @@ class Gateway:
 
     def __init__(self, engine, folder, config, environment=None, port=None):
         self.engine, self.folder, self.port = engine, folder, port or free_port()
-        self.environment = os.environ | ENVIRONMENT | (environment or {})
+        self.environment = os.environ | ENVIRONMENT | {"XDG_STATE_HOME": str(folder / "xdg")}
+        self.environment |= environment or {}
         self.environment["RESPGATE_PURE_PYTHON"] = str(int(engine == "python"))
         self.url = f"http://127.0.0.1:{self.port}"
         self.http = httpx.Client(
