@@ -22,7 +22,11 @@ _OVERFLOW = re.compile(
     re.IGNORECASE,
 )
 _BAD_SIGNATURE = re.compile(
-    r"signature|invalid_encrypted_content|`?(redacted_)?thinking`? blocks?", re.IGNORECASE
+    r"signature|encrypted[_ -]?(content|reasoning|payload)|`?(redacted_)?thinking`? blocks?"
+    r"|(not|n't|unable to|failed to|fail to)( be)? decrypt|decryption (failed|error)"
+    # OpenAI, of reasoning that it cannot find or place
+    r"|of type 'reasoning' was provided without|item with id 'rs_",
+    re.IGNORECASE,
 )
 _SECRET_SHAPED = re.compile(
     r"\b(sk-|gsk_|xai-|AIza)[\w*.-]{8,}|(?<=[?&]key=)[^\s&\"']+|(?<=Bearer )[\w.-]{8,}"
@@ -125,6 +129,9 @@ def from_reply(
         status = next((n for n in numbers if 400 <= n < 600), None) or next(kinds, 502)
     message = message or f"The upstream answered with status {status}."
     described = " ".join((*words, message))
+    bad_signature = bool(_BAD_SIGNATURE.search(f"{described} {details.get('param')}"))
+    if bad_signature and (status == 404 or in_band and status == 502):
+        status = 400  # it is the request that is at fault, whatever the code
     if status != 429 and _OVERFLOW.search(described):
         failure = Failure(400, "context_length_exceeded", message, "input")
         failure.elsewhere = False
@@ -146,7 +153,7 @@ def from_reply(
         failure.elsewhere = in_band
         if _PARAM.fullmatch(str(details.get("param") or "")):
             failure.param = redact(str(details["param"]), secrets)
-        failure.bad_signature = bool(_BAD_SIGNATURE.search(described))
+        failure.bad_signature = bad_signature
     else:
         ours = {408: 504, 529: 503}.get(status, status if 500 <= status < 600 else 502)
         failure = broken("server_error", message, ours)
