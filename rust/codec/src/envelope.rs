@@ -4,7 +4,9 @@ use std::borrow::Cow;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use crate::dialect::Plan;
-use crate::tape::Value;
+use crate::native_output::NativeOutput;
+use crate::shapes::{SHAPES, fit};
+use crate::tape::{Document, Value};
 use crate::text::{Members, Quoted, close, put_list, put_open_without};
 use crate::usage::Meter;
 
@@ -28,7 +30,9 @@ const ECHO_DEFAULTS: [(&str, &str); 18] = [
     ("reasoning", r#"{"effort":null,"summary":null}"#),
     ("text", r#"{"format":{"type":"text"}}"#),
 ];
-const OURS: [&str; 13] = [
+/// Where `tools` is among them.
+const TOOLS: usize = 1;
+const OURS: [&str; 16] = [
     "id",
     "object",
     "created_at",
@@ -42,6 +46,9 @@ const OURS: [&str; 13] = [
     "error",
     "output",
     "usage",
+    "type",
+    "sequence_number",
+    "output_text",
 ];
 
 #[derive(Clone, Copy, PartialEq)]
@@ -86,7 +93,7 @@ impl Failure {
 }
 
 /// Writes the object with a default after its own members for each that is absent or null.
-pub fn put_filled(out: &mut Vec<u8>, object: Value, defaults: &[(&str, &str)]) {
+fn put_filled(out: &mut Vec<u8>, object: Value, defaults: &[(&str, &str)]) {
     let missing = || defaults.iter().filter(|(key, _)| !object.get(key).is_given());
     if missing().next().is_none() {
         return put!(out, object);
@@ -150,10 +157,12 @@ pub struct Envelope {
     pub meter: Meter,
     pub written: usize,
     pub output: Vec<Vec<u8>>,
-    /// Where the upstream's items begin.
-    pub first: usize,
+    /// A native reply's items, for when it fails.
+    pub native: Option<Box<NativeOutput>>,
+    /// The request's own, once a native upstream's echo has taken their place.
+    requested_tools: Option<Cow<'static, [u8]>>,
     lead_due: bool,
-    stream: bool,
+    pub stream: bool,
     out: Vec<u8>,
     completed_at: u64,
     head: Vec<u8>,
@@ -185,7 +194,8 @@ impl Envelope {
             failure: None,
             meter: Meter::default(),
             written: 0,
-            first: output.len(),
+            native: None,
+            requested_tools: None,
             lead_due: !output.is_empty(),
             output,
             stream: plan.stream,
@@ -201,17 +211,33 @@ impl Envelope {
         }
     }
 
-    /// Takes over what a native upstream says of its own response.
+    /// Takes over what a native upstream says of its own response, where the type is right.
     pub fn adopt(&mut self, response: Value) {
         for (key, value) in response.members().filter(|(key, _)| !OURS.contains(key)) {
-            match ECHO_DEFAULTS.iter().position(|(known, _)| *known == key) {
-                Some(position) if value.is_given() => self.echo[position] = completed(key, value),
-                None if value.is_given() || !self.extras.0.contains_key(key) => {
-                    self.extras.set(key.to_owned(), json!(value))
+            let fitted = match SHAPES.settings.properties.get(key) {
+                Some(shape) => fit(value, shape),
+                None => value.given().map(Value::one_line),
+            };
+            match (ECHO_DEFAULTS.iter().position(|(known, _)| *known == key), fitted) {
+                (Some(position), Some(fitted)) => {
+                    let Ok(fitted) = Document::parse(fitted) else { continue };
+                    let echo = completed(key, fitted.root());
+                    let earlier = std::mem::replace(&mut self.echo[position], echo);
+                    if position == TOOLS {
+                        self.requested_tools.get_or_insert(earlier);
+                    }
+                }
+                (None, Some(fitted)) => self.extras.set(key.to_owned(), fitted.into_owned()),
+                (None, None) if !self.extras.0.contains_key(key) => {
+                    self.extras.set(key.to_owned(), b"null")
                 }
                 _ => {}
             }
         }
+    }
+
+    pub fn requested_tools(&self) -> &[u8] {
+        self.requested_tools.as_ref().unwrap_or(&self.echo[TOOLS])
     }
 
     fn echo_size(&self) -> usize {
@@ -286,6 +312,9 @@ impl Envelope {
 
     pub fn settle(&mut self, status: Status) {
         self.status = status;
+        if let Some(native) = self.native.as_ref().filter(|_| status == Status::Failed) {
+            native.unfinished().for_each(|(index, item)| self.output[index] = item);
+        }
         self.completed_at =
             SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs());
     }

@@ -23,11 +23,16 @@ mod history;
 mod json;
 mod messages_reader;
 mod messages_writer;
+mod native_history;
+mod native_item;
+mod native_output;
+mod native_part;
 mod reply;
 mod request;
 mod responses_reader;
 mod responses_writer;
 mod seal;
+mod shapes;
 mod sse;
 mod tape;
 mod text_item;
@@ -35,10 +40,6 @@ mod think_tags;
 mod tool_names;
 mod tools;
 
-/// The name under which `responses_reader` imports `TextKind`.
-mod passage {
-    pub use crate::text_item::TextKind as Prose;
-}
 mod usage;
 
 pub use dialect::{Plan, SchemaRepair, Target};

@@ -1,218 +1,298 @@
-//! Reads a native Responses reply. Events pass through, with what lax servers omit filled in.
-
-use std::collections::HashMap;
+//! Reads a native Responses reply, and passes on only what typed clients can take.
 
 use crate::builder::Builder;
-use crate::envelope::{Status, put_filled};
-use crate::json::is_cut;
-use crate::passage::Prose;
+use crate::envelope::Status;
+use crate::native_history::as_text;
+use crate::native_item::{Address, type_of};
+use crate::native_output::NativeOutput;
+use crate::native_part::{Kind, text_in};
 use crate::reply::Reader;
+use crate::shapes::members_of;
 use crate::tape::{Document, Value};
-use crate::text::{Quoted, close, put_open_without};
+use crate::text::{Quoted, Text};
+use crate::text_item::TextKind;
 
-const IN_CONTENT: [&str; 4] = [
-    "response.output_text.",
-    "response.content_part.",
-    "response.refusal.",
-    "response.reasoning_text.",
-];
+const ENDINGS: [&str; 7] =
+    ["completed", "done", "incomplete", "failed", "cancelled", "canceled", "error"];
+const REASONS: [&str; 4] =
+    ["max_messages", "content_filter", "steered", "reasoning_deadline_exceeded"];
+const FILTERS: [&str; 7] =
+    ["filter", "safety", "sensitive", "refusal", "policy", "guardrail", "recitation"];
+const MAX_EVENT_NAME: usize = 128;
 
-fn is_cut_call(item: Value) -> bool {
-    matches!(&*item.get("type").string(), "function_call" | "custom_tool_call")
-        && (item.get("status").string() == "incomplete" || is_cut(&item.get("arguments").string()))
+fn stream_kind(stem: &str) -> Option<Kind> {
+    Some(match stem {
+        "response.output_text" => Kind::Text,
+        "response.refusal" => Kind::Refusal,
+        // Open Responses has the shorter name.
+        "response.reasoning_text" | "response.reasoning" => Kind::Reasoning,
+        "response.reasoning_summary_text" => Kind::Summary,
+        "response.function_call_arguments" => Kind::Arguments,
+        "response.custom_tool_call_input" => Kind::Input,
+        _ => return None,
+    })
 }
 
+fn part_kind(stem: &str) -> Option<Kind> {
+    Some(match stem {
+        "response.content_part" => Kind::Text,
+        "response.reasoning_part" => Kind::Reasoning,
+        "response.reasoning_summary_part" => Kind::Summary,
+        _ => return None,
+    })
+}
+
+fn address(event: Value<'_>) -> Address<'_> {
+    let own = event.get("item").get("id");
+    let id = if own.text().is_empty() { event.get("item_id") } else { own };
+    Address { id: id.string(), index: event.get("output_index").count() }
+}
+
+/// Sorts events by what they say, and decides how the reply ended.
 #[derive(Default)]
 pub struct ResponsesReader {
-    positions: HashMap<String, usize>,
-    done_reasoning: HashMap<String, Vec<u8>>,
-    streamed: Vec<Document>,
+    /// Something that may have been output was skipped.
+    missed_output: bool,
 }
 
 impl Reader for ResponsesReader {
     fn event(&mut self, event: Value, builder: &mut Builder) {
-        let kind = event.get("type").string();
-        match &*kind {
-            "response.completed" | "response.incomplete" | "response.failed" => {
-                self.close(event.get("response"), &kind["response.".len()..], builder);
+        let name = event.get("type").string();
+        match name.strip_prefix("response.").filter(|step| ENDINGS.contains(step)) {
+            Some(ending) => {
+                self.close(event.get("response").filled().unwrap_or(event), ending, builder)
             }
-            "response.output_item.done" if builder.compacts => {
-                self.streamed.extend(Document::object(Vec::from(event.get("item").raw())));
+            None => {
+                with_output(builder, |output, builder| self.read(&name, event, output, builder))
             }
-            _ if builder.compacts => {}
-            "response.created" if self.positions.is_empty() => {
-                builder.envelope.adopt(event.get("response"))
-            }
-            "response.created" | "response.queued" | "response.in_progress" | "keepalive" | "" => {}
-            _ if kind
-                .bytes()
-                .all(|byte| byte.is_ascii_alphanumeric() || b"._:-".contains(&byte)) =>
-            {
-                self.forward(&kind, event, builder);
-            }
-            _ => {}
         }
     }
 
     fn whole(&mut self, body: Value, builder: &mut Builder) {
-        if body.get("output").is_array() {
+        if body.get("response").filled().is_some() {
+            self.event(body, builder);
+        } else if body.get("output").is_array() || !body.get("output_text").text().is_empty() {
             self.close(body, "completed", builder);
         }
     }
 
     /// Only a terminal event completes a native stream.
-    fn finish(&mut self, _builder: &mut Builder, _said_done: bool) {}
+    fn finish(&mut self, _builder: &mut Builder, _is_terminated: bool) {}
+}
+
+/// The envelope keeps the items, so that it can show them if the reply fails.
+fn with_output<T>(
+    builder: &mut Builder,
+    read: impl FnOnce(&mut NativeOutput, &mut Builder) -> T,
+) -> T {
+    let mut output = builder.envelope.native.take().unwrap_or_default();
+    let result = read(&mut output, builder);
+    builder.envelope.native = Some(output);
+    result
 }
 
 impl ResponsesReader {
-    fn forward(&mut self, kind: &str, event: Value, builder: &mut Builder) {
-        let item =
-            kind.starts_with("response.output_item.").then(|| event.get("item").filled()).flatten();
-        let own_id = item.map(|item| item.get("id")).filter(|id| !id.text().is_empty());
-        let item_id = || own_id.unwrap_or_else(|| event.get("item_id")).string();
-        let mut position = match event.get("output_index").count() {
-            Some(given) => Some(builder.envelope.first + given as usize),
-            None => self.positions.get(&*item_id()).copied(),
-        };
-        let mut rewritten = None;
-        if let Some(item) = item {
-            let is_done = kind == "response.output_item.done";
-            let written = if is_done { finished(item, builder) } else { announced(item) };
-            let output = &mut builder.envelope.output;
-            let at = *position.insert(position.unwrap_or(usize::MAX).min(output.len()));
-            output.resize(output.len().max(at + 1), Vec::new());
-            output[at].clone_from(&written);
-            self.positions.insert(item_id().into(), at);
-            if is_done && item.get("type").string() == "reasoning" {
-                self.done_reasoning.insert(item_id().into(), written.clone());
+    fn read(&mut self, name: &str, event: Value, output: &mut NativeOutput, builder: &mut Builder) {
+        let (stem, step) = name.rsplit_once('.').unwrap_or_default();
+        let is_done = step == "done";
+        if let Some(kind) = stream_kind(stem).filter(|_| is_done || step == "delta") {
+            read_text(kind, is_done, event, output, builder);
+        } else if let Some(kind) = part_kind(stem).filter(|_| is_done || step == "added") {
+            read_part(kind, is_done, event, output, builder);
+        } else if stem == "response.output_item" && (is_done || step == "added") {
+            let read = if is_done { NativeOutput::end } else { NativeOutput::add };
+            match event.get("item") {
+                item if type_of(item).is_empty() => self.missed_output = true,
+                item => read(output, item, &address(event), builder),
             }
-            if is_done && is_cut_call(item) {
-                return;
+        } else if name == "response.output_text.annotation.added" {
+            let item = output.find("message", &address(event)).map(|at| &mut output.items[at]);
+            if let Some(item) = item.filter(|item| !item.ended) {
+                let (given, envelope) = (event.get("content_index").count(), &mut builder.envelope);
+                item.part(Kind::Text, given, false, envelope)
+                    .annotate(event.get("annotation"), envelope);
             }
-            rewritten = Some(written);
+        } else if name == "response.created" {
+            if output.items.is_empty() && !builder.compacts {
+                builder.envelope.adopt(event.get("response"));
+            }
+        } else if !(is_event_name(name) && forward(name, event, output, builder)) {
+            self.missed_output |= event.get("delta").exists() || event.get("choices").exists();
         }
-        let envelope = &mut builder.envelope;
-        envelope.written += event.get("delta").text().bytes().len();
-        let response_id =
-            event.get("response_id").exists().then(|| json!("\"resp_", envelope.turn_id, "\""));
-        envelope.emit(kind, |out| {
-            for (key, value) in event.members() {
-                if matches!(key, "type" | "sequence_number" | "output_index") {
-                    continue;
-                }
-                put!(out, ",", Quoted(key), ":");
-                match (key, &rewritten, &response_id) {
-                    ("item", Some(replacement), _) | ("response_id", _, Some(replacement)) => {
-                        put!(out, replacement)
-                    }
-                    ("part", ..) if value.get("type").string() == "output_text" => {
-                        put_filled(out, value, &[("annotations", "[]"), ("logprobs", "[]")]);
-                    }
-                    _ => put!(out, value),
-                }
-            }
-            if let Some(position) = position {
-                put!(out, r#","output_index":"#, position);
-            }
-            if !event.get("content_index").exists()
-                && IN_CONTENT.iter().any(|stem| kind.starts_with(stem))
-            {
-                put!(out, r#","content_index":0"#);
-            }
-            if matches!(kind, "response.output_text.delta" | "response.output_text.done")
-                && !event.get("logprobs").exists()
-            {
-                put!(out, r#","logprobs":[]"#);
-            }
-        });
     }
 
-    fn close(&mut self, response: Value, implied: &str, builder: &mut Builder) {
+    fn close(&self, response: Value, ending: &str, builder: &mut Builder) {
         builder.envelope.meter.read_response(response);
-        let (status, given_reason) = (
-            response.get("status").string(),
-            response.get("incomplete_details").get("reason").string(),
-        );
-        let mut reason = match if status.is_empty() { implied } else { &status } {
-            "completed" => "",
-            "incomplete" if given_reason.is_empty() => "max_output_tokens",
-            "incomplete" => &given_reason,
-            _ => {
-                return match response.get("error").filled() {
-                    Some(error) => builder.abort(json!(r#"{"error":"#, error, "}")),
-                    None => builder.break_off("The upstream's response failed."),
-                };
-            }
-        };
-        let mut items: Vec<_> =
-            response.get("output").items().filter(|item| item.is_object()).collect();
+        let (status, error) = (response.get("status").string(), response.get("error"));
+        if is_error(error) {
+            return builder.abort(json!(r#"{"error":"#, error, "}"));
+        }
+        if !ENDINGS[..3].contains(&ending) || !matches!(&*status, "" | "completed" | "incomplete") {
+            return builder.break_off("The upstream's response failed.");
+        }
+        let details = response.get("incomplete_details");
+        let reason = if details.is_string() { details } else { details.get("reason") }.string();
+        let mut is_incomplete =
+            !reason.is_empty() || ending == "incomplete" || status == "incomplete";
+        let (given, text) = (response.get("output"), response.get("output_text").text());
+        let mut items = Vec::from_iter(given.items().filter(|item| !type_of(*item).is_empty()));
+        let is_empty =
+            items.is_empty() && with_output(builder, |output, _| output.items.is_empty());
+        let message = (is_empty && !text.is_empty())
+            .then(|| Document::object(json!(r#"{"type":"message","content":"#, text, "}")))
+            .flatten();
+        items.extend(message.iter().map(Document::root));
+        if is_empty && items.is_empty() && (self.missed_output || given.is_filled()) {
+            return builder.break_off("The upstream's output is in a form that is not known.");
+        }
+        let fault = with_output(builder, |output, builder| {
+            output.reconcile(&items, builder);
+            output.settle_calls(builder)
+        });
         if builder.compacts {
-            if items.is_empty() {
-                items.extend(self.streamed.iter().map(Document::root));
-            }
-            for message in items.into_iter().filter(|item| item.get("type").string() == "message") {
-                message
-                    .get("content")
-                    .items()
-                    .for_each(|part| builder.write(Prose::Text, &part.get("text").text()));
-            }
-            return builder.close(reason);
+            with_output(builder, |output, builder| {
+                let parts = output.items.iter().flat_map(|item| &item.parts);
+                for part in parts.filter(|part| part.kind == Kind::Text) {
+                    builder.write(TextKind::Text, &Text::plain(&part.text));
+                }
+            });
+            return builder.close(if is_incomplete { known_reason(&reason) } else { "" });
         }
-        if !items.is_empty() {
-            let finals: Vec<_> =
-                items.into_iter().map(|item| self.final_item(item, builder)).collect();
-            builder.envelope.output.splice(builder.envelope.first.., finals);
+        if let Some(fault) = fault {
+            return builder.break_off(fault);
         }
-        let envelope = &mut builder.envelope;
-        envelope.adopt(response);
-        for position in envelope.first..envelope.output.len() {
-            // If nothing was streamed, announce the items now: Codex reads only these events.
-            let is_unsent = self.positions.is_empty();
-            if is_unsent {
-                envelope.emit_item("response.output_item.added", position);
-            }
-            if Document::object(&envelope.output[position])
-                .is_some_and(|item| is_cut_call(item.root()))
-            {
-                reason = if reason.is_empty() { "max_output_tokens" } else { reason };
-            } else if is_unsent {
-                envelope.emit_item("response.output_item.done", position);
-            }
-        }
-        envelope.incomplete_reason = reason.into();
-        envelope.settle(if reason.is_empty() { Status::Completed } else { Status::Incomplete });
-    }
-
-    /// Reasoning keeps the seal that it was streamed with.
-    fn final_item(&self, item: Value, builder: &Builder) -> Vec<u8> {
-        let id = item.get("id").string();
-        let streamed = self
-            .done_reasoning
-            .get(&*id)
-            .filter(|_| !id.is_empty() && item.get("type").string() == "reasoning");
-        streamed.cloned().unwrap_or_else(|| finished(item, builder))
+        builder.envelope.adopt(response);
+        is_incomplete =
+            with_output(builder, |output, builder| output.close(is_incomplete, builder));
+        builder.envelope.incomplete_reason = known_reason(&reason).into();
+        builder.envelope.settle(if is_incomplete { Status::Incomplete } else { Status::Completed });
     }
 }
 
-fn announced(item: Value) -> Vec<u8> {
-    let mut out = Vec::new();
-    put_open_without(&mut out, item, &["encrypted_content"]);
-    close(&mut out, b'}');
-    out
+/// The item that takes this event's text. Text implies an item that was never added.
+fn item_for(
+    kind: Kind,
+    event: Value,
+    has_text: bool,
+    output: &mut NativeOutput,
+    builder: &mut Builder,
+) -> Option<usize> {
+    let (kind, address) = (kind.spelling().item, address(event));
+    match output.find(kind, &address) {
+        Some(at) => {
+            let item = &output.items[at];
+            (!item.ended || item.is_empty() && output.is_open(at)).then_some(at)
+        }
+        None => has_text.then(|| output.start(kind, &address, Value::absent(), builder)),
+    }
 }
 
-fn finished(item: Value, builder: &Builder) -> Vec<u8> {
-    let mut out = Vec::new();
-    if item.get("type").string() == "reasoning" {
-        let sealed = builder
-            .seal_reasoning(&json!(r#","signature":"#, item.get("encrypted_content").text()));
-        put_open_without(&mut out, item, &["encrypted_content"]);
-        put!(&mut out, r#""encrypted_content":""#, sealed, "\"}");
-    } else if is_cut_call(item) {
-        put_open_without(&mut out, item, &["status"]);
-        put!(&mut out, r#""status":"incomplete"}"#);
+fn read_text(
+    kind: Kind,
+    is_done: bool,
+    event: Value,
+    output: &mut NativeOutput,
+    builder: &mut Builder,
+) {
+    let value = event.get(if is_done { kind.spelling().member } else { "delta" });
+    let text = if kind.is_call() { as_text(value) } else { value.string() };
+    let Some(at) = item_for(kind, event, !text.is_empty(), output, builder) else { return };
+    let (item, envelope) = (&mut output.items[at], &mut builder.envelope);
+    let part = item.part(kind, event.get(kind.index_member()).count(), false, envelope);
+    if !is_done {
+        return part.extend(&text, event, envelope);
+    }
+    part.ended = true;
+    item.conflicts |= !part.restate(&text, envelope) && kind.is_call();
+    if item.is_call && item.name.is_empty() {
+        item.name = event.get("name").string().into();
+    }
+}
+
+fn read_part(
+    mut kind: Kind,
+    is_done: bool,
+    event: Value,
+    output: &mut NativeOutput,
+    builder: &mut Builder,
+) {
+    let (given, item_id) = (event.get("part"), event.get("item_id").string());
+    let text = text_in(given);
+    if kind == Kind::Text {
+        kind = match &*given.get("type").string() {
+            _ if output.has("reasoning", &item_id) && !output.has("message", &item_id) => {
+                Kind::Reasoning
+            }
+            "reasoning_text" => Kind::Reasoning,
+            "refusal" => Kind::Refusal,
+            other if other != "output_text" && text.is_empty() => return,
+            _ => Kind::Text,
+        };
+    }
+    let Some(at) = item_for(kind, event, !text.is_empty(), output, builder) else { return };
+    let envelope = &mut builder.envelope;
+    let part =
+        output.items[at].part(kind, event.get(kind.index_member()).count(), !is_done, envelope);
+    if is_done {
+        part.ended = true;
+        part.restate(&text, envelope);
+        part.describe(given);
+        if !text.is_empty() {
+            part.close("", envelope);
+        }
+    } else if part.text.is_empty() {
+        part.opening = text.into();
+    }
+}
+
+fn is_event_name(name: &str) -> bool {
+    (1..=MAX_EVENT_NAME).contains(&name.len())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._:-".contains(&byte))
+}
+
+/// Passes on an event of a hosted tool, of audio, or of a `vendor:` extension.
+fn forward(name: &str, event: Value, output: &NativeOutput, builder: &mut Builder) -> bool {
+    let mut kind = name.strip_prefix("response.").unwrap_or(name).split('.').next().unwrap_or("");
+    while !kind.is_empty() && !output.has_kind(kind) {
+        // `mcp_call_arguments` belongs to `mcp_call`.
+        kind = kind.rsplit_once('_').unwrap_or_default().0;
+    }
+    let mut fields = members_of(event);
+    fields.0.retain(|key, _| !matches!(&**key, "type" | "sequence_number" | "output_index"));
+    if let Some(item) = output.find(kind, &address(event)).map(|at| &output.items[at]) {
+        let Some(index) = item.index.filter(|_| !item.is_rebuilt && !item.ended) else {
+            return false;
+        };
+        fields.set("item_id", json!(Quoted(&item.id)));
+        fields.set("output_index", json!(index));
+    } else if builder.compacts || !(name.contains(':') || name.starts_with("response.audio.")) {
+        return false;
+    }
+    let envelope = &mut builder.envelope;
+    if event.get("response_id").exists() {
+        fields.set("response_id", json!("\"resp_", envelope.turn_id, "\""));
+    }
+    envelope.written += event.get("delta").text().decoded_len();
+    envelope.emit(name, |out| {
+        fields.0.iter().for_each(|(key, value)| put!(out, ",", Quoted(key), ":", value));
+    });
+    true
+}
+
+/// Some servers write an error with empty members when there is none.
+fn is_error(error: Value) -> bool {
+    [error, error.get("message"), error.get("code")].iter().any(|said| !said.text().is_empty())
+        || error.get("code").count().is_some_and(|code| code > 0)
+}
+
+/// The nearest reason that SDKs know.
+fn known_reason(reason: &str) -> &str {
+    let folded = reason.to_ascii_lowercase();
+    if REASONS.contains(&reason) {
+        reason
+    } else if FILTERS.iter().any(|word| folded.contains(word)) {
+        "content_filter"
     } else {
-        put!(&mut out, item);
+        "max_output_tokens"
     }
-    out
 }

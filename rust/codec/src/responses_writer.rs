@@ -5,11 +5,14 @@
 use crate::dialect::Dialect;
 use crate::fields::{Notes, Result, TYPED, each, shaped, unsupported};
 use crate::history::{open_reasoning, open_summary};
+use crate::native_history::{NativeHistory, changed, user_message};
 use crate::request::{Request, is_reference};
 use crate::seal::Sealer;
-use crate::text::{Members, Quoted, Text, close, put_open_without};
+use crate::shapes::members_of;
+use crate::tape::Value;
+use crate::text::{Members, Quoted, Text, close};
 
-const OURS: [&str; 9] = [
+const OURS: [&str; 10] = [
     "model",
     "input",
     "store",
@@ -18,6 +21,7 @@ const OURS: [&str; 9] = [
     "previous_response_id",
     "context_management",
     "generate",
+    "stream_id",
     "type",
 ];
 const ENCRYPTED: &str = "reasoning.encrypted_content";
@@ -82,13 +86,27 @@ pub fn write(
     Ok(())
 }
 
-fn put_user(out: &mut Vec<u8>, text: &Text) {
-    put!(
-        out,
-        r#"{"type":"message","role":"user","content":[{"type":"input_text","text":"#,
-        text,
-        "}]},"
-    );
+/// Reasoning as the upstream wrote it, however little of it the client kept.
+fn restored(item: Value, sealed: Value) -> Vec<u8> {
+    let (mut members, signature) = (members_of(item), sealed.get("signature"));
+    members.0.shift_remove("encrypted_content");
+    let has = |source: Value, name| !source.get(name).text().is_empty();
+    // Beside a signature, an id that the client left out would make OpenAI ask for the next item's.
+    if has(sealed, "id") && (has(item, "id") || !has(sealed, "signature")) {
+        members.set("id", sealed.get("id").raw());
+    }
+    if !item.get("summary").is_array() {
+        members.set("summary", b"[]");
+    }
+    for name in ["summary", "content"] {
+        if sealed.get(name).items().next().is_some() {
+            members.set(name, sealed.get(name).raw());
+        }
+    }
+    if has(sealed, "signature") {
+        members.set("encrypted_content", signature.raw());
+    }
+    json!(members)
 }
 
 fn put_input(
@@ -98,60 +116,56 @@ fn put_input(
     sealer: &Sealer,
     notes: &mut Notes,
 ) -> Result {
-    let (mut summaries, mut head) = (Vec::new(), out.len());
+    let (mut history, mut summaries, mut head) = (NativeHistory::new(dialect), Vec::new(), 0);
     // OpenAI refuses an item's id without the reasoning that came with it.
     let mut orphaned = false;
     each(request.input(), "input", |item| {
         shaped(item, TYPED)?;
-        let (kind, role, start) = (item.get("type").string(), item.get("role").string(), out.len());
+        let (kind, role) = (item.get("type").string(), item.get("role").string());
         if is_reference(item, &kind) {
             return unsupported("id", "refers to an item that is not stored");
         }
+        let without_id = |orphaned: bool| Vec::from_iter(orphaned.then_some(("id", None)));
         match &*kind {
-            "compaction" => put_user(&mut summaries, &open_summary(item, dialect, sealer)?),
+            "compaction" => {
+                put!(&mut summaries, user_message(&open_summary(item, dialect, sealer)?, b""), ",")
+            }
             "compaction_trigger" => {}
             "reasoning" => {
-                let payload = open_reasoning(item, dialect, sealer);
-                orphaned = payload.is_none();
-                let Some(payload) = payload else {
-                    notes.drop("input.reasoning");
-                    return Ok(());
-                };
-                put_open_without(out, item, &["encrypted_content"]);
-                let native = payload.root().get("signature").text();
-                if !native.is_empty() {
-                    put!(out, r#""encrypted_content":"#, native);
+                let sealed = open_reasoning(item, dialect, sealer);
+                orphaned = sealed.is_none();
+                match sealed {
+                    Some(sealed) => history.add(restored(item, sealed.root()).into(), true),
+                    None => notes.drop("input.reasoning"),
                 }
-                close(out, b'}');
-                out.push(b',');
             }
             "function_call_output" | "custom_tool_call_output" => {
                 orphaned = false;
-                put!(out, item.raw(), ",");
+                history.add_result(item, notes);
             }
-            "message" | "function_call" | "custom_tool_call" | "" => {
+            "function_call" | "custom_tool_call" => {
+                history.add_call(item, without_id(orphaned), notes)
+            }
+            "message" | "" => {
                 orphaned &= role != "user";
-                if orphaned {
-                    put_open_without(out, item, &["id"]);
-                    close(out, b'}');
-                } else {
-                    put!(out, item.raw());
-                }
-                out.push(b',');
+                history.add(changed(item, without_id(orphaned)), role == "assistant");
             }
             _ => {
-                put!(out, item.raw(), ",");
+                history.add_built_in(item);
                 notes.opaque.push(item.raw().into());
             }
         }
-        if start == head && (role == "system" || role == "developer") {
-            head = out.len();
+        if history.len() == head + 1 && (role == "system" || role == "developer") {
+            head += 1;
         }
         Ok(())
     })?;
-    out.splice(head..head, summaries);
+    let mut items = history.finish(notes);
+    items.by_ref().take(head).for_each(|item| put!(out, item, ","));
+    put!(out, summaries);
+    items.for_each(|item| put!(out, item, ","));
     if request.compacts {
-        put_user(out, &Text::plain(&dialect.words.summarise));
+        put!(out, user_message(&Text::plain(&dialect.words.summarise), b""));
     }
     Ok(())
 }

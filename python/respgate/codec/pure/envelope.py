@@ -1,6 +1,7 @@
 """The response object and the events that carry it: numbering, the opening and the ending."""
 
 import time
+from collections.abc import Callable
 from typing import Any
 
 from msgspec import Raw
@@ -8,6 +9,7 @@ from msgspec import Raw
 from respgate.codec.dialect import Plan
 from respgate.codec.pure.json import Object, decode, encode, object_of, text_of
 from respgate.codec.pure.request import Request
+from respgate.codec.pure.shapes import SHAPES, fit
 from respgate.codec.pure.usage import Meter
 
 _ECHO_DEFAULTS: Object = {
@@ -44,10 +46,13 @@ _OURS = (
     "error",
     "output",
     "usage",
+    "type",
+    "sequence_number",
+    "output_text",
 )
 
 
-def filled(value: Any, defaults: Object) -> Any:
+def _filled(value: Any, defaults: Object) -> Any:
     """The object with a default after its own members for each that is absent or null."""
     if type(value) is not dict:
         return value
@@ -58,16 +63,16 @@ def filled(value: Any, defaults: Object) -> Any:
 def _completed(key: str, value: Any) -> Any:
     """A setting with the members that the specification requires of its echo."""
     if key == "tool_choice" and text_of(value, "type") == "allowed_tools":
-        return filled(value, {"mode": "auto"})
+        return _filled(value, {"mode": "auto"})
     if key == "reasoning":
-        return filled(value, {"effort": None, "summary": None})
+        return _filled(value, {"effort": None, "summary": None})
     if key == "tools" and type(value) is list:
         function = {"description": None, "parameters": None, "strict": False}
-        return [filled(t, function) if text_of(t, "type") == "function" else t for t in value]
+        return [_filled(t, function) if text_of(t, "type") == "function" else t for t in value]
     if key == "text":
         wanted = object_of(value, "format") or {"type": "text"}
         if text_of(wanted, "type") == "json_schema":
-            wanted = filled(wanted, {"name": "response", "description": None, "strict": False})
+            wanted = _filled(wanted, {"name": "response", "description": None, "strict": False})
         verbosity = text_of(value, "verbosity")
         return {"format": wanted} | ({"verbosity": verbosity} if verbosity else {})
     return value
@@ -84,9 +89,11 @@ class Envelope:
         self.meter = Meter()
         self.written = 0
         self.output: list[Any] = [decode(plan.lead)] if plan.lead else []
-        self.first = len(self.output)  # where the upstream's items begin
+        self.requested_tools = request.fields.tools or []
+        # A native reply's open items by index, for when it fails.
+        self.unfinished: Callable[[], dict[int, Object]] = dict
         self._lead_due = bool(plan.lead)
-        self._stream = plan.stream
+        self.stream = plan.stream
         self._out: list[bytes] = []
         self._completed_at: int | None = None
         self._echo = {
@@ -104,15 +111,17 @@ class Envelope:
         }
 
     def adopt(self, response: Object) -> None:
-        """Takes over what a native upstream says of its own response."""
+        """Takes over what a native upstream says of its own response, where the type is right."""
         for key, value in response.items():
+            if shape := SHAPES.settings.properties.get(key):
+                value = fit(value, shape)
             if key not in _OURS and value is not None:
                 self._echo[key] = _completed(key, value)
             elif key not in _OURS:
                 self._echo.setdefault(key, None)
 
     def emit(self, kind: str, fields: Object) -> None:
-        if not self._stream:
+        if not self.stream:
             return
         if not self.sequence:
             self.heartbeat()
@@ -142,11 +151,14 @@ class Envelope:
 
     def settle(self, status: str) -> None:
         self.status = status
+        if status == "failed":
+            for index, item in self.unfinished().items():
+                self.output[index] = item
         self._completed_at = int(time.time()) if status == "completed" else None
 
     def end(self) -> bytes:
         response = self._final()
-        if not self._stream:
+        if not self.stream:
             return encode(response)
         if self.failure:
             # SDKs raise on the nested form, and type the flat one.

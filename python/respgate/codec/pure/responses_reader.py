@@ -1,141 +1,202 @@
-"""Reads a native Responses reply. Events pass through, with what lax servers omit filled in."""
+"""Reads a native Responses reply, and passes on only what typed clients can take."""
 
 import re
+from typing import Any
 
 from respgate.codec.pure.builder import Builder
-from respgate.codec.pure.envelope import filled
-from respgate.codec.pure.json import Object, array_of, count_of, encode, is_cut, object_of, text_of
-
-_OPENING = ("response.created", "response.queued", "response.in_progress")
-_TERMINAL = ("response.completed", "response.incomplete", "response.failed")
-_IN_CONTENT = (
-    "response.output_text.",
-    "response.content_part.",
-    "response.refusal.",
-    "response.reasoning_text.",
+from respgate.codec.pure.json import Object, array_of, count_of, encode, object_of, text_of
+from respgate.codec.pure.native_history import as_text
+from respgate.codec.pure.native_item import Address, Item, type_of
+from respgate.codec.pure.native_output import NativeOutput
+from respgate.codec.pure.native_part import (
+    ARGUMENTS,
+    INPUT,
+    REASONING,
+    REFUSAL,
+    SUMMARY,
+    TEXT,
+    Kind,
+    text_in,
 )
-_EVENT_NAME = re.compile(r"[A-Za-z0-9._:-]+")
-_TEXT_PART: Object = {"annotations": [], "logprobs": []}
+
+_STREAMS = {kind.stem: kind for kind in (TEXT, REFUSAL, REASONING, SUMMARY, ARGUMENTS, INPUT)} | {
+    "response.reasoning": REASONING  # as Open Responses spells it
+}
+_PARTS = {
+    "response.content_part": TEXT,
+    "response.reasoning_part": REASONING,
+    "response.reasoning_summary_part": SUMMARY,
+}
+_ENDINGS = ("completed", "done", "incomplete", "failed", "cancelled", "canceled", "error")
+_REASONS = ("max_messages", "content_filter", "steered", "reasoning_deadline_exceeded")
+_FILTERS = ("filter", "safety", "sensitive", "refusal", "policy", "guardrail", "recitation")
+_EVENT_NAME = re.compile(r"[A-Za-z0-9._:-]{1,128}")
 
 
-def _is_cut_call(item: Object) -> bool:
-    kind = text_of(item, "type")
-    return kind in ("function_call", "custom_tool_call") and (
-        text_of(item, "status") == "incomplete" or is_cut(text_of(item, "arguments"))
-    )
+def _address(event: Object) -> Address:
+    item_id = text_of(event.get("item"), "id") or text_of(event, "item_id")
+    return Address(item_id, count_of(event, "output_index"))
+
+
+def _part_index(kind: Kind, event: Object) -> int | None:
+    return count_of(event, "summary_index" if kind is SUMMARY else "content_index")
 
 
 class ResponsesReader:
+    """Sorts events by what they say, and decides how the reply ended."""
+
     def __init__(self) -> None:
-        self._positions: dict[str, int] = {}
-        self._done_reasoning: dict[str, Object] = {}
-        self._streamed: list[Object] = []
+        self._output = NativeOutput()
+        self._missed_output = False  # something that may have been output was skipped
 
     def event(self, event: Object, builder: Builder) -> None:
-        kind, envelope = text_of(event, "type"), builder.envelope
-        if kind in _TERMINAL:
-            self._close(object_of(event, "response"), kind.removeprefix("response."), builder)
-        elif builder.compacts:
-            if kind == "response.output_item.done":
-                self._streamed.append(object_of(event, "item"))
-        elif kind in _OPENING:
-            if not self._positions and kind == _OPENING[0]:
-                envelope.adopt(object_of(event, "response"))
-        elif kind != "keepalive" and _EVENT_NAME.fullmatch(kind):
-            self._forward(kind, event, builder)
+        name, output = text_of(event, "type"), self._output
+        builder.envelope.unfinished = output.unfinished
+        stem, _, step = name.rpartition(".")
+        if stem in _STREAMS and step in ("delta", "done"):
+            self._read_text(_STREAMS[stem], step == "done", event, builder)
+        elif stem in _PARTS and step in ("added", "done"):
+            self._read_part(_PARTS[stem], step == "done", event, builder)
+        elif stem == "response.output_item" and step in ("added", "done"):
+            if type_of(event.get("item")):
+                read = output.add if step == "added" else output.end
+                read(event["item"], _address(event), builder)
+            else:
+                self._missed_output = True
+        elif name == "response.output_text.annotation.added":
+            if (item := output.find("message", _address(event))) and not item.ended:
+                part = item.part(TEXT, _part_index(TEXT, event), False, builder.envelope)
+                part.annotate(event.get("annotation"), builder.envelope)
+        elif stem == "response" and step in _ENDINGS:
+            self._close(object_of(event, "response") or event, step, builder)
+        elif name == "response.created":
+            if not output.items and not builder.compacts:
+                builder.envelope.adopt(object_of(event, "response"))
+        elif not (_EVENT_NAME.fullmatch(name) and self._forward(name, event, builder)):
+            self._missed_output |= "delta" in event or "choices" in event
 
-    def _forward(self, kind: str, event: Object, builder: Builder) -> None:
-        output = builder.envelope.output
+    def _item(self, kind: Kind, event: Object, has_text: bool, builder: Builder) -> Item | None:
+        """The item that takes this event's text. Text implies an item that was never added."""
+        address = _address(event)
+        item = self._output.find(kind.item, address)
+        if item:
+            return item if not item.ended or item.is_empty and self._output.is_open(item) else None
+        return self._output.start(kind.item, address, {}, builder) if has_text else None
+
+    def _read_text(self, kind: Kind, is_done: bool, event: Object, builder: Builder) -> None:
+        value = event.get(kind.member if is_done else "delta")
+        text = value if type(value) is str else "" if kind.part else as_text(value)
+        item = self._item(kind, event, bool(text), builder)
+        if not item:
+            return
+        part = item.part(kind, _part_index(kind, event), False, builder.envelope)
+        if not is_done:
+            part.extend(text, event, builder.envelope)
+            return
+        part.ended = True
+        item.conflicts |= not part.restate(text, builder.envelope) and item.is_call
+        if item.is_call and not item.name:
+            item.name = text_of(event, "name")
+
+    def _read_part(self, kind: Kind, is_done: bool, event: Object, builder: Builder) -> None:
+        given, envelope, item_id = event.get("part"), builder.envelope, text_of(event, "item_id")
+        if kind is TEXT:
+            thinks = self._output.has("reasoning", item_id) and not self._output.has(
+                "message", item_id
+            )
+            if thinks or text_of(given, "type") == "reasoning_text":
+                kind = REASONING
+            elif text_of(given, "type") == "refusal":
+                kind = REFUSAL
+            elif text_of(given, "type") != "output_text" and not text_in(given):
+                return
+        text = text_in(given)
+        item = self._item(kind, event, bool(text), builder)
+        if not item:
+            return
+        part = item.part(kind, _part_index(kind, event), not is_done, envelope)
+        if is_done:
+            part.ended = True
+            part.restate(text, envelope)
+            part.describe(given)
+            if text:
+                part.close("", envelope)
+        elif part.is_empty:
+            part.opening = text
+
+    def _forward(self, name: str, event: Object, builder: Builder) -> bool:
+        """Passes on an event of a hosted tool, of audio, or of a `vendor:` extension."""
+        kind = name.removeprefix("response.").partition(".")[0]
+        while kind and not self._output.has_kind(kind):
+            kind = kind.rpartition("_")[0]  # `mcp_call_arguments` belongs to `mcp_call`
+        item = self._output.find(kind, _address(event))
         fields = {
             k: v for k, v in event.items() if k not in ("type", "sequence_number", "output_index")
         }
-        item = object_of(event, "item") if kind.startswith("response.output_item.") else {}
-        item_id = text_of(item, "id") or text_of(event, "item_id")
-        given = count_of(event, "output_index")
-        position = self._positions.get(item_id) if given is None else builder.envelope.first + given
         if item:
-            is_done = kind == "response.output_item.done"
-            item = fields["item"] = _finished(item, builder) if is_done else _announced(item)
-            if position is None or position >= len(output):
-                position = len(output)
-                output.append(item)
-            self._positions[item_id] = position
-            output[position] = item
-            if is_done and text_of(item, "type") == "reasoning":
-                self._done_reasoning[item_id] = item
-            if is_done and _is_cut_call(item):
-                return
-        if position is not None:
-            fields["output_index"] = position
-        if kind.startswith(_IN_CONTENT):
-            fields.setdefault("content_index", 0)
-        if kind in ("response.output_text.delta", "response.output_text.done"):
-            fields.setdefault("logprobs", [])
-        if text_of(event.get("part"), "type") == "output_text":
-            fields["part"] = filled(fields["part"], _TEXT_PART)
+            if item.is_rebuilt or item.ended or item.index is None:
+                return False
+            fields |= {"item_id": item.id, "output_index": item.index}
+        elif builder.compacts or not (":" in name or name.startswith("response.audio.")):
+            return False
         if "response_id" in fields:
             fields["response_id"] = f"resp_{builder.envelope.turn_id}"
         builder.envelope.written += len(text_of(event, "delta").encode())
-        builder.envelope.emit(kind, fields)
+        builder.envelope.emit(name, fields)
+        return True
 
     def whole(self, body: Object, builder: Builder) -> None:
-        if type(body.get("output")) is list:
+        builder.envelope.unfinished = self._output.unfinished
+        if object_of(body, "response"):
+            self.event(body, builder)
+        elif type(body.get("output")) is list or text_of(body, "output_text"):
             self._close(body, "completed", builder)
 
-    def _close(self, response: Object, status: str, builder: Builder) -> None:
-        envelope = builder.envelope
+    def _close(self, response: Object, ending: str, builder: Builder) -> None:
+        envelope, output = builder.envelope, self._output
         envelope.meter.read_response(response)
-        status = text_of(response, "status") or status
-        if status not in ("completed", "incomplete"):
-            error = object_of(response, "error") or {"message": "The upstream's response failed."}
-            builder.abort(encode({"error": error}))
-            return
-        reason = ""
-        if status == "incomplete":
-            reason = text_of(response.get("incomplete_details"), "reason") or "max_output_tokens"
-        items = [item for item in array_of(response, "output") if type(item) is dict]
+        status, error = text_of(response, "status") or "completed", response.get("error")
+        if _is_error(error):
+            return builder.abort(encode({"error": error}))
+        if ending not in _ENDINGS[:3] or status not in ("completed", "incomplete"):
+            return builder.break_off("The upstream's response failed.")
+        details = response.get("incomplete_details")
+        reason = details if type(details) is str else text_of(details, "reason")
+        is_incomplete = bool(reason) or "incomplete" in (ending, status)
+        given = array_of(response, "output")
+        items = [item for item in given if type_of(item)]
+        if not (items or output.items) and text_of(response, "output_text"):
+            items = [{"type": "message", "content": response["output_text"]}]
+        is_unread = self._missed_output or given or object_of(response, "output")
+        if not (items or output.items) and (is_unread or text_of(response, "output")):
+            return builder.break_off("The upstream's output is in a form that is not known.")
+        output.reconcile(items, builder)
+        fault = output.settle_calls(builder)
         if builder.compacts:
-            for item in items or self._streamed:
-                for part in array_of(item, "content") if text_of(item, "type") == "message" else []:
-                    builder.write("output_text", text_of(part, "text"))
-            builder.close(reason)
-            return
+            for part in (part for item in output.items for part in item.parts if part.kind is TEXT):
+                builder.write("output_text", part.text())
+            return builder.close(_known_reason(reason) if is_incomplete else "")
+        if fault:
+            return builder.break_off(fault)
         envelope.adopt(response)
-        if items:
-            envelope.output[envelope.first :] = [self._final(item, builder) for item in items]
-        for position, item in enumerate(envelope.output[envelope.first :], envelope.first):
-            # If nothing was streamed, announce the items now: Codex reads only these events.
-            fields, is_unsent = {"output_index": position, "item": item}, not self._positions
-            if is_unsent:
-                envelope.emit("response.output_item.added", fields)
-            if _is_cut_call(item):
-                reason = reason or "max_output_tokens"
-            elif is_unsent:
-                envelope.emit("response.output_item.done", fields)
-        envelope.incomplete_reason = reason
-        envelope.settle("incomplete" if reason else "completed")
+        is_incomplete = output.close(is_incomplete, builder)
+        envelope.incomplete_reason = _known_reason(reason) if is_incomplete else ""
+        return envelope.settle("incomplete" if is_incomplete else "completed")
 
-    def _final(self, item: Object, builder: Builder) -> Object:
-        """Reasoning keeps the seal that it was streamed with."""
-        item_id = text_of(item, "id")
-        if item_id and text_of(item, "type") == "reasoning" and item_id in self._done_reasoning:
-            return self._done_reasoning[item_id]
-        return _finished(item, builder)
-
-    def finish(self, builder: Builder, said_done: bool) -> None:
+    def finish(self, builder: Builder, is_terminated: bool) -> None:
         """Only a terminal event completes a native stream."""
 
 
-def _announced(item: Object) -> Object:
-    return {key: value for key, value in item.items() if key != "encrypted_content"}
+def _is_error(error: Any) -> bool:
+    """Some servers write an error with empty members when there is none."""
+    if type(error) is str:
+        return bool(error)
+    return bool(text_of(error, "message") or text_of(error, "code") or count_of(error, "code"))
 
 
-def _finished(item: Object, builder: Builder) -> Object:
-    if text_of(item, "type") == "reasoning":
-        sealed = builder.seal_reasoning({"signature": text_of(item, "encrypted_content")})
-        return _announced(item) | {"encrypted_content": sealed}
-    if _is_cut_call(item):
-        return {key: value for key, value in item.items() if key != "status"} | {
-            "status": "incomplete"
-        }
-    return item
+def _known_reason(reason: str) -> str:
+    """The nearest reason that SDKs know."""
+    if reason in _REASONS:
+        return reason
+    is_filter = any(word.encode() in reason.encode().lower() for word in _FILTERS)
+    return "content_filter" if is_filter else "max_output_tokens"

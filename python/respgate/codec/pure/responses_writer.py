@@ -8,7 +8,8 @@ from typing import Any
 from respgate.codec.dialect import Dialect
 from respgate.codec.pure.fields import Notes, Typed, each, shaped, unsupported
 from respgate.codec.pure.history import open_reasoning, open_summary
-from respgate.codec.pure.json import Object, encode, text_of
+from respgate.codec.pure.json import Object, array_of, encode, text_of
+from respgate.codec.pure.native_history import NativeHistory, user_message
 from respgate.codec.pure.request import Request, is_reference
 from respgate.codec.pure.seal import Sealer
 
@@ -21,11 +22,10 @@ _OURS = (
     "previous_response_id",
     "context_management",
     "generate",
+    "stream_id",
     "type",
 )
 _ENCRYPTED = "reasoning.encrypted_content"
-_OWN_CONTENT = ("message", "function_call", "custom_tool_call", "")
-_RESULTS = ("function_call_output", "custom_tool_call_output")
 _MAY_NAME_OBJECTS = ("prompt_cache_options", "image")
 
 
@@ -60,47 +60,59 @@ def write(
     return encode(body | dialect.body | {"input": _input(request, dialect, sealer, notes)})
 
 
-def _user(text: str) -> Object:
-    return {"type": "message", "role": "user", "content": [{"type": "input_text", "text": text}]}
-
-
 def _without(item: Object, key: str) -> Object:
     return {name: value for name, value in item.items() if name != key}
 
 
+def _restored(item: Object, sealed: Object) -> Object:
+    """Reasoning as the upstream wrote it, however little of it the client kept."""
+    item, signature = _without(item, "encrypted_content"), text_of(sealed, "signature")
+    # Beside a signature, an id that the client left out would make OpenAI ask for the next item's.
+    if text_of(sealed, "id") and (text_of(item, "id") or not signature):
+        item["id"] = sealed["id"]
+    item["summary"] = array_of(sealed, "summary") or array_of(item, "summary")
+    if content := array_of(sealed, "content"):
+        item["content"] = content
+    return item | {"encrypted_content": signature} if signature else item
+
+
 def _input(request: Request, dialect: Dialect, sealer: Sealer, notes: Notes) -> list[Object]:
-    items: list[Object] = []
+    history = NativeHistory(dialect, notes)
     summaries: list[Object] = []
     orphaned = False  # OpenAI refuses an item's id without the reasoning that came with it
 
     def read(item: Any) -> None:
         nonlocal orphaned
-        kind = shaped(item, Typed).type or ""
+        kind, role = shaped(item, Typed).type or "", text_of(item, "role")
         if is_reference(item):
             raise unsupported("id", "refers to an item that is not stored")
-        if kind == "compaction":
-            summaries.append(_user(open_summary(item, dialect, sealer)))
-        elif kind == "reasoning":
-            payload = open_reasoning(item, dialect, sealer)
-            orphaned = payload is None
-            if payload is None:
-                notes.drop("input.reasoning")
-            elif native := text_of(payload, "signature"):
-                items.append(_without(item, "encrypted_content") | {"encrypted_content": native})
-            else:
-                items.append(_without(item, "encrypted_content"))
-        elif kind in _RESULTS or kind in _OWN_CONTENT and text_of(item, "role") == "user":
-            orphaned = False
-            items.append(item)
-        elif kind in _OWN_CONTENT:
-            items.append(_without(item, "id") if orphaned else item)
-        elif kind != "compaction_trigger":
-            items.append(item)
-            notes.opaque.append(encode(item))
+        match kind:
+            case "compaction":
+                summaries.append(user_message(open_summary(item, dialect, sealer)))
+            case "compaction_trigger":
+                pass
+            case "reasoning":
+                sealed = open_reasoning(item, dialect, sealer)
+                orphaned = sealed is None
+                if sealed is None:
+                    notes.drop("input.reasoning")
+                else:
+                    history.add(_restored(item, sealed), from_model=True)
+            case "function_call_output" | "custom_tool_call_output":
+                orphaned = False
+                history.add_result(item)
+            case "function_call" | "custom_tool_call":
+                history.add_call(_without(item, "id") if orphaned else item)
+            case "message" | "":
+                orphaned &= role != "user"
+                history.add(_without(item, "id") if orphaned else item, role == "assistant")
+            case _:
+                history.add_built_in(item)
+                notes.opaque.append(encode(item))
 
     each(request.input, "input", read)
-    head = 0
+    items, head = history.finish(), 0
     while head < len(items) and text_of(items[head], "role") in ("system", "developer"):
         head += 1
     items[head:head] = summaries
-    return [*items, _user(dialect.words.summarise)] if request.compacts else items
+    return [*items, user_message(dialect.words.summarise)] if request.compacts else items

@@ -1,0 +1,181 @@
+"""One text that a native upstream streams: a part of an item, or a call's arguments."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from respgate.codec.pure.arguments import Arguments, fingerprint, remainder
+from respgate.codec.pure.envelope import Envelope
+from respgate.codec.pure.json import Object, array_of, decode_object, is_blank, text_of
+from respgate.codec.pure.shapes import SHAPES, fit
+
+
+class Kind(Struct, frozen=True, eq=False):
+    """How the API spells one kind of text."""
+
+    item: str  # the type of the item that holds it
+    stem: str  # of its `delta` and `done` events
+    member: str  # that holds the whole text
+    part: str = ""  # the type of its part; a call has none
+
+
+TEXT = Kind("message", "response.output_text", "text", "output_text")
+REFUSAL = Kind("message", "response.refusal", "refusal", "refusal")
+REASONING = Kind("reasoning", "response.reasoning_text", "text", "reasoning_text")
+SUMMARY = Kind("reasoning", "response.reasoning_summary_text", "text", "summary_text")
+ARGUMENTS = Kind("function_call", "response.function_call_arguments", "arguments")
+INPUT = Kind("custom_tool_call", "response.custom_tool_call_input", "input")
+
+
+def text_in(part: Any) -> str:
+    """The text of a part, which may be a bare string."""
+    return part if type(part) is str else text_of(part, "text") or text_of(part, "refusal")
+
+
+class Part:
+    """Keeps the text that the client has seen, so that no later event contradicts it."""
+
+    def __init__(self, kind: Kind, index: int) -> None:
+        self.kind = kind
+        self.index = index
+        self.place: Object = {}  # the members that locate its events, once it is announced
+        self.opening = ""  # text that came before any delta, which deltas may repeat
+        self.ended = False  # the upstream has given the whole text
+        self.closed = False  # so have we
+        self._pieces: list[str] = []
+        self._arguments = Arguments() if kind is ARGUMENTS else None  # until they are whole
+        self._annotations: list[Object] = []
+        self._logprobs: list[Object] = []
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._pieces
+
+    def text(self) -> str:
+        if len(self._pieces) > 1:
+            self._pieces = ["".join(self._pieces)]
+        return self._pieces[0] if self._pieces else ""
+
+    def announce(self, item_id: str, output_index: int, envelope: Envelope) -> None:
+        """Starts its events, with any text that has been waiting."""
+        self.place = {"item_id": item_id, "output_index": output_index}
+        waiting, self._pieces = self.text(), []
+        if self.kind.part:
+            self.place["summary_index" if self.kind is SUMMARY else "content_index"] = self.index
+            self._emit_part("added", envelope)
+        self._append(waiting, {}, envelope)
+
+    def extend(self, delta: str, event: Object, envelope: Envelope) -> None:
+        """Takes a delta from the upstream."""
+        if self.closed or not delta:
+            return
+        opening, self.opening = self.opening, ""
+        if not (opening.startswith(delta) or delta.startswith(opening)):
+            self._feed(opening, {}, envelope)
+        self._feed(delta, event, envelope)
+
+    def _feed(self, delta: str, event: Object, envelope: Envelope) -> None:
+        if arguments := self._arguments:
+            known = len(arguments.text)
+            arguments.feed(delta.encode())
+            self._append(arguments.text[known:].decode(), event, envelope)
+        elif self.kind is not ARGUMENTS:
+            self._append(delta, event, envelope)
+
+    def _append(self, text: str, event: Object, envelope: Envelope) -> None:
+        if not text:
+            return
+        self._pieces.append(text)
+        if not self.place:
+            return
+        envelope.written += len(text.encode())
+        fields = {**self.place, "delta": text}
+        if self.kind is TEXT:
+            given = array_of(event, "logprobs")
+            fields["logprobs"] = given and fit(given, SHAPES.logprobs)
+            self._logprobs += fields["logprobs"]
+        if padding := text_of(event, "obfuscation"):
+            fields["obfuscation"] = padding
+        envelope.emit(f"{self.kind.stem}.delta", fields)
+
+    def restate(self, whole: str, envelope: Envelope) -> bool:
+        """Takes the upstream's word for the whole text. False if the deltas said otherwise."""
+        sent, is_json = self.text(), self.kind is ARGUMENTS
+        if is_json and whole != sent:
+            whole = _stated_once(whole)
+        if self.closed or sent.startswith(whole) and (not whole or whole != sent):
+            return True
+        self.opening, self._arguments = "", None
+        if whole.startswith(sent):
+            self._append(whole[len(sent) :], {}, envelope)
+        elif is_json and (rest := remainder(sent.encode(), whole.encode())) is not None:
+            self._append(rest.decode(), {}, envelope)
+        elif is_json and _is_respelled(sent, whole):
+            pass
+        elif self.place and envelope.stream:
+            return False
+        else:
+            self._pieces = [whole]
+        return True
+
+    def describe(self, part: Any) -> None:
+        """Takes the annotations and log probabilities of a whole part."""
+        if self.kind is TEXT:
+            notes = (fit(note, SHAPES.annotation) for note in array_of(part, "annotations"))
+            self._annotations = [note for note in notes if note] or self._annotations
+            self._logprobs = fit(array_of(part, "logprobs"), SHAPES.logprobs) or self._logprobs
+
+    def annotate(self, annotation: Any, envelope: Envelope) -> None:
+        if self.kind is TEXT and self.place and (note := fit(annotation, SHAPES.annotation)):
+            fields = {"annotation_index": len(self._annotations), "annotation": note}
+            envelope.emit("response.output_text.annotation.added", self.place | fields)
+            self._annotations.append(note)
+
+    def settle(self, envelope: Envelope) -> None:
+        """No more deltas will come."""
+        if arguments := self._arguments:
+            known, self._arguments = len(arguments.text), None
+            arguments.finish()
+            self._append(arguments.text[known:].decode(), {}, envelope)
+        if self.is_empty:
+            self.restate(self.opening, envelope)
+
+    def close(self, name: str, envelope: Envelope) -> None:
+        """Sends its last events. `name` is a call's."""
+        self.settle(envelope)
+        if self.kind is ARGUMENTS and is_blank(self.text()):
+            self._append("{}", {}, envelope)
+        if self.place and not self.closed:
+            fields = self.place | ({"name": name} if self.kind is ARGUMENTS else {})
+            fields[self.kind.member] = self.text()
+            if self.kind is TEXT:
+                fields["logprobs"] = self._logprobs
+            envelope.emit(f"{self.kind.stem}.done", fields)
+            if self.kind.part:
+                self._emit_part("done", envelope)
+        self.closed = True
+
+    def _emit_part(self, step: str, envelope: Envelope) -> None:
+        stem = "reasoning_summary_part" if self.kind is SUMMARY else "content_part"
+        envelope.emit(f"response.{stem}.{step}", self.place | {"part": self.value()})
+
+    def value(self) -> Object:
+        """The part as it stands in its item."""
+        part: Object = {"type": self.kind.part, self.kind.member: self.text()}
+        if self.kind is TEXT:
+            part |= {"annotations": self._annotations, "logprobs": self._logprobs}
+        return part
+
+
+def _is_respelled(sent: str, whole: str) -> bool:
+    """Whether restated arguments only reorder or garble an object that was sent whole."""
+    is_garbled = decode_object(whole) is None and decode_object(sent) is not None
+    return is_garbled or fingerprint(sent.encode()) == fingerprint(whole.encode())
+
+
+def _stated_once(arguments: str) -> str:
+    """Whole arguments without the placeholders and repeats that an upstream has added up."""
+    joined = Arguments()
+    joined.feed(arguments.encode())
+    joined.finish()
+    return joined.text.decode()

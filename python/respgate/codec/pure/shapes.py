@@ -1,0 +1,81 @@
+"""Fits what a native upstream sends to the types that SDKs expect.
+
+Both engines read the types from `codec/shapes.json`, in a small subset of JSON Schema.
+"""
+
+from importlib.resources import files
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from respgate.codec.pure.json import text_of
+
+
+class Shape(Struct, forbid_unknown_fields=True):
+    """A type. A member that does not fit gets its `default`, or else is left out."""
+
+    type: str = ""
+    enum: list[str] = []
+    any_of: list["Shape"] = []
+    items: "Shape | None" = None
+    properties: dict[str, "Shape"] = {}
+    values: "Shape | None" = None  # of the members that `properties` does not name
+    variants: dict[str, "Shape"] = {}  # what else must hold, by the object's `type`
+    default: Any = None
+    required: bool = False  # without it, the object or array that holds it does not fit
+
+
+class Shapes(Struct):
+    """The types that the reader checks."""
+
+    annotation: Shape
+    logprobs: Shape
+    message: Shape
+    call: Shape
+    settings: Shape
+
+
+SHAPES = msgspec.json.decode(
+    files("respgate.codec").joinpath("shapes.json").read_bytes(), type=Shapes
+)
+
+
+def fit(value: Any, shape: Shape) -> Any:
+    """The value in that shape, or None if it cannot take it."""
+    match shape.type:
+        case "string":
+            fits = type(value) is str and (not shape.enum or value in shape.enum)
+        case "integer":
+            fits = type(value) is int and 0 <= value < 2**32
+        case "number":
+            fits = type(value) in (int, float)
+        case "boolean":
+            fits = type(value) is bool
+        case "array" if type(value) is list and shape.items:
+            entries = [fit(entry, shape.items) for entry in value]
+            kept = [entry for entry in entries if entry is not None]
+            return None if shape.items.required and len(kept) < len(entries) else kept
+        case "object" if type(value) is dict:
+            return _fit_object(value, shape)
+        case _:
+            choices = (fit(value, choice) for choice in shape.any_of)
+            return next((choice for choice in choices if choice is not None), None)
+    return value if fits else None
+
+
+def _fit_object(value: dict[str, Any], shape: Shape) -> dict[str, Any] | None:
+    if shape.values and any(fit(member, shape.values) is None for member in value.values()):
+        return None
+    fitted, properties = dict(value), list(shape.properties.items())
+    if variant := shape.variants.get(text_of(value, "type")):
+        properties += variant.properties.items()
+    for name, inner in properties:
+        member = fit(value.get(name), inner)
+        if member is not None or inner.default is not None:
+            fitted[name] = inner.default if member is None else member
+        elif inner.required:
+            return None
+        else:
+            fitted.pop(name, None)
+    return fitted

@@ -1,0 +1,201 @@
+//! The items of a native request, with each call paired to one result.
+//!
+//! An upstream refuses the whole request for one unpaired item, and so every later request too.
+
+use std::borrow::Cow;
+use std::collections::{HashMap, HashSet, VecDeque};
+
+use crate::dialect::{Dialect, Words};
+use crate::fields::Notes;
+use crate::shapes::members_of;
+use crate::tape::{Document, Value};
+use crate::text::{Compact, Quoted, Text};
+use crate::tools::digest;
+
+const MAX_CALL_ID: usize = 64;
+
+/// A member's new value, or `None` to remove it.
+pub type Change = (&'static str, Option<Vec<u8>>);
+
+/// The item with these changes. Without any it is not copied.
+pub fn changed(item: Value<'_>, changes: Vec<Change>) -> Cow<'_, [u8]> {
+    if changes.is_empty() {
+        return item.raw().into();
+    }
+    let mut members = members_of(item);
+    for (name, value) in changes {
+        match value {
+            Some(value) => members.set(name, value),
+            None => drop(members.0.shift_remove(name)),
+        }
+    }
+    json!(members).into()
+}
+
+/// A user's message that starts with this text. `parts` each have a comma before them.
+pub fn user_message(text: &Text, parts: &[u8]) -> Vec<u8> {
+    let opening = r#"{"type":"message","role":"user","content":[{"type":"input_text","text":"#;
+    json!(opening, text, "}", parts, "]}")
+}
+
+/// A string as it is, nothing for null, and any other value as JSON.
+pub fn as_text(value: Value<'_>) -> Cow<'_, str> {
+    if value.is_string() || !value.is_given() {
+        value.string()
+    } else {
+        Compact(value).string().into()
+    }
+}
+
+/// A call in the history. Those that the model made together share a `batch`.
+struct Call<'a> {
+    call_id: Cow<'a, str>,
+    result_type: &'static str,
+    batch: usize,
+    /// Its result may come in any later turn.
+    is_async: bool,
+    answered: bool,
+}
+
+/// An item, and the results that go after it.
+struct Row<'a> {
+    item: Cow<'a, [u8]>,
+    results: Vec<Cow<'a, [u8]>>,
+}
+
+/// Collects items in order, and repairs the pairs among them.
+pub struct NativeHistory<'a> {
+    words: &'a Words,
+    strict: bool,
+    rows: Vec<Row<'a>>,
+    /// The row of each batch's last call.
+    batch_ends: Vec<usize>,
+    in_batch: bool,
+    calls: Vec<Call<'a>>,
+    waiting: HashMap<Cow<'a, str>, VecDeque<usize>>,
+    answered: HashMap<Cow<'a, str>, usize>,
+    built_in: HashSet<Cow<'a, str>>,
+}
+
+impl<'a> NativeHistory<'a> {
+    pub fn new(dialect: &'a Dialect) -> Self {
+        let (rows, batch_ends, in_batch, calls, waiting, answered, built_in) = Default::default();
+        let (words, strict) = (&dialect.words, dialect.rejects("input.unpaired_output"));
+        Self { words, strict, rows, batch_ends, in_batch, calls, waiting, answered, built_in }
+    }
+
+    pub fn len(&self) -> usize {
+        self.rows.len()
+    }
+
+    /// Adds anything but a call to a function or custom tool, or its result.
+    pub fn add(&mut self, item: Cow<'a, [u8]>, from_model: bool) {
+        self.in_batch &= from_model;
+        self.rows.push(Row { item, results: Vec::new() });
+    }
+
+    /// Codex answers some built-in calls with a `function_call_output`.
+    pub fn add_built_in(&mut self, item: Value<'a>) {
+        let is_call = item.get("type").string().ends_with("_call");
+        let call_id = item.get("call_id").string();
+        if is_call && !call_id.is_empty() {
+            self.built_in.insert(call_id);
+        }
+        self.add(item.raw().into(), is_call);
+    }
+
+    /// Adds a call to a function or custom tool.
+    pub fn add_call(&mut self, item: Value<'a>, mut changes: Vec<Change>, notes: &mut Notes) {
+        let given = item.get("call_id").string();
+        let mut call_id = given.clone();
+        if !(1..=MAX_CALL_ID).contains(&given.len()) || self.waiting.contains_key(&given) {
+            notes.repair("call_id");
+            let hashed = digest(&format!("{given}#{}", self.calls.len()));
+            call_id = format!("call_{}", &hashed[..9]).into();
+            changes.push(("call_id", Some(json!(Quoted(&call_id)))));
+        }
+        let mut result_type = "custom_tool_call_output";
+        if item.get("type").string() == "function_call" {
+            result_type = "function_call_output";
+            let arguments = as_text(item.get("arguments"));
+            let is_bad = self.strict && Document::object(arguments.as_bytes()).is_none();
+            if is_bad || !item.get("arguments").is_string() {
+                notes.repair("bad_arguments");
+                let arguments = if is_bad { "{}" } else { &arguments };
+                changes.push(("arguments", Some(json!(Quoted(arguments)))));
+            }
+        }
+        if !std::mem::replace(&mut self.in_batch, true) {
+            self.batch_ends.push(0);
+        }
+        let batch = self.batch_ends.len() - 1;
+        self.batch_ends[batch] = self.rows.len();
+        self.add(changed(item, changes), true);
+        let waiting = self.waiting.entry(given).or_default();
+        if waiting.front().is_some_and(|earlier| self.calls[*earlier].batch != batch) {
+            waiting.clear(); // the id was reused, so the earlier call never got its result
+        }
+        waiting.push_back(self.calls.len());
+        let is_async = item.get("async").flag() == Some(true);
+        self.calls.push(Call { call_id, result_type, batch, is_async, answered: false });
+    }
+
+    /// Adds the result of a function or custom tool.
+    pub fn add_result(&mut self, item: Value<'a>, notes: &mut Notes) {
+        self.in_batch = false;
+        let (given, output) = (item.get("call_id").string(), item.get("output"));
+        let mut changes = Vec::new();
+        if !output.is_string() && !output.is_array() {
+            notes.repair("bad_result");
+            changes.push(("output", Some(json!(Quoted(&as_text(output))))));
+        }
+        if let Some(call) = self.waiting.get_mut(&given).and_then(VecDeque::pop_front) {
+            self.answered.insert(given.clone(), call);
+        }
+        let call = self.answered.get(&given).map(|call| &mut self.calls[*call]);
+        if let Some(call) = call.filter(|call| !(call.answered && self.strict)) {
+            call.answered = true;
+            if item.get("type").string() != call.result_type || given != call.call_id {
+                changes.push(("type", Some(json!(Quoted(call.result_type)))));
+                changes.push(("call_id", Some(json!(Quoted(&call.call_id)))));
+            }
+            if self.strict && !call.is_async {
+                return self.rows[self.batch_ends[call.batch]].results.push(changed(item, changes));
+            }
+        } else if !self.built_in.contains(&given) && (self.strict || !stands_alone(item)) {
+            notes.repair("stray_result");
+            let mut parts = Vec::new();
+            output.items().for_each(|part| put!(&mut parts, ",", part));
+            if !output.is_array() {
+                parts = json!(r#",{"type":"input_text","text":"#, Quoted(&as_text(output)), "}");
+            }
+            let message = user_message(&Text::plain(&self.words.stray_result), &parts);
+            return self.add(message.into(), false);
+        }
+        self.add(changed(item, changes), false);
+    }
+
+    /// The items, with a result for each call that had none.
+    pub fn finish(mut self, notes: &mut Notes) -> impl Iterator<Item = Cow<'a, [u8]>> + use<'a> {
+        for call in &self.calls {
+            if !call.answered && (self.strict || !call.is_async) {
+                notes.repair("missing_result");
+                let mut result = json!(r#"{"type":"#, Quoted(call.result_type), r#","call_id":"#);
+                put!(
+                    &mut result,
+                    Quoted(&call.call_id),
+                    r#","output":"#,
+                    Quoted(&self.words.aborted),
+                    "}"
+                );
+                self.rows[self.batch_ends[call.batch]].results.push(result.into());
+            }
+        }
+        self.rows.into_iter().flat_map(|row| [row.item].into_iter().chain(row.results))
+    }
+}
+
+/// OpenAI takes a function's output with no call, as Codex sends for an automation.
+fn stands_alone(result: Value) -> bool {
+    result.get("type").string() == "function_call_output" && !result.get("call_id").is_given()
+}

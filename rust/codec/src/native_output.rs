@@ -1,0 +1,390 @@
+//! A native upstream's output: which item an event means, and when the client gets each item.
+//!
+//! Items are done in order. A call, and so whatever follows it, waits for the reply's outcome.
+
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+
+use crate::arguments::fingerprint;
+use crate::builder::Builder;
+use crate::envelope::Status;
+use crate::json::is_blank;
+use crate::native_item::{Address, Item, text_said, type_of};
+use crate::tape::{Document, Value};
+use crate::tool_names::ToolNames;
+use crate::tools::{Form, Origin, flat_name};
+
+/// Each of its tools gets a copy.
+const MAX_NAMESPACE: usize = 128;
+
+/// How an address compares with an item's own.
+struct Likeness {
+    same_id: bool,
+    same_index: bool,
+    other_index: bool,
+}
+
+fn compare(item: &Item, address: &Address) -> Likeness {
+    let indexes = item.address.index.zip(address.index);
+    Likeness {
+        same_id: !address.id.is_empty() && address.id == item.address.id,
+        same_index: indexes.is_some_and(|(ours, theirs)| ours == theirs),
+        other_index: indexes.is_some_and(|(ours, theirs)| ours != theirs),
+    }
+}
+
+fn is_other_call(item: &Item, stated: Value) -> bool {
+    let call_id = stated.get("call_id").string();
+    !call_id.is_empty() && !item.given_call_id.is_empty() && call_id != item.given_call_id
+}
+
+/// Where the items of one type are in `items`.
+#[derive(Default)]
+struct Lookup {
+    latest: usize,
+    by_id: HashMap<String, usize>,
+    by_index: HashMap<u64, usize>,
+}
+
+/// Every item so far. A call stays unannounced until it has a name and is known to be new.
+#[derive(Default)]
+pub struct NativeOutput {
+    pub items: Vec<Item>,
+    /// Announced, and not yet done.
+    pending: VecDeque<usize>,
+    ids: HashSet<String>,
+    kinds: HashMap<String, Lookup>,
+    /// The announced call that has it.
+    by_call_id: HashMap<String, usize>,
+    names: Option<ToolNames>,
+}
+
+impl NativeOutput {
+    pub fn has(&self, kind: &str, item_id: &str) -> bool {
+        self.kinds.get(kind).is_some_and(|lookup| lookup.by_id.contains_key(item_id))
+    }
+
+    pub fn has_kind(&self, kind: &str) -> bool {
+        self.kinds.contains_key(kind)
+    }
+
+    /// The item of this type that an event means.
+    pub fn find(&self, kind: &str, address: &Address) -> Option<usize> {
+        // Nearly every delta is for the last item, which needs no lookup.
+        let last = self.items.last()?;
+        if last.kind == kind && last.address == *address && !last.ended {
+            return Some(self.items.len() - 1);
+        }
+        let lookup = self.kinds.get(kind)?;
+        let by_id = lookup.by_id.get(&*address.id).copied();
+        let by_index = address.index.and_then(|index| lookup.by_index.get(&index)).copied();
+        if by_index.is_some_and(|at| by_id.is_none() || self.items[at].address.id == address.id) {
+            return by_index;
+        }
+        let at = by_id.unwrap_or(lookup.latest);
+        let item = &self.items[at];
+        let have_ids = !address.id.is_empty() && !item.address.id.is_empty();
+        let is_same = by_id.is_some() || !(item.ended || item.is_call && have_ids);
+        (item.added && !item.ended || is_same && !compare(item, address).other_index).then_some(at)
+    }
+
+    pub fn start(
+        &mut self,
+        kind: &str,
+        address: &Address,
+        stated: Value,
+        builder: &mut Builder,
+    ) -> usize {
+        let (at, lookup) = (self.items.len(), self.kinds.entry(kind.into()).or_default());
+        lookup.latest = at;
+        if !address.id.is_empty() {
+            lookup.by_id.insert(address.id.to_string(), at);
+        }
+        lookup.by_index.extend(address.index.map(|index| (index, at)));
+        self.items.push(Item::new(kind, address));
+        self.items[at].read_members(stated);
+        if !self.items[at].is_call {
+            self.announce(at, builder);
+        }
+        at
+    }
+
+    /// Reads `response.output_item.added`.
+    pub fn add(&mut self, stated: Value, address: &Address, builder: &mut Builder) {
+        let kind = type_of(stated);
+        let found = self
+            .find(&kind, address)
+            .filter(|at| is_added_again(&self.items[*at], stated, address));
+        let at = found.unwrap_or_else(|| self.start(&kind, address, stated, builder));
+        let item = &mut self.items[at];
+        if !item.ended {
+            item.added = true;
+            item.read_members(stated);
+            item.read_text(stated, false, &mut builder.envelope);
+            self.offer(at, builder);
+        }
+    }
+
+    /// Reads `response.output_item.done`.
+    pub fn end(&mut self, stated: Value, address: &Address, builder: &mut Builder) {
+        let kind = type_of(stated);
+        let mut found = self.find(&kind, address);
+        if found.is_none_or(|at| is_other_call(&self.items[at], stated)) {
+            let owner = self.by_call_id.get(&*stated.get("call_id").string()).copied();
+            found =
+                owner.filter(|at| self.items[*at].kind == kind && !self.items[*at].ended).or(found);
+        }
+        let found = (found.or_else(|| self.kinds.get(&*kind).map(|lookup| lookup.latest)))
+            .filter(|at| is_ended_by(&self.items[*at], stated, address));
+        let at = found.unwrap_or_else(|| self.start(&kind, address, stated, builder));
+        self.read_whole(at, stated, builder);
+        self.offer(at, builder);
+        while let Some(at) = self.pending.front().copied().filter(|at| is_ready(&self.items[*at])) {
+            self.pending.pop_front();
+            self.items[at].deliver(Status::Completed, builder);
+        }
+    }
+
+    /// Whether the client has yet to get it as done.
+    pub fn is_open(&self, at: usize) -> bool {
+        let index = self.items[at].index;
+        index.is_none()
+            || self.pending.front().is_some_and(|first| index >= self.items[*first].index)
+    }
+
+    fn read_whole(&mut self, at: usize, stated: Value, builder: &mut Builder) {
+        if self.is_open(at) {
+            self.items[at].read_members(stated);
+            self.items[at].read_text(stated, true, &mut builder.envelope);
+        }
+        self.items[at].ended = true;
+    }
+
+    /// Announces a call if it is ready, and keeps its name as it was declared.
+    fn offer(&mut self, at: usize, builder: &mut Builder) {
+        if !self.items[at].is_call {
+            if self.items[at].index.is_none() {
+                self.announce(at, builder); // it turned out to run on the server
+            }
+            return;
+        }
+        let is_named = !self.items[at].is_rebuilt || self.name(at, builder);
+        let item = &self.items[at];
+        let is_new = !self.by_call_id.contains_key(&item.given_call_id)
+            && (!item.given_call_id.is_empty() || item.ended);
+        if item.index.is_none() && is_named && is_new {
+            self.announce(at, builder);
+        }
+    }
+
+    /// Whether the call's name is whole.
+    fn name(&mut self, at: usize, builder: &Builder) -> bool {
+        let names = self.names.get_or_insert_with(|| declared(builder.envelope.requested_tools()));
+        let item = &mut self.items[at];
+        if item.name.is_empty() {
+            return false;
+        }
+        let origin = names.resolve(&item.name).map(|flat| &names.origins[flat]);
+        let fits =
+            |origin: &&Origin| item.namespace.is_empty() || item.namespace == origin.namespace;
+        if let Some(origin) = origin.filter(fits) {
+            (item.namespace, item.name) = (origin.namespace.clone(), origin.name.clone());
+            return true;
+        }
+        item.ended || !names.is_prefix(&item.name)
+    }
+
+    fn announce(&mut self, at: usize, builder: &mut Builder) {
+        if builder.compacts {
+            return;
+        }
+        let (item, envelope) = (&mut self.items[at], &builder.envelope);
+        let mut item_id = item.address.id.to_string();
+        if item_id.is_empty() || self.ids.contains(&item_id) {
+            let prefix = match &*item.kind {
+                "message" => "msg",
+                "reasoning" => "rs",
+                "function_call" => "fc",
+                "custom_tool_call" => "ctc",
+                _ => "item",
+            };
+            item_id = format!("{prefix}_{}{:02x}", envelope.turn_id, envelope.output.len());
+        }
+        self.ids.insert(item_id.clone());
+        if item.is_call {
+            item.call_id = builder.claim_call_id(&item.given_call_id);
+            if !item.given_call_id.is_empty() {
+                self.by_call_id.entry(item.given_call_id.clone()).or_insert(at);
+            }
+        }
+        item.announce(item_id, &mut builder.envelope);
+        self.pending.push_back(at);
+    }
+
+    /// Reads the items of a terminal event, which may repeat, complete or add to the others.
+    pub fn reconcile(&mut self, output: &[Value], builder: &mut Builder) {
+        let (mut matches, mut taken) = (vec![None; output.len()], vec![false; self.items.len()]);
+        for (ours, theirs) in CLUES {
+            let mut waiting: HashMap<_, VecDeque<usize>> = HashMap::new();
+            for (at, item) in self.items.iter().enumerate().filter(|(at, _)| !taken[*at]) {
+                if let Some(clue) = ours(item) {
+                    waiting.entry((item.kind.clone(), clue)).or_default().push_back(at);
+                }
+            }
+            for (found, stated) in
+                matches.iter_mut().zip(output).filter(|(found, _)| found.is_none())
+            {
+                let key = theirs(*stated).map(|clue| (type_of(*stated).into_owned(), clue));
+                *found = key.and_then(|key| waiting.get_mut(&key)?.pop_front());
+                found.iter().for_each(|at| taken[*at] = true);
+            }
+        }
+        for (found, stated) in matches.into_iter().zip(output) {
+            let address = Address { id: stated.get("id").string(), index: None };
+            let at =
+                found.unwrap_or_else(|| self.start(&type_of(*stated), &address, *stated, builder));
+            self.read_whole(at, *stated, builder);
+            self.offer(at, builder);
+        }
+    }
+
+    /// Announces the calls that were in doubt, unless they repeat one. Returns any fault.
+    pub fn settle_calls(&mut self, builder: &mut Builder) -> Option<&'static str> {
+        let mut seen = HashSet::new();
+        for at in 0..self.items.len() {
+            self.items[at].parts.iter_mut().for_each(|part| part.settle(&mut builder.envelope));
+            if self.items[at].is_call && self.items[at].is_rebuilt {
+                self.name(at, builder);
+                if self.items[at].name.is_empty() {
+                    return Some("The upstream sent a tool call with no name.");
+                }
+            }
+            let item = &self.items[at];
+            if item.is_call && item.index.is_none() {
+                let owner = self.by_call_id.get(&item.given_call_id).copied();
+                let key =
+                    (item.given_call_id.clone(), item.name.clone(), fingerprint(&item.text()));
+                let is_seen = !item.given_call_id.is_empty() && !seen.insert(key);
+                if !is_seen && !owner.is_some_and(|owner| self.absorbs(owner, at, builder)) {
+                    self.announce(at, builder);
+                }
+            }
+            if self.items[at].conflicts {
+                return Some("The upstream gave one tool call two sets of arguments.");
+            }
+        }
+        None
+    }
+
+    /// Whether a call only restates the one that has its `call_id`, which it may complete.
+    fn absorbs(&mut self, owner: usize, at: usize, builder: &mut Builder) -> bool {
+        let (first, item) = (&self.items[owner], &self.items[at]);
+        if (&first.kind, &first.namespace, &first.name) != (&item.kind, &item.namespace, &item.name)
+        {
+            return false;
+        }
+        let (ours, theirs) = (first.text(), item.text());
+        if item.is_rebuilt && theirs.starts_with(&ours) {
+            return self.items[owner].parts[0].restate(&theirs, &mut builder.envelope);
+        }
+        ours.starts_with(&theirs) || fingerprint(&ours) == fingerprint(&theirs)
+    }
+
+    /// Ends every item but the calls that were cut. Returns whether the reply is incomplete.
+    pub fn close(&mut self, mut is_incomplete: bool, builder: &mut Builder) -> bool {
+        is_incomplete |=
+            self.pending.iter().any(|at| self.items[*at].is_call && self.items[*at].is_cut());
+        while let Some(at) = self.pending.pop_front() {
+            let (item, is_last) = (&mut self.items[at], is_incomplete && self.pending.is_empty());
+            let is_unsure = || !item.ended || item.is_rebuilt && is_blank(&item.text());
+            if item.is_call && (item.is_cut() || is_last || is_incomplete && is_unsure()) {
+                builder.envelope.output[item.index.unwrap_or(0)] =
+                    json!(item.value(Status::Incomplete));
+            } else {
+                let is_cut = is_last && !item.ended;
+                item.deliver(if is_cut { Status::Incomplete } else { Status::Completed }, builder);
+            }
+        }
+        is_incomplete
+    }
+
+    /// What a failed response shows of the items that were never done, by their index.
+    pub fn unfinished(&self) -> impl Iterator<Item = (usize, Vec<u8>)> {
+        let items = self.pending.iter().map(|at| &self.items[*at]);
+        items.map(|item| (item.index.unwrap_or(0), json!(item.value(Status::Incomplete))))
+    }
+}
+
+fn is_added_again(item: &Item, stated: Value, address: &Address) -> bool {
+    let Likeness { same_id, same_index, other_index } = compare(item, address);
+    if is_other_call(item, stated) || other_index {
+        return false;
+    }
+    if item.ended {
+        return same_id && same_index && !item.is_call;
+    }
+    let is_blank_text = item.is_rebuilt && !item.is_call && item.is_empty();
+    !item.added || same_id || same_index && is_blank_text
+}
+
+fn is_ended_by(item: &Item, stated: Value, address: &Address) -> bool {
+    let Likeness { same_id, same_index, other_index } = compare(item, address);
+    if is_other_call(item, stated) {
+        return !item.ended && (same_id || same_index);
+    }
+    if !item.ended {
+        return item.added || !other_index;
+    }
+    let said = text_said(stated, &item.kind);
+    if other_index || item.is_call {
+        return !other_index && same_id && (same_index || said == item.said);
+    }
+    !said.is_empty() && said == item.said || same_id && (!item.is_rebuilt || item.said.is_empty())
+}
+
+fn is_ready(item: &Item) -> bool {
+    // The text of an empty message may still come with the terminal event.
+    item.ended && !item.is_call && !(item.kind == "message" && item.is_empty())
+}
+
+fn declared(tools: &[u8]) -> ToolNames {
+    let (mut origins, tools) = (BTreeMap::new(), Document::parse(tools).ok());
+    for entry in tools.iter().flat_map(|tools| tools.root().items()) {
+        let is_namespace = entry.get("type").string() == "namespace";
+        let namespace = if is_namespace { entry.get("name").string() } else { "".into() };
+        let members =
+            if namespace.is_empty() { vec![entry] } else { entry.get("tools").items().collect() };
+        for name in members.into_iter().map(|tool| tool.get("name").string()) {
+            if !name.is_empty() && namespace.len() <= MAX_NAMESPACE {
+                let (form, flat) =
+                    (Form::Function, flat_name(&namespace, name.clone()).into_owned());
+                origins.insert(
+                    flat,
+                    Origin { form, namespace: (*namespace).into(), name: name.into() },
+                );
+            }
+        }
+    }
+    ToolNames::new(origins)
+}
+
+fn filled(text: &str) -> Option<String> {
+    (!text.is_empty()).then(|| text.into())
+}
+
+fn said(name: &str, text: &str) -> Option<String> {
+    (!text.is_empty()).then(|| format!("{name} {text}"))
+}
+
+type Clue = (fn(&Item) -> Option<String>, fn(Value) -> Option<String>);
+
+/// What shows that an item of the terminal event was streamed, from the surest clue to the weakest.
+const CLUES: [Clue; 5] = [
+    (|item| filled(&item.given_call_id), |stated| filled(&stated.get("call_id").string())),
+    (
+        |item| said(&item.name, &item.said).or_else(|| said(&item.name, &item.text())),
+        |stated| said(&stated.get("name").string(), &text_said(stated, &type_of(stated))),
+    ),
+    (|item| filled(&item.address.id), |stated| filled(&stated.get("id").string())),
+    (|item| Some(item.name.clone()), |stated| Some(stated.get("name").string().into())),
+    (|_| Some(String::new()), |_| Some(String::new())),
+];

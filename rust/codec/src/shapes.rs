@@ -1,0 +1,91 @@
+//! Fits what a native upstream sends to the types that SDKs expect.
+//!
+//! Both engines read the types from `codec/shapes.json`, in a small subset of JSON Schema.
+
+use std::borrow::Cow;
+use std::sync::LazyLock;
+
+use indexmap::IndexMap;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use crate::tape::Value;
+use crate::text::{Members, put_list};
+
+/// A type. A member that does not fit gets its `default`, or else is left out.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Shape {
+    r#type: String,
+    r#enum: Vec<String>,
+    any_of: Vec<Shape>,
+    items: Option<Box<Shape>>,
+    pub properties: IndexMap<String, Shape>,
+    /// Of the members that `properties` does not name.
+    values: Option<Box<Shape>>,
+    /// What else must hold, by the object's `type`.
+    variants: IndexMap<String, Shape>,
+    default: Option<Box<RawValue>>,
+    /// Without it, the object or array that holds it does not fit.
+    required: bool,
+}
+
+/// The types that the reader checks.
+#[derive(Deserialize)]
+pub struct Shapes {
+    pub annotation: Shape,
+    pub logprobs: Shape,
+    pub message: Shape,
+    pub call: Shape,
+    pub settings: Shape,
+}
+
+pub static SHAPES: LazyLock<Shapes> = LazyLock::new(|| {
+    serde_json::from_str(include_str!("../../../python/respgate/codec/shapes.json"))
+        .expect("the shapes are valid")
+});
+
+/// An object's members, each on one line.
+pub fn members_of(object: Value<'_>) -> Members<'_> {
+    Members(object.members().map(|(key, value)| (key.into(), value.one_line())).collect())
+}
+
+/// The value in that shape, if it can take it.
+pub fn fit<'a>(value: Value<'a>, shape: &'a Shape) -> Option<Cow<'a, [u8]>> {
+    let is_listed = || shape.r#enum.iter().any(|listed| *listed == value.string());
+    let fits = match (&*shape.r#type, &shape.items) {
+        ("string", _) => value.is_string() && (shape.r#enum.is_empty() || is_listed()),
+        ("integer", _) => value.count().is_some(),
+        ("number", _) => value.number().is_some(),
+        ("boolean", _) => value.flag().is_some(),
+        ("array", Some(items)) if value.is_array() => {
+            let entries: Vec<_> = value.items().map(|entry| fit(entry, items)).collect();
+            let mut out = Vec::new();
+            put_list(&mut out, "[", entries.iter().flatten(), "]", |out, entry| put!(out, entry));
+            return (!items.required || !entries.contains(&None)).then_some(out.into());
+        }
+        ("object", _) if value.is_object() => return fit_object(value, shape),
+        _ => return shape.any_of.iter().find_map(|choice| fit(value, choice)),
+    };
+    fits.then(|| value.raw().into())
+}
+
+fn fit_object<'a>(value: Value<'a>, shape: &'a Shape) -> Option<Cow<'a, [u8]>> {
+    if let Some(values) = &shape.values {
+        value.members().try_for_each(|(_, member)| fit(member, values).map(drop))?;
+    }
+    if shape.properties.is_empty() {
+        return Some(value.one_line());
+    }
+    let mut fitted = members_of(value);
+    let variant = shape.variants.get(&*value.get("type").string());
+    for (name, inner) in [shape].into_iter().chain(variant).flat_map(|shape| &shape.properties) {
+        let default = || inner.default.as_ref().map(|raw| raw.get().as_bytes().into());
+        match fit(value.get(name), inner).or_else(default) {
+            Some(member) => fitted.set(name, member),
+            None if inner.required => return None,
+            None => drop(fitted.0.shift_remove(name.as_str())),
+        }
+    }
+    Some(json!(fitted).into())
+}
