@@ -5,10 +5,10 @@ import functools
 import os
 from collections.abc import AsyncIterator, Callable
 
+from starlette import routing
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
-from starlette.routing import BaseRoute, Route, WebSocketRoute
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from respgate.api import console, files, models, operations, responses, traces
@@ -21,7 +21,7 @@ from respgate.errors import ApiError
 from respgate.gateway.gateway import Gateway
 
 
-def _routes() -> list[BaseRoute]:
+def _routes() -> list[routing.BaseRoute]:
     table = (
         ("POST", "/v1/responses", Endpoint(responses.create)),
         (
@@ -52,8 +52,8 @@ def _routes() -> list[BaseRoute]:
         ("GET", "/console/overview", Endpoint(console.overview, "admin", quiet=True)),
         ("GET", "/console/{name}", Endpoint(console.asset, "anyone", quiet=True)),
     )
-    routes = [Route(path, endpoint, methods=[method]) for method, path, endpoint in table]
-    return [*routes, WebSocketRoute("/v1/responses", ResponsesSocket())]
+    routes = [routing.Route(path, endpoint, methods=[method]) for method, path, endpoint in table]
+    return [*routes, routing.WebSocketRoute("/v1/responses", ResponsesSocket())]
 
 
 async def _refuse(status: int, exchange: Exchange) -> None:
@@ -65,6 +65,8 @@ async def _refuse(status: int, exchange: Exchange) -> None:
 
 
 class App(Starlette):
+    """The gateway as a Starlette app, to serve or to mount."""
+
     def __init__(self, config: Config) -> None:
         super().__init__(routes=_routes(), lifespan=App._lifespan)
         self.router.redirect_slashes = False

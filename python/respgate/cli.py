@@ -17,6 +17,7 @@ from respgate.config import Config, Grant
 from respgate.config_file import Source, check_key, convert_table
 from respgate.data_dir import DataDir
 from respgate.errors import ApiError, ConfigError
+from respgate.protocols import PROTOCOLS
 from respgate.store.store import Store
 
 T = TypeVar("T")
@@ -43,7 +44,7 @@ def _configured(command: Callable[..., None], needs_upstream: bool = True) -> Ca
     @click.option("--upstream", help="One upstream's base URL, in place of a file.")
     @click.option(
         "--protocol",
-        type=click.Choice(["chat", "messages", "responses"]),
+        type=click.Choice(list(PROTOCOLS)),
         help="Of --upstream. Default: chat.",
     )
     @click.option(

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
-from respgate.codec.dialect import Protocol
+from respgate.protocols import Protocol
 
 Count = Annotated[int, Meta(gt=0, lt=2**53)]
 Tokens = Annotated[int, Meta(gt=0, lt=2**32)]
@@ -14,6 +14,8 @@ Amount = Annotated[float, Meta(ge=0, le=1e9)]
 
 
 class Server(Struct):
+    """`[server]`: the listener and a worker's bounds."""
+
     host: str = "127.0.0.1"
     port: Annotated[int, Meta(ge=0, le=65535)] = 8000
     workers: Annotated[int, Meta(gt=0, le=1024)] = 1
@@ -31,7 +33,9 @@ class Server(Struct):
     public_metrics: bool = False
 
 
-class Upstream(Struct):
+class UpstreamSettings(Struct):
+    """`[upstreams.NAME]`: one model server."""
+
     protocol: Protocol
     base_url: str
     api_key_env: str = ""
@@ -72,7 +76,9 @@ class Price(Struct):
     tools: dict[str, Amount] = {}  # per call of a hosted tool
 
 
-class Route(Struct):
+class RouteSettings(Struct):
+    """One way to serve a model: an upstream, and its name for the model."""
+
     upstream: str
     model: str = ""
     weight: Amount = 1
@@ -80,8 +86,10 @@ class Route(Struct):
     quirks: dict[str, Any] = {}
 
 
-class Model(Struct):
-    routes: Annotated[list[Route], Meta(min_length=1)]
+class ModelSettings(Struct):
+    """`[models.NAME]`: a name that clients ask for."""
+
+    routes: Annotated[list[RouteSettings], Meta(min_length=1)]
     fallbacks: list[str] = []
     context_window: Tokens | None = None
     default_max_output_tokens: Tokens | None = None
@@ -101,10 +109,14 @@ class Grant(Struct, omit_defaults=True):
 
 
 class Key(Grant, kw_only=True):
+    """`[keys.NAME]`: a key whose secret is in the environment."""
+
     key_env: str
 
 
 class Retries(Struct):
+    """`[retries]`: what happens once every route has failed."""
+
     rounds: Annotated[int, Meta(ge=0, le=20)] = 2
     deadline: Amount = 10
     budget: Amount = 0.2
@@ -112,6 +124,8 @@ class Retries(Struct):
 
 
 class Storage(Struct):
+    """`[storage]`: retention, quotas and backing services."""
+
     responses: bool = True
     retention_days: Positive = 30
     response_bytes_per_key: Count = 5 << 30
@@ -125,6 +139,8 @@ class Storage(Struct):
 
 
 class Traces(Struct):
+    """`[traces]`: what is recorded, and for how long."""
+
     retention_days: Positive = 7
     max_count: Count = 500_000
     prompts: bool = False
@@ -132,8 +148,10 @@ class Traces(Struct):
 
 
 class Config(Struct):
-    upstreams: Annotated[dict[str, Upstream], Meta(min_length=1)]
-    models: dict[str, Model] = {}
+    """A whole configuration file."""
+
+    upstreams: Annotated[dict[str, UpstreamSettings], Meta(min_length=1)]
+    models: dict[str, ModelSettings] = {}
     keys: dict[str, Key] = {}
     server: Server = field(default_factory=Server)
     retries: Retries = field(default_factory=Retries)

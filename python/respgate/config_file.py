@@ -17,9 +17,10 @@ import msgspec
 
 from respgate import profiles
 from respgate.codec.dialect import Quirks
-from respgate.config import Config, Grant, Model, Upstream
+from respgate.config import Config, Grant, ModelSettings, UpstreamSettings
 from respgate.data_dir import DataDir
 from respgate.errors import ConfigError
+from respgate.protocols import PROTOCOLS
 
 T = TypeVar("T")
 
@@ -29,7 +30,7 @@ _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _HEADER_VALUE = re.compile(r"[\x20-\x7e]*")
 _FRAMING = ("content-length", "transfer-encoding", "connection")
 _WRITTEN_BY_GATEWAY = ("messages", "input", "system", "tools", "stream")
-_ENDPOINTS = ("/chat/completions", "/messages", "/responses")
+_ENDPOINTS = tuple(traits.path for traits in PROTOCOLS.values())
 
 
 class Source(msgspec.Struct, frozen=True):
@@ -137,7 +138,7 @@ def _check_table(value: Any, shape: Any, path: str) -> None:
         for name, inner in value.items():
             place = f"{path}.{name}".lstrip(".")
             if (
-                shape is Model
+                shape is ModelSettings
                 and name not in hints
                 and isinstance(inner, dict)
                 and "routes" in inner
@@ -184,7 +185,7 @@ def _url(url: str, path: str) -> str:
     return url.strip().rstrip("/")
 
 
-def _check_upstream(upstream: Upstream, path: str, base: Path) -> None:
+def _check_upstream(upstream: UpstreamSettings, path: str, base: Path) -> None:
     upstream.base_url = _url(upstream.base_url, f"{path}.base_url")
     if upstream.base_url.endswith(_ENDPOINTS):
         raise ConfigError(f"{path}.base_url must stop before the endpoint, as in https://host/v1")

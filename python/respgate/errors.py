@@ -12,6 +12,8 @@ _KINDS = {401: "authentication_error", 403: "permission_error", 429: "rate_limit
 
 
 class ApiError(Exception):
+    """A refusal or failure, with the status and code that the client gets."""
+
     def __init__(
         self,
         status: int,
@@ -63,6 +65,10 @@ def not_found(what: str, name: str, param: str | None = None) -> ApiError:
 
 def too_large(what: str, limit: int) -> ApiError:
     return ApiError(413, "request_too_large", f"{what} is larger than {limit:,} bytes.")
+
+
+def overloaded() -> ApiError:
+    return ApiError(503, "gateway_overloaded", "The gateway is at capacity.", retry_after=1)
 
 
 def client_gone() -> ApiError:

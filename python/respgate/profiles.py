@@ -9,8 +9,9 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from respgate.codec.dialect import Effort, Protocol, Quirks
-from respgate.config import Upstream
+from respgate.codec.dialect import Effort, Quirks
+from respgate.config import UpstreamSettings
+from respgate.protocols import Protocol
 
 _EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max", "ultra")
 _BUDGETS = (0, 1024, 2048, 8192, 16384, 24576, 32768, 32768)
@@ -37,7 +38,7 @@ def by_owners(owners: set[str]) -> str:
     return next((str(name) for name, p in profiles if owners & set(p.get("owners", ()))), "")
 
 
-def reports_cost(upstream: Upstream) -> bool:
+def reports_cost(upstream: UpstreamSettings) -> bool:
     """Whether its replies say what they cost, so that a budget holds without a `price`."""
     if upstream.reports_cost is not None:
         return upstream.reports_cost

@@ -8,7 +8,7 @@ import pytest
 
 from respgate.codec.interface import Usage
 from respgate.config import LongContext, Price
-from respgate.gateway.pricing import Tariff, Terms
+from respgate.gateway.access.pricing import Tariff, Terms
 from tests.support.gateway import merged, refusal
 from tests.support.processes import eventually
 from tests.support.upstream import HANG, Say, Send

@@ -17,7 +17,7 @@ import pytest
 import trustme
 import uvloop
 
-from respgate.config import Upstream as UpstreamSettings
+from respgate.config import UpstreamSettings
 from respgate.upstream.pool import Pool
 from tests.support.checks import check_stream, text_of
 from tests.support.gateway import Gateway, merged, refusal, standard_config
@@ -85,7 +85,7 @@ def test_a_close_noticed_late_is_no_failure(engine, second_upstream, monkeypatch
     upstream = second_upstream
     monkeypatch.setattr("respgate.upstream.pool.NATIVE", engine == "rust")
     pool = Pool(UpstreamSettings("chat", upstream.url), {})
-    endpoint, body = pool.endpoint("POST", "/other"), b'"%b"' % (b"x" * size)
+    endpoint, body = pool.head("POST", "/other"), b'"%b"' % (b"x" * size)
     upstream.default = raw(OK + SIZED)
 
     async def fetch_twice():

@@ -8,8 +8,8 @@ from importlib.util import find_spec
 from respgate import config
 from respgate.codec import schemas
 from respgate.codec.dialect import Plan
-from respgate.gateway.routes import Route
-from respgate.gateway.upstreams import Upstream
+from respgate.gateway.routing.route import Route
+from respgate.gateway.routing.upstream import Upstream
 from tests.support.checks import check_stream
 
 TURN_ID = "0123456789abcdef0123456789abcdef"
@@ -20,10 +20,11 @@ if find_spec("respgate._native"):
 
 @functools.cache
 def dialect_for(protocol, profile, model):
-    upstream = Upstream("up", config.Upstream(protocol, "http://localhost/v1", profile=profile))
-    settings = config.Route("up", model)
-    route = Route("public", config.Model([settings]), settings, upstream)
-    route.build()
+    upstream = Upstream(
+        "up", config.UpstreamSettings(protocol, "http://localhost/v1", profile=profile)
+    )
+    settings = config.RouteSettings("up", model)
+    route = Route("public", config.ModelSettings([settings]), settings, upstream)
     return route.dialect
 
 

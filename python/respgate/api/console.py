@@ -7,8 +7,7 @@ from importlib.resources import files
 from respgate.api.exchange import Exchange
 from respgate.codec import ENGINE_NAME
 from respgate.errors import not_found
-from respgate.gateway.limits import NANO
-from respgate.store.traces import USAGE_GROUPS
+from respgate.store.traces import NANO, USAGE_GROUPS
 
 _TYPES = {"html": b"text/html", "js": b"text/javascript", "css": b"text/css"}
 _ASSETS = ("index.html", "console.css", "console.js", "charts.js", "dom.js", "traces.js", "try.js")
@@ -53,8 +52,8 @@ async def overview(exchange: Exchange) -> None:
             "upstream_model": route.model,
             "protocol": route.upstream.settings.protocol,
             "weight": route.weight,
-            "failures": route.failures,
-            "cooling_seconds": max(0, route.cooling_until - time.monotonic()),
+            "failures": route.health.failures,
+            "cooling_seconds": route.health.cooling_seconds,
             "probe": route.upstream.failure and route.upstream.failure.code,
         }
         for route in gateway.catalog.all_routes()

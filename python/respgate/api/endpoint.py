@@ -10,14 +10,15 @@ from starlette.types import Receive, Scope, Send
 from respgate.api.exchange import Exchange
 from respgate.codec import BUGS
 from respgate.errors import ApiError, as_api_error
+from respgate.telemetry.trace import milliseconds
 
 Handler = Callable[[Exchange], Awaitable[None]]
 
 
 async def authenticate(exchange: Exchange) -> None:
-    access = exchange.gateway.access
+    keys = exchange.gateway.authenticator
     origin = exchange.headers, exchange.peer, exchange.scope.get("http_version", "1.1")
-    exchange.caller = access.known(*origin) or await access.identify(*origin)
+    exchange.caller = keys.known(*origin) or await keys.identify(*origin)
     exchange.trace.key = exchange.caller.name
 
 
@@ -27,7 +28,7 @@ def require_admin(exchange: Exchange) -> None:
 
 
 def record(exchange: Exchange) -> None:
-    exchange.trace.total_ms = (time.monotonic() - exchange.started) * 1e6 // 1 / 1e3
+    exchange.trace.total_ms = milliseconds(time.monotonic() - exchange.started)
     exchange.gateway.recorder.add(exchange.trace)
 
 

@@ -1,4 +1,4 @@
-"""One HTTP request and its reply, on plain ASGI: Starlette's wrappers cost as much as a turn."""
+"""One HTTP request and its reply, on plain ASGI: Starlette's wrappers cost as much as a request."""
 
 import asyncio
 import codecs
@@ -14,11 +14,11 @@ from starlette.types import Receive, Scope, Send
 
 from respgate.api.body import decompress
 from respgate.errors import ApiError, client_gone, invalid, too_large
-from respgate.gateway.access import Caller
+from respgate.gateway.access.keys import Caller
 from respgate.gateway.gateway import Gateway
-from respgate.gateway.offload import MAX_BODY, sized
-from respgate.gateway.trace import Trace
+from respgate.gateway.offload import MAX_BODY, offload_if_large
 from respgate.ids import new_id
+from respgate.telemetry.trace import Trace
 
 Headers = list[tuple[bytes, bytes]]
 
@@ -44,8 +44,10 @@ def begin_trace(method: str, path: str, headers: dict[bytes, bytes]) -> Trace:
 
 
 class Exchange:
+    """What a handler gets: the request, its trace and caller, and the ways to reply."""
+
     caller: Caller
-    opened = False
+    has_sent = False
 
     def __init__(self, gateway: Gateway, scope: Scope, receive: Receive, send: Send) -> None:
         self.gateway = gateway
@@ -87,7 +89,7 @@ class Exchange:
             raise client_gone()
         return message.get("body", b""), message.get("more_body", False)
 
-    async def read_body(self, hold: Callable[[int], None]) -> bytes:
+    async def read_body(self, reserve: Callable[[int], None]) -> bytes:
         if int(self.headers.get(b"content-length", 0)) > MAX_BODY:
             raise too_large("The request body", MAX_BODY)
         pieces, size, more = [], 0, True
@@ -97,29 +99,29 @@ class Exchange:
             size += len(piece)
             if size > MAX_BODY:
                 raise too_large("The request body", MAX_BODY)
-            hold(len(piece))
+            reserve(len(piece))
         # Copying is some eight times quicker than converting, so it stays on the loop for longer.
-        body = piece if len(pieces) == 1 else await sized(size // 8, b"".join, pieces)
+        body = piece if len(pieces) == 1 else await offload_if_large(size // 8, b"".join, pieces)
         if encoding := self.headers.get(b"content-encoding"):
             body = await asyncio.to_thread(decompress, body, encoding)
-            hold(len(body))
+            reserve(len(body))
         return body.removeprefix(codecs.BOM_UTF8)
 
-    async def gone(self) -> None:
+    async def disconnected(self) -> None:
         while (await self.receive())["type"] != "http.disconnect":
             pass
 
     async def open(self, status: int, headers: Headers) -> None:
-        self.opened, self.trace.status = True, status
+        self.has_sent, self.trace.status = True, status
         headers.append((b"x-gateway-trace-id", self.trace.id.encode()))
         if self.trace.dropped:
             headers.append((b"x-gateway-dropped", ", ".join(self.trace.dropped).encode()))
         await self.transmit({"type": "http.response.start", "status": status, "headers": headers})
 
     async def send(self, data: bytes, more: bool) -> None:
-        """Part of a turn's reply."""
+        """Part of a model's reply."""
         try:
-            if not self.opened:
+            if not self.has_sent:
                 await self.open(
                     200,
                     [*_EVENT_STREAM, REASONING_INCLUDED]
@@ -152,8 +154,8 @@ class Exchange:
 
     async def refuse(self, error: ApiError) -> None:
         self.trace.outcome = error.code
-        if self.opened or error.status == 499:
-            self.trace.status = self.trace.status if self.opened else error.status
+        if self.has_sent or error.status == 499:
+            self.trace.status = self.trace.status if self.has_sent else error.status
             return
         headers = [JSON]
         if error.code == "insufficient_quota":

@@ -11,7 +11,7 @@ from urllib.parse import quote
 from respgate.api.exchange import Exchange
 from respgate.api.upload import MAX_OVERHEAD, Upload
 from respgate.errors import ApiError, invalid, not_found, too_large
-from respgate.gateway.media import media_type_of
+from respgate.gateway.history.media import media_type_of
 from respgate.ids import is_plausible, new_id
 from respgate.store.files import File, over_quota
 
@@ -160,7 +160,7 @@ async def _send(exchange: Exchange, file: File) -> None:
     async with contextlib.aclosing(exchange.gateway.store.files.read(file)) as pieces:
         piece = await anext(pieces, b"")  # before the headers, so that a failure can be a 503
         await exchange.open(200, headers)
-        gone = asyncio.create_task(exchange.gone())
+        gone = asyncio.create_task(exchange.disconnected())
         try:
             while piece and not gone.done() and exchange.scope["method"] != "HEAD":
                 await exchange.send(piece, True)

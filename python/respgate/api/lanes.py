@@ -1,13 +1,12 @@
 """A WebSocket's lanes. Each `stream_id` names one, and each remembers its own last response."""
 
 import contextlib
-import copy
 
 import msgspec
 
-from respgate.codec.pure.json import mend
+from respgate.codec.json import mend
 from respgate.errors import invalid
-from respgate.gateway.state import Memory
+from respgate.gateway.history.socket_history import SocketHistory
 
 _MAX_LANES = 32
 _MAX_ID = 256
@@ -42,17 +41,18 @@ def address_of(message: bytes) -> Address:
 
 
 class Lanes:
-    """One socket's memories. Past the limit, the lane used longest ago is forgotten."""
+    """One socket's histories. Past the limit, the lane used longest ago is forgotten."""
 
     def __init__(self) -> None:
-        self._memories: dict[str | None, Memory] = {}
+        self._histories: dict[str | None, SocketHistory] = {}
 
-    def memory_for(self, address: Address) -> Memory:
-        memory = self._memories.pop(address.stream_id, None) or Memory()
-        for other in self._memories.values():
-            if other.response_id == address.previous_response_id != memory.response_id:
-                memory = copy.copy(other)  # a fork leaves the other lane as it is
-        self._memories[address.stream_id] = memory
-        if len(self._memories) > _MAX_LANES:
-            del self._memories[next(iter(self._memories))]
-        return memory
+    def history_for(self, address: Address) -> SocketHistory:
+        history = self._histories.pop(address.stream_id, None) or SocketHistory()
+        for other in (history, *self._histories.values()):
+            if other.holds(address.previous_response_id):
+                history = other.fork()
+                break
+        self._histories[address.stream_id] = history
+        if len(self._histories) > _MAX_LANES:
+            del self._histories[next(iter(self._histories))]
+        return history

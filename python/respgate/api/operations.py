@@ -20,8 +20,8 @@ async def readiness(exchange: Exchange) -> None:
         name: not isinstance(result, Exception)
         for name, result in zip(probes, results, strict=True)
     }
-    checks["capacity"] = len(gateway.watch.turns) < gateway.config.server.max_requests
-    checks["running"] = not gateway.draining
+    checks["capacity"] = len(gateway.inflight) < gateway.config.server.max_requests
+    checks["running"] = not gateway.drain.has_begun
     is_ready = all(checks.values())
     await exchange.json({"ready": is_ready, **checks}, 200 if is_ready else 503)
 

@@ -5,34 +5,36 @@ from collections.abc import Awaitable
 
 from respgate.api.exchange import JSON, Exchange
 from respgate.errors import ApiError, invalid, not_found
-from respgate.gateway import passthrough, respond
-from respgate.gateway.turn import Turn
+from respgate.gateway import pipeline
+from respgate.gateway.clients import direct
+from respgate.gateway.context import RequestContext
+from respgate.protocols import Protocol
 from respgate.store.responses import BrokenChain
 
 _PASSED_HEADERS = (b"anthropic-version", b"anthropic-beta")
 
 
 def create(exchange: Exchange) -> Awaitable[None]:
-    return Turn(exchange.gateway, exchange).run(respond.respond)
+    return RequestContext(exchange.gateway, exchange).run(pipeline.respond)
 
 
 def compact(exchange: Exchange) -> Awaitable[None]:
-    return Turn(exchange.gateway, exchange).run(respond.compact)
+    return RequestContext(exchange.gateway, exchange).run(pipeline.compact)
 
 
 def count_tokens(exchange: Exchange) -> Awaitable[None]:
-    return Turn(exchange.gateway, exchange).run(respond.count_tokens)
+    return RequestContext(exchange.gateway, exchange).run(pipeline.count_tokens)
 
 
-def pass_through(protocol: str, exchange: Exchange) -> Awaitable[None]:
+def pass_through(protocol: Protocol, exchange: Exchange) -> Awaitable[None]:
     names = _PASSED_HEADERS if protocol == "messages" else ()
     headers = {
         n.decode(): exchange.headers[n].decode("ascii", "ignore")
         for n in names
         if n in exchange.headers
     }
-    script = functools.partial(passthrough.pass_through, protocol=protocol, headers=headers)
-    return Turn(exchange.gateway, exchange).run(script)
+    handler = functools.partial(direct.pass_through, protocol=protocol, headers=headers)
+    return RequestContext(exchange.gateway, exchange).run(handler)
 
 
 async def retrieve(exchange: Exchange) -> None:

@@ -5,8 +5,8 @@ from typing import Any
 
 from respgate.api.exchange import JSON, Exchange
 from respgate.errors import invalid, not_found
-from respgate.gateway.recorder import FLUSH_SECONDS
 from respgate.ids import is_plausible
+from respgate.telemetry.recorder import FLUSH_SECONDS
 
 _FILTERS = (
     "key",

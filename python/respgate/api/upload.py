@@ -7,7 +7,7 @@ from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import parse_options_header
 
 from respgate.errors import invalid
-from respgate.gateway.media import SNIFFED_BYTES
+from respgate.gateway.history.media import SNIFFED_BYTES
 
 MAX_OVERHEAD = 64 << 10  # all that is not the file
 

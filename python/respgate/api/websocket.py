@@ -1,4 +1,4 @@
-"""WebSocket mode: the turns of `POST /v1/responses`, one after another on one socket."""
+"""WebSocket mode: the requests of `POST /v1/responses`, one after another on one socket."""
 
 import asyncio
 import contextlib
@@ -16,12 +16,12 @@ from starlette.types import Message, Receive, Scope, Send
 
 from respgate.api.endpoint import authenticate, record
 from respgate.api.exchange import REASONING_INCLUDED, Exchange, begin_trace
-from respgate.api.lanes import Lanes, address_of
+from respgate.api.lanes import Address, Lanes, address_of
 from respgate.codec import BUGS
 from respgate.errors import ApiError, as_api_error, client_gone, too_large
-from respgate.gateway.offload import MAX_BODY, sized
-from respgate.gateway.respond import respond
-from respgate.gateway.turn import Turn
+from respgate.gateway.context import RequestContext
+from respgate.gateway.offload import MAX_BODY, offload_if_large
+from respgate.gateway.pipeline import respond
 
 _LIFETIME = 3600
 _QUEUED = 4
@@ -45,7 +45,7 @@ def _payloads(stream: bytes) -> Iterator[bytes]:
         payloads = [payload for _, _, payload in group if payload]
         if len(payloads) > 1 and name in _JOINABLE:
             yield from _joined(payloads)
-        elif name != b"event: error":  # it would end the turn ahead of response.failed
+        elif name != b"event: error":  # it would end the request ahead of response.failed
             yield from payloads
 
 
@@ -65,11 +65,11 @@ def _place(event: dict[str, Any]) -> object:
 
 
 class Socket(Exchange):
-    """The client of each turn in its turn."""
+    """A WebSocket, which is the client of one request after another."""
 
     message = b""
-    stream_id: str | None = None  # the lane of this turn, which each of its events repeats
-    _sent = 0  # events of this turn
+    stream_id: str | None = None  # the lane of this request, which each of its events repeats
+    _sent = 0  # events of this request
 
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         super().__init__(scope["app"].gateway, scope, receive, send)
@@ -83,24 +83,29 @@ class Socket(Exchange):
         self._closed.set()
         await self.inbox.put(None)
 
-    async def next_turn(self) -> bool:
+    async def next_request(self) -> bool:
         message = await self.inbox.get()
-        self.message, self.opened, self.started = message or b"", False, time.monotonic()
+        self.message, self.has_sent, self.started = message or b"", False, time.monotonic()
         self._sent, self.stream_id = 0, None
         self.trace = begin_trace("WS", self.scope["path"], self.headers)
         return message is not None and not self._closed.is_set()
 
-    async def read_body(self, hold: Callable[[int], None]) -> bytes:
+    async def read_address(self) -> Address:
+        address = await offload_if_large(len(self.message), address_of, self.message)
+        self.stream_id = address.stream_id
+        return address
+
+    async def read_body(self, reserve: Callable[[int], None]) -> bytes:
         message, self.message = self.message, b""
         if len(message) > MAX_BODY:
             raise too_large("The message", MAX_BODY)
-        hold(len(message))
+        reserve(len(message))
         return message
 
-    async def gone(self) -> None:
+    async def disconnected(self) -> None:
         await self._closed.wait()
 
-    async def _say(self, event: bytes) -> None:
+    async def _send_event(self, event: bytes) -> None:
         if self.stream_id is not None:
             event = b'%b,"stream_id":%b}' % (event[:-1], orjson.dumps(self.stream_id))
         try:
@@ -109,17 +114,17 @@ class Socket(Exchange):
             raise client_gone() from None
 
     async def send(self, data: bytes, more: bool) -> None:
-        self.opened = True
+        self.has_sent = True
         for payload in _payloads(data):
             numbered = _SEQUENCE.sub(b'"sequence_number":%d' % self._sent, payload, count=1)
             self._sent += 1
-            await self._say(numbered)
+            await self._send_event(numbered)
 
     async def refuse(self, error: ApiError) -> None:
         self.trace.outcome, self.trace.status = error.code, error.status
         event = {"type": "error", "status": error.status, "error": error.payload(self.trace.id)}
         with contextlib.suppress(ApiError):
-            await self._say(orjson.dumps(event))
+            await self._send_event(orjson.dumps(event))
 
 
 async def _deny(scope: Scope, receive: Receive, send: Send, error: ApiError) -> None:
@@ -137,6 +142,8 @@ async def _deny(scope: Scope, receive: Receive, send: Send, error: ApiError) -> 
 
 
 class ResponsesSocket:
+    """The ASGI app for a WebSocket on `/v1/responses`."""
+
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         socket = Socket(scope, receive, send)
         await receive()
@@ -149,38 +156,40 @@ class ResponsesSocket:
         await send({"type": "websocket.accept", "headers": headers})
         listener = asyncio.create_task(socket.listen())
         try:
-            await _converse(socket)
+            await _serve_requests(socket)
         finally:
             listener.cancel()
         with contextlib.suppress(OSError, RuntimeError):
             await send({"type": "websocket.close", "code": 1000})
 
 
-async def _converse(socket: Socket) -> None:
+async def _serve_requests(socket: Socket) -> None:
     lanes = Lanes()
     closes_at = asyncio.get_running_loop().time() + _LIFETIME
     while True:
         try:
             async with asyncio.timeout_at(closes_at):
-                if not await socket.next_turn():
+                if not await socket.next_request():
                     return
         except TimeoutError:
             message = "This socket has been open for 60 minutes. Open a new one."
             await socket.refuse(ApiError(400, "websocket_connection_limit_reached", message))
             return
-        if socket.gateway.draining:
+        if socket.gateway.drain.has_begun:
             return
-        socket.gateway.socket_turns += 1
-        try:
-            address = await sized(len(socket.message), address_of, socket.message)
-            socket.stream_id = address.stream_id
-            await authenticate(socket)  # the key may have been revoked since
-            script = functools.partial(respond, memory=lanes.memory_for(address))
-            await Turn(socket.gateway, socket).run(script)
-        except BUGS as error:
-            await socket.refuse(as_api_error(error, socket.trace.id))
-        finally:
-            socket.gateway.socket_turns -= 1
-            record(socket)
+        with socket.gateway.drain.socket_request():
+            await _serve_request(socket, lanes)
         if socket.trace.status == 401:
             return
+
+
+async def _serve_request(socket: Socket, lanes: Lanes) -> None:
+    try:
+        address = await socket.read_address()
+        await authenticate(socket)  # the key may have been revoked since
+        handler = functools.partial(respond, socket=lanes.history_for(address))
+        await RequestContext(socket.gateway, socket).run(handler)
+    except BUGS as error:
+        await socket.refuse(as_api_error(error, socket.trace.id))
+    finally:
+        record(socket)

@@ -6,8 +6,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from respgate.codec.words import Words
-
-Protocol = Literal["chat", "messages", "responses"]
+from respgate.protocols import Protocol
 
 # (schema, must be enforced) -> (rewritten schema, can be enforced)
 SchemaRepair = Callable[[bytes, bool], tuple[bytes, bool]]

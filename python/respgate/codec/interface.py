@@ -37,7 +37,7 @@ class Outcome(Struct, gc=False):
     report: bytes  # the upstream's `usage` object, with its `service_tier` and `tool_usage`
 
 
-class Answer(Protocol):
+class Reply(Protocol):
     """Reads one upstream reply, and writes what the client gets."""
 
     sequence: int  # events sent so far; a later attempt goes on from an earlier one's
@@ -65,7 +65,7 @@ class Answer(Protocol):
         """The output items so far, joined by commas."""
 
 
-class Reply(Answer, Protocol):
+class ResponsesReply(Reply, Protocol):
     """The answer to a Responses request."""
 
     @property
@@ -144,11 +144,13 @@ class Request(Protocol):
 
     def convert(
         self, target: Any, sealer: Any, turn_id: str, now: int, plan: Plan, /
-    ) -> tuple[bytes, Reply]:
+    ) -> tuple[bytes, ResponsesReply]:
         """The upstream request body, and the reader of its reply."""
 
 
 class Engine(Protocol):
+    """An implementation of the codec: the Rust extension, or `respgate.codec.pure`."""
+
     def parse(self, body: bytes, /) -> Request: ...
 
     def make_target(self, dialect: Dialect, repair: SchemaRepair | None, /) -> object: ...

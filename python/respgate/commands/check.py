@@ -7,8 +7,8 @@ from urllib.parse import urlsplit
 from respgate.codec import ENGINE_NAME
 from respgate.config import Config
 from respgate.errors import Unavailable
-from respgate.gateway.routes import Catalog
-from respgate.gateway.upstreams import PATHS, Upstream, similar_urls
+from respgate.gateway.routing.catalog import Catalog
+from respgate.gateway.routing.upstream import Upstream, similar_urls
 from respgate.server import check_exposure
 from respgate.store.store import Store
 
@@ -22,7 +22,7 @@ async def _has_endpoint(upstream: Upstream) -> bool | None:
     """Posts an empty object, which no model can run. None means that the answer does not tell."""
     try:
         async with asyncio.timeout(_PROBE_SECONDS):
-            status, body = await upstream.pool.fetch(upstream.endpoint, b"{}", _PROBE_BYTES)
+            status, body = await upstream.pool.fetch(upstream.head, b"{}", _PROBE_BYTES)
     except OSError:
         return None
     if status == 404 and body.startswith(b"{") and _NO_SUCH_MODEL.search(body):
@@ -57,7 +57,7 @@ async def _problem(upstream: Upstream) -> str | None:
     if has_endpoint is None and not url:
         return None
     url = url or await _find_endpoint(upstream)
-    missing = "/models" if has_endpoint is None else PATHS[settings.protocol]
+    missing = "/models" if has_endpoint is None else upstream.traits.path
     fault = upstream.listing_fault or f"{missing} is not found"
     advice = f'Try base_url = "{url}"' if url else "Check base_url and protocol"
     return f"{fault} under {settings.base_url}. {advice}"

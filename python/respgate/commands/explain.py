@@ -1,4 +1,4 @@
-"""`respgate explain`: a turn up to the point where it would be sent."""
+"""`respgate explain`: a request up to the point where it would be sent."""
 
 import time
 from collections.abc import Callable
@@ -7,21 +7,21 @@ from typing import Any
 from msgspec import Raw
 
 from respgate import profiles
+from respgate.codec.refusal import Refusal
 from respgate.config import Config, Grant
-from respgate.gateway.access import NO_KEY, Caller
+from respgate.errors import as_api_error
+from respgate.gateway.access.keys import NO_KEY, Caller
+from respgate.gateway.context import RequestContext
 from respgate.gateway.gateway import Gateway
-from respgate.gateway.respond import rehearse
-from respgate.gateway.trace import Trace
-from respgate.gateway.turn import Turn
-from respgate.gateway.upstreams import PATHS
+from respgate.gateway.pipeline import dry_run
 from respgate.ids import new_id
+from respgate.telemetry.trace import Trace
 
 
-class _Bystander:
-    """A client that sends one body and keeps what comes back."""
+class _FileClient:
+    """A client whose body is already at hand, and which is never sent anything."""
 
-    opened = False
-    heard = b""
+    has_sent = False
 
     def __init__(self, caller: Caller, body: bytes) -> None:
         self.caller = caller
@@ -29,33 +29,35 @@ class _Bystander:
         self.started = time.monotonic()
         self._body = body
 
-    async def read_body(self, hold: Callable[[int], None]) -> bytes:
+    async def read_body(self, reserve: Callable[[int], None]) -> bytes:
         return self._body
 
     async def send(self, data: bytes, more: bool) -> None:
-        self.heard = data
+        raise AssertionError("a dry run has no reply")
 
-    async def gone(self) -> None:
-        raise AssertionError("the gateway's clock is not running")
+    async def disconnected(self) -> None:
+        raise AssertionError("the gateway's timer is not running")
 
 
 async def run(config: Config, body: bytes, key: str | None) -> dict[str, Any]:
+    """What the request's route would be sent, and why."""
     gateway = Gateway(config)
-    client = _Bystander(Caller(key or NO_KEY, Grant(), gateway.store), body)
-    turn = Turn(gateway, client)
+    client = _FileClient(Caller(key or NO_KEY, Grant(), gateway.store), body)
     try:
-        await turn.run(rehearse)
+        request = await dry_run(RequestContext(gateway, client))
+    except Refusal as refusal:
+        raise as_api_error(refusal, client.trace.id) from None
     finally:
         gateway.catalog.close()
         await gateway.store.close()
-    route, settings = turn.route, turn.route.upstream.settings
+    route, upstream = request.route, request.route.upstream
     return {
         "model": route.name,
-        "upstream": route.upstream.name,
-        "url": settings.base_url + PATHS[settings.protocol],
-        "profile": route.upstream.profile,
+        "upstream": upstream.name,
+        "url": upstream.settings.base_url + upstream.traits.path,
+        "profile": upstream.profile,
         "quirks": {name: profiles.table()["quirks"][name]["reason"] for name in route.quirk_names},
         "dropped": client.trace.dropped,
         "repaired": client.trace.repaired,
-        "body": Raw(client.heard),
+        "body": Raw(request.body),
     }

@@ -1,1 +1,1 @@
-"""Policy, written once for both engines. `respond.py` is one turn from top to bottom."""
+"""One request, from top to bottom. Start at `pipeline.py`."""

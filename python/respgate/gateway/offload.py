@@ -11,5 +11,6 @@ MAX_BODY = 64 << 20
 LARGE = 1 << 20  # above this, the extension also releases the GIL
 
 
-async def sized(size: int, work: Callable[[*Args], T], *args: *Args) -> T:
+async def offload_if_large(size: int, work: Callable[[*Args], T], *args: *Args) -> T:
+    """Calls `work(*args)`, on a thread if its input of `size` bytes is large."""
     return await asyncio.to_thread(work, *args) if size > LARGE else work(*args)

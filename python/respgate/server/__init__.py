@@ -16,11 +16,11 @@ from respgate.codec import ENGINE_NAME
 from respgate.config import Server
 from respgate.config_file import Source
 from respgate.errors import ConfigError
-from respgate.gateway.metrics import metrics_folder
 from respgate.server import granian_internals, tuning
 from respgate.server.checks import check_exposure, claim_address
 from respgate.server.reloading import Snapshot
 from respgate.server.supervisor import Supervisor, block_sighup
+from respgate.telemetry.metrics import metrics_folder
 
 __all__ = ["check_exposure", "serve"]
 

@@ -36,7 +36,8 @@ def load_app(pipe: Connection) -> "App":
     app = App(snapshot.config)
 
     def started() -> None:
-        app.gateway.access.required |= snapshot.had_keys
+        if snapshot.had_keys:
+            app.gateway.authenticator.require_key()
         loop = asyncio.get_running_loop()
         threading.Thread(target=_follow, args=(pipe, app, loop), daemon=True).start()
         tuning.tune_collector()
@@ -76,5 +77,5 @@ def _reconfigure(app: "App", snapshot: Snapshot) -> None:
 async def _drain(app: "App", seconds: float) -> None:
     """Granian, once signalled, waits for HTTP requests but not for WebSocket turns."""
     with contextlib.suppress(TimeoutError):
-        await asyncio.wait_for(app.gateway.drain_sockets(), seconds)
+        await asyncio.wait_for(app.gateway.drain.begin(), seconds)
     signal.raise_signal(signal.SIGTERM)

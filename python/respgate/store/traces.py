@@ -45,6 +45,7 @@ class Batch(Struct):
     usage: list[UsageRow]
 
 
+NANO = 1_000_000_000  # money is stored and counted in billionths
 USAGE_GROUPS = {"model": "model", "key": "owner", "app": "app"}
 _USAGE_KEY = ("minute", "owner", "model", "app")
 USAGE_SUMS = tuple(name for name in UsageRow.__struct_fields__ if name not in _USAGE_KEY)

@@ -4,7 +4,7 @@ import asyncio
 import sys
 import zlib
 
-from respgate.upstream.connection import Connection, Endpoint
+from respgate.upstream.connection import Connection, RequestHead
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -66,7 +66,7 @@ class Decompressed(Connection):
     def reusable(self) -> bool:
         return False  # the pool keeps `inner`
 
-    async def request(self, endpoint: Endpoint, body: bytes) -> None:
+    async def request(self, head: RequestHead, body: bytes) -> None:
         raise ConnectionError("a decompressed response takes no further request")
 
     def header(self, name: str) -> str:

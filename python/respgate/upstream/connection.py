@@ -15,7 +15,7 @@ class Origin(Struct, frozen=True):
     connect_timeout: float
 
 
-class Endpoint(Struct, frozen=True):
+class RequestHead(Struct, frozen=True):
     """A request, less its body."""
 
     method: str
@@ -51,15 +51,10 @@ class Connection(Protocol):
         """The next part of the body, as soon as there is one; empty only when `done`."""
 
     @property
-    def retry_after(self) -> tuple[str, str]:
-        """The `retry-after` and `retry-after-ms` headers."""
-        return self.header("retry-after"), self.header("retry-after-ms")
-
-    @property
     def reusable(self) -> bool:
         """It can take another request, as far as is known."""
 
-    async def request(self, endpoint: Endpoint, body: bytes) -> None:
+    async def request(self, head: RequestHead, body: bytes) -> None:
         """Returns once the response's head has arrived."""
 
     def close(self) -> None:

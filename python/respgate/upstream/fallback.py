@@ -8,7 +8,7 @@ from typing import Any
 
 import httpx
 
-from respgate.upstream.connection import Connection, Endpoint, NoResponse, Origin
+from respgate.upstream.connection import Connection, NoResponse, Origin, RequestHead
 from respgate.upstream.httpx_tap import TAIL_SIZE, Tap
 
 _closing: set[asyncio.Task[None]] = set()
@@ -80,12 +80,12 @@ class HttpxConnection(Connection):
             is_ours = details["request"].method != b"CONNECT"
             self._tap, self._stream = Tap(self._stream) if is_ours else None, None
 
-    async def request(self, endpoint: Endpoint, body: bytes) -> None:
+    async def request(self, head: RequestHead, body: bytes) -> None:
         url, timeout = self._origin.url, {"connect": self._origin.connect_timeout}
         request = httpx.Request(
-            endpoint.method,
-            f"{url.scheme}://{url.netloc}{endpoint.target}",
-            headers=[*endpoint.headers, ("content-length", str(len(body)))],
+            head.method,
+            f"{url.scheme}://{url.netloc}{head.target}",
+            headers=[*head.headers, ("content-length", str(len(body)))],
             content=_once([body]),
             extensions={"timeout": timeout, "trace": self._trace},
         )

@@ -8,7 +8,7 @@ from urllib.parse import SplitResult, unquote
 
 from respgate._native import Panic, Trust, Wire
 from respgate.upstream import sockets
-from respgate.upstream.connection import Connection, Endpoint, NoResponse, Origin
+from respgate.upstream.connection import Connection, NoResponse, Origin, RequestHead
 
 _MAX_UNREAD = 256 << 10
 _WRITE_SIZE = 512 << 10
@@ -24,7 +24,7 @@ class NativeConnector:
     def __init__(self, origin: Origin) -> None:
         self._origin = origin
         self._trust: asyncio.Future[Trust] | None = None
-        self._heads: dict[Endpoint, bytes] = {}
+        self._heads: dict[RequestHead, bytes] = {}
         self._proxy_login = ""
         if origin.proxy and origin.proxy.username:
             login = f"{unquote(origin.proxy.username)}:{unquote(origin.proxy.password or '')}"
@@ -32,18 +32,18 @@ class NativeConnector:
                 f"proxy-authorization: Basic {base64.b64encode(login.encode()).decode()}\r\n"
             )
 
-    def head(self, endpoint: Endpoint) -> bytes:
+    def encode_head(self, head: RequestHead) -> bytes:
         """The request's head, up to the value of its content-length."""
-        if head := self._heads.get(endpoint):
-            return head
-        url, target = self._origin.url, endpoint.target
-        lines = "".join(f"{name}: {value}\r\n" for name, value in endpoint.headers)
+        if encoded := self._heads.get(head):
+            return encoded
+        url, target = self._origin.url, head.target
+        lines = "".join(f"{name}: {value}\r\n" for name, value in head.headers)
         if self._origin.proxy and url.scheme == "http":
             target, lines = f"http://{url.netloc}{target}", lines + self._proxy_login
-        head = f"{endpoint.method} {target} HTTP/1.1\r\n{lines}content-length: ".encode()
+        encoded = f"{head.method} {target} HTTP/1.1\r\n{lines}content-length: ".encode()
         if len(self._heads) < 64:  # clients choose some headers of passed-through requests
-            self._heads[endpoint] = head
-        return head
+            self._heads[head] = encoded
+        return encoded
 
     async def connect(self) -> "NativeConnection":
         origin, loop = self._origin, asyncio.get_running_loop()
@@ -182,15 +182,15 @@ class NativeConnection(asyncio.Protocol, Connection):
     def header(self, name: str) -> str:
         return self._wire.header(name)
 
-    async def request(self, endpoint: Endpoint, body: bytes) -> None:
+    async def request(self, head: RequestHead, body: bytes) -> None:
         wire = self._wire
         wire.expect(False)
         self.done = self._arrived = False
         self.sent_at, self._awaits_head = 0, True
         is_small = len(body) <= _WRITE_SIZE
-        head = self._connector.head(endpoint)
+        opening = self._connector.encode_head(head)
         try:
-            self._write(b"%b%d\r\n\r\n%b" % (head, len(body), body if is_small else b""))
+            self._write(b"%b%d\r\n\r\n%b" % (opening, len(body), body if is_small else b""))
             if is_small or await self._write_large(memoryview(body)):
                 self.sent_at = time.monotonic()
             while not (status := wire.status):

@@ -7,9 +7,9 @@ from urllib.parse import SplitResult, quote, urlencode, urlsplit
 from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
 
 from respgate.codec import NATIVE
-from respgate.config import Upstream, is_loopback
+from respgate.config import UpstreamSettings, is_loopback
 from respgate.upstream.compression import Decompressed
-from respgate.upstream.connection import Connection, Connector, Endpoint, NoResponse, Origin
+from respgate.upstream.connection import Connection, Connector, NoResponse, Origin, RequestHead
 
 _IDLE_SECONDS = 50  # below the 60 of common load balancers
 _DRAIN_SECONDS = 2
@@ -54,7 +54,7 @@ def _is_idle_timeout(connection: Connection) -> bool:
 class Pool:
     """Sends requests to one upstream, and keeps their connections for the next."""
 
-    def __init__(self, settings: Upstream, headers: dict[str, str]) -> None:
+    def __init__(self, settings: UpstreamSettings, headers: dict[str, str]) -> None:
         url = urlsplit(settings.base_url)
         self._url = url = url._replace(netloc=url.netloc.encode("idna").decode())
         self._query = f"?{urlencode(settings.query)}" if settings.query else ""
@@ -72,11 +72,11 @@ class Pool:
         self._draining: set[asyncio.Task[None]] = set()
         self._closed = False
 
-    def endpoint(self, method: str, path: str, headers: dict[str, str] | None = None) -> Endpoint:
+    def head(self, method: str, path: str, headers: dict[str, str] | None = None) -> RequestHead:
         target = quote(self._url.path, safe="/%:@") + path + self._query
-        return Endpoint(method, target, tuple((self._headers | (headers or {})).items()))
+        return RequestHead(method, target, tuple((self._headers | (headers or {})).items()))
 
-    async def send(self, endpoint: Endpoint, body: bytes) -> Connection:
+    async def send(self, head: RequestHead, body: bytes) -> Connection:
         """The caller must `release` the connection.
 
         A request is sent twice only if it met a stale connection. One that the server may have
@@ -88,7 +88,7 @@ class Pool:
                 connection.close()
                 continue
             try:
-                response = await self._request(connection, endpoint, body)
+                response = await self._request(connection, head, body)
             except NoResponse:
                 if _was_stale(connection):
                     break
@@ -97,11 +97,11 @@ class Pool:
                 return response
             connection.close()
             break
-        return await self._request(await self._connector.connect(), endpoint, body)
+        return await self._request(await self._connector.connect(), head, body)
 
-    async def _request(self, connection: Connection, endpoint: Endpoint, body: bytes) -> Connection:
+    async def _request(self, connection: Connection, head: RequestHead, body: bytes) -> Connection:
         try:
-            await connection.request(endpoint, body)
+            await connection.request(head, body)
         except BaseException:
             connection.close()
             raise
@@ -109,8 +109,8 @@ class Pool:
             return Decompressed(connection, coding.lower())
         return connection
 
-    async def fetch(self, endpoint: Endpoint, body: bytes, limit: int) -> tuple[int, bytes]:
-        connection = await self.send(endpoint, body)
+    async def fetch(self, head: RequestHead, body: bytes, limit: int) -> tuple[int, bytes]:
+        connection = await self.send(head, body)
         try:
             return connection.status, await read_up_to(connection, limit)
         finally:

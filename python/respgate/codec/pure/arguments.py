@@ -8,7 +8,7 @@ import re
 from collections.abc import Hashable, Iterator
 from typing import Any
 
-from respgate.codec.pure.json import decode
+from respgate.codec.json import decode
 
 _SPACE = b" \t\r\n"
 _PLACEHOLDERS = re.compile(rb'(?:[ \t\r\n]|\{[ \t\r\n]*+\}|""|null)*+')

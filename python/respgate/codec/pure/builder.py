@@ -6,9 +6,9 @@ A message's `phase` depends on whether a call follows, so reasoning that comes b
 
 from msgspec import Struct
 
+from respgate.codec.json import Object, encode, is_blank
 from respgate.codec.pure.calls import ID_PREFIXES, Call
 from respgate.codec.pure.envelope import Envelope
-from respgate.codec.pure.json import Object, encode, is_blank
 from respgate.codec.pure.seal import Sealer
 from respgate.codec.pure.text_item import TextItem, TextKind
 from respgate.codec.pure.tool_names import ToolNames

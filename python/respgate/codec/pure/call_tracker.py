@@ -9,10 +9,10 @@ from typing import Any
 
 from msgspec import Struct
 
+from respgate.codec.json import Object, encode
 from respgate.codec.pure.arguments import Arguments, fingerprint, remainder
 from respgate.codec.pure.builder import Builder
 from respgate.codec.pure.calls import Call
-from respgate.codec.pure.json import Object, encode
 from respgate.codec.pure.tool_names import ToolNames
 
 _NAME_LIMIT = 1024

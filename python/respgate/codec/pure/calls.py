@@ -2,7 +2,7 @@
 
 import re
 
-from respgate.codec.pure.json import Object, decode, decode_object, is_blank, is_cut
+from respgate.codec.json import Object, decode, decode_object, is_blank, is_cut
 from respgate.codec.pure.tools import Origin
 
 ID_PREFIXES = {"function": "fc", "custom": "ctc", "tool_search": "tsc"}

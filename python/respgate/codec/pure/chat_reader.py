@@ -3,10 +3,10 @@
 from typing import Any
 
 from respgate.codec.dialect import Dialect
+from respgate.codec.json import Object, array_of, count_of, encode, object_of, text_of
 from respgate.codec.pure.builder import Builder
 from respgate.codec.pure.call_tracker import CallTracker, Fragment, arguments_of
 from respgate.codec.pure.ending import Ending, fail_unreadable
-from respgate.codec.pure.json import Object, array_of, count_of, encode, object_of, text_of
 from respgate.codec.pure.think_tags import ThinkTags
 
 _REASONING = ("reasoning_content", "reasoning", "reasoning_text", "thinking")

@@ -5,8 +5,8 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from respgate.codec.dialect import Dialect
-from respgate.codec.pure.fields import Notes, each, required, shaped, unknown, unsupported
-from respgate.codec.pure.json import Object, text_of
+from respgate.codec.fields import Notes, each, required, shaped, unknown, unsupported
+from respgate.codec.json import Object, text_of
 
 _PDF = "application/pdf"
 _MESSAGES_IMAGES = ("image/jpeg", "image/png", "image/gif", "image/webp")

@@ -5,11 +5,11 @@ from typing import Any
 from msgspec import Raw, Struct
 
 from respgate.codec.dialect import Plan
+from respgate.codec.fields import Notes, required, shaped, under, unknown
+from respgate.codec.json import Object, encode, object_of
 from respgate.codec.pure.content import Part
 from respgate.codec.pure.dialect import Target
-from respgate.codec.pure.fields import Notes, required, shaped, under, unknown
 from respgate.codec.pure.history import History
-from respgate.codec.pure.json import Object, encode, object_of
 from respgate.codec.pure.request import Reasoning, Request
 from respgate.codec.pure.tools import sanitise
 

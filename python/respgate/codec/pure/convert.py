@@ -1,13 +1,13 @@
 """Picks the writer and the reader for a route's protocol."""
 
 from respgate.codec.dialect import Plan
+from respgate.codec.fields import Notes, unsupported
 from respgate.codec.pure import chat_writer, messages_writer, responses_writer
 from respgate.codec.pure.builder import Builder
 from respgate.codec.pure.chat_reader import ChatReader
 from respgate.codec.pure.controls import Controls
 from respgate.codec.pure.dialect import Target
 from respgate.codec.pure.envelope import Envelope
-from respgate.codec.pure.fields import Notes, unsupported
 from respgate.codec.pure.history import History
 from respgate.codec.pure.messages_reader import MessagesReader
 from respgate.codec.pure.reply import Reader, Reply

@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from respgate.codec.json import fold_case
 from respgate.codec.pure.builder import Builder
 from respgate.codec.pure.call_tracker import CallTracker
-from respgate.codec.pure.json import fold_case
 from respgate.codec.words import Words
 
 _SEVERITY = {"": 0, "completed": 1, "tool_calls": 2, "max_output_tokens": 3, "content_filter": 4}

@@ -7,10 +7,10 @@ from typing import Any
 from msgspec import Raw
 
 from respgate.codec.dialect import Plan
-from respgate.codec.pure.json import Object, decode, encode, object_of, text_of
+from respgate.codec.json import Object, decode, encode, object_of, text_of
 from respgate.codec.pure.request import Request
 from respgate.codec.pure.shapes import SHAPES, fit
-from respgate.codec.pure.usage import Meter
+from respgate.codec.usage import Meter
 
 _ECHO_DEFAULTS: Object = {
     "instructions": None,

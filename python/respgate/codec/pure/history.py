@@ -9,9 +9,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from respgate.codec.dialect import Dialect
-from respgate.codec.pure.content import Part, read_content
-from respgate.codec.pure.dialect import Target
-from respgate.codec.pure.fields import (
+from respgate.codec.fields import (
     Notes,
     Typed,
     each,
@@ -22,7 +20,9 @@ from respgate.codec.pure.fields import (
     unknown,
     unsupported,
 )
-from respgate.codec.pure.json import Object, decode_object, encode, is_blank, text_of
+from respgate.codec.json import Object, decode_object, encode, is_blank, text_of
+from respgate.codec.pure.content import Part, read_content
+from respgate.codec.pure.dialect import Target
 from respgate.codec.pure.request import Reasoning, Request, Text, is_reference
 from respgate.codec.pure.seal import Sealer
 from respgate.codec.pure.tools import Toolbox, digest, flat_name, sanitise

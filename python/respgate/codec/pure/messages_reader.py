@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from respgate.codec.json import Object, array_of, count_of, object_of, text_of
 from respgate.codec.pure.builder import Builder
 from respgate.codec.pure.call_tracker import CallTracker, Fragment, arguments_of
 from respgate.codec.pure.ending import Ending, fail_unreadable
-from respgate.codec.pure.json import Object, array_of, count_of, object_of, text_of
 from respgate.codec.words import Words
 
 _DELTAS = (

@@ -5,11 +5,11 @@ import hashlib
 from msgspec import Raw
 
 from respgate.codec.dialect import Dialect
+from respgate.codec.fields import Notes
+from respgate.codec.json import Object, encode, is_blank, text_of
 from respgate.codec.pure.content import Part, split_data_url
 from respgate.codec.pure.controls import Controls
-from respgate.codec.pure.fields import Notes
 from respgate.codec.pure.history import Call, History, Turn
-from respgate.codec.pure.json import Object, encode, is_blank, text_of
 from respgate.codec.pure.request import Request
 from respgate.codec.pure.tools import Tool
 

@@ -9,8 +9,8 @@ from typing import Any
 from msgspec import Struct
 
 from respgate.codec.dialect import Dialect
-from respgate.codec.pure.fields import Notes
-from respgate.codec.pure.json import Object, decode_object, encode, text_of
+from respgate.codec.fields import Notes
+from respgate.codec.json import Object, decode_object, encode, text_of
 from respgate.codec.pure.tools import digest
 
 _MAX_CALL_ID = 64

@@ -4,9 +4,9 @@ from typing import Any
 
 from msgspec import Struct
 
+from respgate.codec.json import Object, is_cut, text_of
 from respgate.codec.pure.builder import Builder
 from respgate.codec.pure.envelope import Envelope
-from respgate.codec.pure.json import Object, is_cut, text_of
 from respgate.codec.pure.native_history import as_text
 from respgate.codec.pure.native_part import (
     ARGUMENTS,

@@ -7,9 +7,9 @@ from collections import deque
 from collections.abc import Callable, Hashable
 from typing import Any
 
+from respgate.codec.json import Object, array_of, is_blank, text_of
 from respgate.codec.pure.arguments import fingerprint
 from respgate.codec.pure.builder import Builder
-from respgate.codec.pure.json import Object, array_of, is_blank, text_of
 from respgate.codec.pure.native_item import Address, Item, text_said, type_of
 from respgate.codec.pure.tool_names import ToolNames
 from respgate.codec.pure.tools import Origin, flat_name

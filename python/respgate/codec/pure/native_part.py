@@ -4,9 +4,9 @@ from typing import Any
 
 from msgspec import Struct
 
+from respgate.codec.json import Object, array_of, decode_object, is_blank, text_of
 from respgate.codec.pure.arguments import Arguments, fingerprint, remainder
 from respgate.codec.pure.envelope import Envelope
-from respgate.codec.pure.json import Object, array_of, decode_object, is_blank, text_of
 from respgate.codec.pure.shapes import SHAPES, fit
 
 

@@ -2,12 +2,12 @@
 
 from typing import Protocol
 
+from respgate.codec import json
+from respgate.codec.fields import Notes
 from respgate.codec.interface import Outcome
-from respgate.codec.pure import json
+from respgate.codec.json import Object
 from respgate.codec.pure.builder import Builder
-from respgate.codec.pure.fields import Notes
-from respgate.codec.pure.json import Object
-from respgate.codec.pure.sse import PINGS, Splitter
+from respgate.codec.sse import PINGS, Splitter
 
 _MAX_EVENT = 64 << 20
 _MAX_REPLY = 512 << 20

@@ -4,9 +4,9 @@ from typing import Any, Self
 
 from msgspec import Raw, Struct
 
-from respgate.codec.pure import json
-from respgate.codec.pure.fields import each, required, shaped, unsupported
-from respgate.codec.pure.json import Object, array_of, encode, object_of, text_of
+from respgate.codec import json
+from respgate.codec.fields import decode_body, each, required, shaped, unsupported
+from respgate.codec.json import Object, array_of, encode, object_of, text_of
 from respgate.codec.refusal import Refusal
 from respgate.codec.words import COVERING
 
@@ -62,25 +62,6 @@ class Fields(Struct):
 class Management(Struct):
     type: str | None = None
     compact_threshold: int | None = None
-
-
-def decode_body(body: bytes) -> tuple[Any, bool]:
-    """The value, and whether it had lone surrogates."""
-    try:
-        body.isascii() or body.decode()
-    except UnicodeDecodeError:
-        raise Refusal("invalid_json", "", "is not valid UTF-8") from None
-    try:
-        try:
-            return json.decode(body), False
-        except json.TooDeep:
-            raise
-        except ValueError:
-            return json.decode(json.mend(body, b"")[0]), True
-    except json.TooDeep:
-        raise Refusal("invalid_json", "", "nests deeper than 128 levels") from None
-    except ValueError as error:
-        raise Refusal("invalid_json", "", f"is not valid JSON: {error}") from None
 
 
 def _positive(value: float | None, param: str) -> int | None:

@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
+from respgate.codec.json import Object, array_of, count_of, encode, object_of, text_of
 from respgate.codec.pure.builder import Builder
-from respgate.codec.pure.json import Object, array_of, count_of, encode, object_of, text_of
 from respgate.codec.pure.native_history import as_text
 from respgate.codec.pure.native_item import Address, Item, type_of
 from respgate.codec.pure.native_output import NativeOutput

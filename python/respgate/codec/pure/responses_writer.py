@@ -6,9 +6,9 @@ The upstream account is shared, so nothing is stored there and no stored id is s
 from typing import Any
 
 from respgate.codec.dialect import Dialect
-from respgate.codec.pure.fields import Notes, Typed, each, shaped, unsupported
+from respgate.codec.fields import Notes, Typed, each, shaped, unsupported
+from respgate.codec.json import Object, array_of, encode, text_of
 from respgate.codec.pure.history import open_reasoning, open_summary
-from respgate.codec.pure.json import Object, array_of, encode, text_of
 from respgate.codec.pure.native_history import NativeHistory, user_message
 from respgate.codec.pure.request import Request, is_reference
 from respgate.codec.pure.seal import Sealer

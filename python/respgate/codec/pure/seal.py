@@ -8,7 +8,7 @@ from nacl.bindings import crypto_aead_chacha20poly1305_ietf_decrypt as decrypt
 from nacl.bindings import crypto_aead_chacha20poly1305_ietf_encrypt as encrypt
 from nacl.exceptions import CryptoError
 
-from respgate.codec.pure.json import Object, decode, encode
+from respgate.codec.json import Object, decode, encode
 
 _SALT, _TAG = 16, 16
 _NONCE = bytes(12)  # every message has a key of its own

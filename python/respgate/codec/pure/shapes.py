@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from respgate.codec.pure.json import text_of
+from respgate.codec.json import text_of
 
 
 class Shape(Struct, forbid_unknown_fields=True):

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from respgate.codec.pure.json import Object
+from respgate.codec.json import Object
 
 TextKind = Literal["output_text", "refusal", "reasoning_summary_text"]
 

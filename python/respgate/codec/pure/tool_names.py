@@ -3,7 +3,7 @@
 import bisect
 import functools
 
-from respgate.codec.pure.json import fold_case
+from respgate.codec.json import fold_case
 from respgate.codec.pure.tools import Origin, flat_name
 
 

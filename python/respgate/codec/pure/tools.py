@@ -7,8 +7,7 @@ from typing import Any, Literal
 
 from msgspec import Raw, Struct
 
-from respgate.codec.pure.dialect import Target
-from respgate.codec.pure.fields import (
+from respgate.codec.fields import (
     Notes,
     Typed,
     each,
@@ -19,7 +18,8 @@ from respgate.codec.pure.fields import (
     unknown,
     unsupported,
 )
-from respgate.codec.pure.json import Object, encode, object_of, text_of
+from respgate.codec.json import Object, encode, object_of, text_of
+from respgate.codec.pure.dialect import Target
 
 Kind = Literal["function", "custom", "tool_search"]
 

@@ -1,0 +1,108 @@
+"""Strict access to what clients send: a wrong type is a refusal that names the field."""
+
+import re
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import msgspec
+
+from respgate.codec import json
+from respgate.codec.refusal import Refusal
+
+T = TypeVar("T")
+
+_MISMATCH = re.compile(r"Expected `(.+?)(?: \| null)?`, got `.+?`(?: - at `\$\.(.+)`)?")
+_KINDS = {
+    "str": "a string",
+    "bool": "a boolean",
+    "int": "an integer",
+    "int | float": "a number",
+    "array": "an array",
+    "object": "an object",
+    "str | array": "a string or an array",
+    "str | object": "a string or an object",
+}
+
+
+def decode_body(body: bytes) -> tuple[Any, bool]:
+    """The value, and whether it had lone surrogates."""
+    try:
+        body.isascii() or body.decode()
+    except UnicodeDecodeError:
+        raise Refusal("invalid_json", "", "is not valid UTF-8") from None
+    try:
+        try:
+            return json.decode(body), False
+        except json.TooDeep:
+            raise
+        except ValueError:
+            return json.decode(json.mend(body, b"")[0]), True
+    except json.TooDeep:
+        raise Refusal("invalid_json", "", "nests deeper than 128 levels") from None
+    except ValueError as error:
+        raise Refusal("invalid_json", "", f"is not valid JSON: {error}") from None
+
+
+def shaped(value: Any, shape: type[T]) -> T:
+    try:
+        return msgspec.convert(value, shape)
+    except msgspec.ValidationError as error:
+        match = _MISMATCH.fullmatch(str(error))
+        assert match, error
+        raise Refusal("invalid_type", match[2] or "", f"must be {_KINDS[match[1]]}") from None
+
+
+def required(value: T | None, param: str) -> T:
+    if value is None:
+        raise Refusal("missing_required_parameter", param, "is required")
+    return value
+
+
+def unsupported(param: str, problem: str) -> Refusal:
+    return Refusal("unsupported_value", param, problem)
+
+
+def unknown(param: str, value: str) -> Refusal:
+    return unsupported(param, f"has the unknown value '{value[:64]}'")
+
+
+def each(values: list[Any], param: str, read: Callable[[Any], object]) -> None:
+    for index, value in enumerate(values):
+        try:
+            read(value)
+        except Refusal as refusal:
+            raise refusal.within(f"{param}[{index}]") from None
+
+
+def under(param: str, read: Callable[[], T]) -> T:
+    try:
+        return read()
+    except Refusal as refusal:
+        raise refusal.within(param) from None
+
+
+def family(kind: str, families: tuple[str, ...]) -> str | None:
+    """`web_search_preview` belongs to `web_search`."""
+    return next((name for name in families if f"{kind}_".startswith(f"{name}_")), None)
+
+
+class Typed(msgspec.Struct):
+    type: str | None = None
+
+
+class Notes:
+    """What was left out or changed. The names must be safe in a header."""
+
+    def __init__(self) -> None:
+        self.dropped: list[str] = []
+        self.repaired: list[str] = []
+        self.opaque: list[bytes] = []
+        self.output_limit: int | None = None
+
+    def drop(self, name: str) -> None:
+        if name not in self.dropped:
+            self.dropped.append(name)
+
+    def repair(self, name: str) -> None:
+        if name not in self.repaired:
+            self.repaired.append(name)

@@ -1,0 +1,61 @@
+"""One request's account: what it holds of its key's limits, and what its attempts cost."""
+
+import math
+import time
+
+from msgspec.structs import replace
+
+from respgate.codec.interface import Outcome, Usage
+from respgate.gateway.access.keys import Caller
+from respgate.gateway.access.limits import Lease, Limits
+from respgate.gateway.access.pricing import Tariff, Terms, cost_of
+from respgate.telemetry.trace import Trace
+
+_BYTES_PER_TOKEN = 4
+_TRUNCATION_FLOOR = 2000  # tokens; below it the estimate is too rough to judge a count by
+
+
+class Bill:
+    """Owns the request's lease, and the usage and cost in its trace."""
+
+    __slots__ = ("_caller", "_lease", "_limits", "_trace")
+
+    def __init__(self, limits: Limits, caller: Caller, trace: Trace) -> None:
+        self._limits = limits
+        self._caller = caller
+        self._trace = trace
+        self._lease: Lease | None = None
+
+    async def admit(self, input_tokens: int) -> None:
+        """Raises a 429 if the key is at a limit."""
+        if self._caller.is_limited:
+            self._lease = await self._limits.admit(self._caller, input_tokens, time.time())
+
+    async def hold(self, tariff: Tariff | None, terms: Terms) -> None:
+        """Holds what the next attempt may cost against the key's budget."""
+        if self._lease and tariff and self._caller.has_budget:
+            await self._limits.hold(self._lease, self._trace.cost + tariff.estimate(terms))
+
+    def charge(
+        self, tariff: Tariff | None, terms: Terms, outcome: Outcome, items: bytes, was_cut: bool
+    ) -> None:
+        """Adds one attempt. A count that the upstream did not give, or finish, is estimated."""
+        trace, usage = self._trace, outcome.usage or Usage()
+        if (
+            terms.input_tokens > _TRUNCATION_FLOOR
+            and 0 < usage.input_tokens * 3 < terms.input_tokens
+        ):
+            trace.warnings = ("prompt_may_be_truncated",)
+        if not usage.input_tokens:
+            usage = replace(usage, input_tokens=terms.input_tokens, estimated=True)
+        written = math.ceil(outcome.written / _BYTES_PER_TOKEN)
+        if usage.output_tokens < written and (was_cut or not usage.output_tokens):
+            usage = replace(usage, output_tokens=written, estimated=True)
+        trace.cost += cost_of(tariff, usage, outcome.report, items, terms)
+        trace.usage = trace.usage.plus(usage) if trace.usage else usage
+
+    async def settle(self) -> None:
+        if self._lease:
+            usage = self._trace.usage
+            tokens = usage.input_tokens + usage.output_tokens if usage else 0
+            await self._limits.settle(self._lease, tokens, self._trace.cost)

@@ -1,0 +1,145 @@
+"""One request to one upstream: send it, await its first output, relay the rest, charge for it."""
+
+import asyncio
+
+from msgspec import Struct
+
+from respgate.codec.interface import Reply
+from respgate.gateway.access.pricing import Terms
+from respgate.gateway.context import RequestContext
+from respgate.gateway.routing.failures import Failure, from_reply, from_transport
+from respgate.gateway.routing.route import Route
+from respgate.telemetry.trace import AttemptRecord
+from respgate.upstream.connection import Connection, RequestHead
+from respgate.upstream.pool import read_up_to
+
+_ERROR_BYTES = 64 << 10
+
+
+class UpstreamRequest(Struct, gc=False):
+    """A client's request in the form that one route takes, with the reader of its reply."""
+
+    route: Route
+    head: RequestHead
+    body: bytes
+    reply: Reply
+    terms: Terms
+
+    def take_body(self) -> bytes:
+        """So that this copy is not kept while the model thinks."""
+        body, self.body = self.body, b""
+        return body
+
+
+class Attempt:
+    """Owns the upstream connection and the attempt's entry in the trace.
+
+    Call `start`, then `relay`. If either raises, the attempt has been closed and charged for.
+    """
+
+    def __init__(self, ctx: RequestContext, request: UpstreamRequest) -> None:
+        self.route = route = request.route
+        self.reply = request.reply
+        self._ctx = ctx
+        self._request = request
+        self._upstream = route.upstream
+        self._connection: Connection | None = None
+        self._first_events = b""
+        self._record = AttemptRecord(route.name, route.upstream.name, route.model, ctx.elapsed_ms())
+        ctx.trace.attempts.append(self._record)
+
+    async def start(self) -> None:
+        """Returns at the first output. Until then a `Failure` leaves other routes free to try."""
+        reply = self.reply
+        try:
+            connection = await self._send()
+            while not (events := await self._read(connection)) and not reply.ended:
+                pass
+            if reply.error and not events:
+                raise self._in_band_failure()
+        except Failure as failure:
+            self._close(failure.code, is_billable=False)
+            raise
+        except BaseException:
+            self._close("cancelled", is_billable=True)
+            raise
+        self._first_events = events
+
+    async def _send(self) -> Connection:
+        upstream = self._upstream
+        self._ctx.timeout.start(upstream.settings.first_byte_timeout)
+        try:
+            connection = await upstream.pool.send(self._request.head, self._request.take_body())
+            self._connection, self._record.status = connection, connection.status
+            if connection.status >= 300:
+                details = await read_up_to(connection, _ERROR_BYTES)
+                raise from_reply(connection.status, details, upstream.secrets, connection.header)
+        except (OSError, asyncio.CancelledError) as error:
+            raise self._transport_failure(error) from None
+        return connection
+
+    async def _read(self, connection: Connection) -> bytes:
+        """One network read, as the events that it gives the client."""
+        try:
+            data = await connection.read()
+        except (OSError, asyncio.CancelledError) as error:
+            failure = self._transport_failure(error)
+            # A reply that lacks only its last marker is whole.
+            events = self.reply.feed(b"", True)
+            if self.reply.error and not events:
+                raise failure from None
+            return events
+        self._ctx.timeout.start(self._upstream.settings.idle_timeout)
+        return self.reply.feed(data, connection.done)
+
+    async def relay(self) -> bytes:
+        """Sends events as they come. Returns the last ones, to go out with the terminal event."""
+        events, self._first_events = self._first_events, b""
+        try:
+            if not self.reply.ended:
+                # In a task of its own, a token resumes three frames and not the whole ASGI stack.
+                events = await asyncio.create_task(self._relay_until_end(events))
+            if self.reply.error:
+                await self._ctx.downstream.send(events)
+                raise self._in_band_failure()
+        except BaseException as error:
+            self._close(error.code if isinstance(error, Failure) else "cancelled", is_billable=True)
+            raise
+        self._close(None, is_billable=True)
+        self._ctx.trace.outcome = self._record.outcome
+        return events
+
+    async def _relay_until_end(self, events: bytes) -> bytes:
+        reply, connection = self.reply, self._connection
+        downstream, timeout = self._ctx.downstream, self._ctx.timeout
+        assert connection
+        while not reply.ended:
+            if events:
+                await downstream.send(events)
+                timeout.restart()
+            events = await self._read(connection)
+        return events
+
+    def _transport_failure(self, error: BaseException) -> Failure:
+        """Lets through any cancellation that is not a time-out."""
+        if not isinstance(error, OSError):
+            if not self._ctx.cancellation.recover_from_timeout():
+                raise error
+            error = TimeoutError()
+        return from_transport(error, self._upstream.name)
+
+    def _in_band_failure(self) -> Failure:
+        return from_reply(None, self.reply.error or b"", self._upstream.secrets)
+
+    def _close(self, failure: str | None, is_billable: bool) -> None:
+        """Even an attempt that is not billable is charged for any usage or output that it gave."""
+        ctx, record, outcome = self._ctx, self._record, self.reply.outcome()
+        ctx.timeout.clear()
+        record.outcome = failure or outcome.status
+        record.duration_ms = round(ctx.elapsed_ms() - record.start_ms, 3)
+        if self._connection:
+            self._upstream.pool.release(self._connection, finished=not failure)
+            self._connection = None
+        if is_billable or outcome.written or outcome.usage:
+            items = self.reply.output() if self._upstream.traits.is_native else b""
+            ctx.bill.charge(self.route.tariff, self._request.terms, outcome, items, bool(failure))

@@ -1,0 +1,69 @@
+"""Has the model summarise a conversation, on request or because it has grown too long."""
+
+import msgspec
+from msgspec import Raw
+
+from respgate.codec.dialect import Plan
+from respgate.codec.interface import Request, ResponsesReply
+from respgate.gateway.clients.responses import ResponsesTranslator
+from respgate.gateway.context import RequestContext
+from respgate.gateway.failover import Failover
+from respgate.gateway.history import rewrites
+from respgate.gateway.offload import offload_if_large
+from respgate.gateway.routing.route import Route
+from respgate.store.responses import as_listed
+
+_ASSUMED_WINDOW = 128_000
+_DEFAULT_THRESHOLD = 0.8  # of the context window
+
+
+async def _summarise(
+    ctx: RequestContext, routes: list[Route], request: Request, covering: bool
+) -> ResponsesReply:
+    """The finished reply, whose only output is the compaction item."""
+    if not request.compacts:
+        request = await offload_if_large(request.size, rewrites.appended, request, rewrites.TRIGGER)
+    translator = ResponsesTranslator(ctx, request, Plan(stream=False, covering=covering))
+    attempt = await Failover(ctx, routes, translator).first_output(for_client=False)
+    await attempt.relay()
+    return translator.reply
+
+
+async def compact_if_due(
+    ctx: RequestContext, routes: list[Route], request: Request, plan: Plan
+) -> tuple[Request, Plan]:
+    """For `context_management`: the shortened request, and a plan that leads with the summary."""
+
+    def is_due(route: Route) -> bool:
+        window = route.context_window or _ASSUMED_WINDOW
+        threshold = request.compact_threshold or window * _DEFAULT_THRESHOLD
+        return route.name == request.model and request.estimate > threshold
+
+    if request.compacts or not request.generate or not any(map(is_due, routes)):
+        return request, plan
+    translated = await Failover(ctx, routes, ResponsesTranslator(ctx, request, plan)).dry_run()
+    if not is_due(translated.route):
+        return request, plan
+    ctx.downstream.attach(translated.reply)  # for heartbeats while the summary is written
+    del translated
+    summary = (await _summarise(ctx, routes, request, covering=True)).output()
+    request = await offload_if_large(request.size, rewrites.appended, request, summary)
+    request = await offload_if_large(request.size, rewrites.without_covered, request)
+    return request, Plan(plan.stream, plan.store, lead=summary)
+
+
+async def compacted(ctx: RequestContext, routes: list[Route], request: Request) -> bytes:
+    """The body that `/v1/responses/compact` returns."""
+    whole, summary = (await _summarise(ctx, routes, request, covering=False)).snapshot()
+    response = msgspec.json.decode(whole)
+    kept = await offload_if_large(request.size, rewrites.preamble_of, request)
+    listed = [as_listed(item, ctx.trace.id, position) for position, item in enumerate(kept)]
+    return msgspec.json.encode(
+        {
+            "id": response["id"],
+            "object": "response.compaction",
+            "created_at": response["created_at"],
+            "output": [*listed, Raw(summary)],
+            "usage": response["usage"],
+        }
+    )

@@ -1,0 +1,94 @@
+"""The client's side of a request: what is sent to it, in order, and the heartbeats between."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+from typing import Protocol
+
+from respgate.codec.interface import Reply
+from respgate.errors import ApiError
+from respgate.gateway.access.keys import Caller
+from respgate.gateway.inflight import InFlight
+from respgate.telemetry.trace import Trace
+
+
+class Client(Protocol):
+    """The connection that a request came on: an HTTP exchange or a WebSocket."""
+
+    trace: Trace
+    caller: Caller
+    started: float
+    has_sent: bool  # so the status can no longer change
+
+    async def read_body(self, reserve: Callable[[int], None]) -> bytes:
+        """Calls `reserve` with the size of each piece that it keeps."""
+
+    async def send(self, data: bytes, more: bool) -> None: ...
+
+    async def disconnected(self) -> None:
+        """Returns when the client has gone."""
+
+
+class Downstream:
+    """The only writer to a client. It keeps heartbeats from overtaking events."""
+
+    __slots__ = ("_client", "_clock", "_heartbeat", "_reply", "_withheld", "is_sending", "sent_at")
+
+    def __init__(self, client: Client, clock: InFlight) -> None:
+        self.is_sending = False
+        self.sent_at = client.started
+        self._client = client
+        self._clock = clock
+        self._reply: Reply | None = None
+        self._heartbeat: asyncio.Task[None] | None = None
+        self._withheld = b""
+
+    def attach(self, reply: Reply) -> None:
+        """From now on `reply` writes the heartbeats and any failure, numbered after the last."""
+        if self._reply:
+            reply.sequence = self._reply.sequence
+        self._reply = reply
+
+    async def send(self, events: bytes) -> None:
+        self.is_sending = True
+        if self._heartbeat:
+            await self._heartbeat
+            self._heartbeat = None
+        await self._client.send(events, True)
+        self.is_sending = False
+        self.sent_at = self._clock.now
+
+    def withhold(self, events: bytes) -> None:
+        """These events go out with the last bytes, and not at all if the request then fails."""
+        self._withheld = events
+
+    def send_heartbeat(self) -> None:
+        """Does nothing while other bytes are due first."""
+        is_busy = (
+            self.is_sending or self._withheld or self._heartbeat and not self._heartbeat.done()
+        )
+        if self._reply and not is_busy:
+            self.sent_at = self._clock.now
+            self._heartbeat = asyncio.create_task(self._send_quietly(self._reply.heartbeat()))
+
+    async def _send_quietly(self, events: bytes) -> None:
+        with contextlib.suppress(ApiError):  # the disconnect is noticed elsewhere
+            await self._client.send(events, True)
+
+    def in_band(self, error: ApiError) -> bytes | None:
+        """The events that end a begun stream with the error. None if it needs a status instead."""
+        if error.status == 499:
+            if self._heartbeat:
+                self._heartbeat.cancel()
+            return None
+        if not (self._reply and (self._client.has_sent or self._heartbeat)):
+            return None
+        self._reply.sequence -= self._withheld.count(b"\n\n")
+        self._withheld = b""
+        self._reply.fail(error.kind, error.code, error.payload(self._client.trace.id)["message"])
+        return self._reply.end()
+
+    async def finish(self, last: bytes) -> None:
+        if self._heartbeat:
+            await self._heartbeat
+        await self._client.send(self._withheld + last, False)

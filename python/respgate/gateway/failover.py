@@ -1,0 +1,157 @@
+"""Tries a model's routes, and then its fallbacks, until one gives output."""
+
+import random
+import time
+from typing import Protocol
+
+from respgate.codec.refusal import Refusal
+from respgate.errors import ApiError, as_api_error, detached
+from respgate.gateway.attempt import Attempt, UpstreamRequest
+from respgate.gateway.context import RequestContext
+from respgate.gateway.routing.failures import Failure
+from respgate.gateway.routing.route import Route
+from respgate.telemetry.trace import SkipRecord
+
+_FIRST_BACKOFF = 0.25
+
+
+class Translator(Protocol):
+    """A client's request, which can be put into the form that any route takes."""
+
+    model: str
+
+    async def translate(self, route: Route) -> UpstreamRequest:
+        """Raises a `Refusal` or an `ApiError` if the route cannot carry the request."""
+
+    async def repair(self, failure: Failure) -> bool:
+        """Changes the request so that the same route may take it, if that can be done."""
+
+
+class Failover:
+    """One request's way through its routes. `routes` has the model's own first."""
+
+    def __init__(self, ctx: RequestContext, routes: list[Route], translator: Translator) -> None:
+        self._ctx = ctx
+        self._routes = routes
+        self._translator = translator
+        self._pending = [*routes]
+        self._retryable: list[tuple[Route, Failure]] = []
+        self._error: ApiError | None = None
+        self._may_fall_back = False
+
+    async def first_output(self, for_client: bool = True) -> Attempt:
+        """Returns the attempt that gave it. From then on there is no other, for better or worse."""
+        ctx, rounds = self._ctx, 0
+        ctx.gateway.retry_budget.earn(ctx.gateway.config.retries.budget)
+        while self._pending:
+            if attempt := await self._try(self._next_route(), for_client):
+                attempt.route.health.record_success()
+                ctx.trace.model = attempt.route.name
+                if for_client:
+                    ctx.trace.first_token_ms = ctx.elapsed_ms()
+                return attempt
+            if not self._pending:
+                await self._back_off(rounds)
+                rounds += 1
+        assert self._error
+        raise self._error
+
+    async def dry_run(self) -> UpstreamRequest:
+        """The request for the first of the model's own routes that can carry it. None is sent."""
+        own = (route for route in self._routes if route.name == self._translator.model)
+        refusals = []
+        for route in sorted(own, key=lambda route: route.health.is_cooling):
+            request = await self._translate(route)
+            if isinstance(request, UpstreamRequest):
+                return request
+            refusals.append(request)
+        raise refusals[0]
+
+    def _next_route(self) -> Route:
+        """Takes the first that is not cooling down, or else the first."""
+        pending = self._pending
+        if len(pending) == 1:
+            return pending.pop()
+        position = next((n for n, route in enumerate(pending) if not route.health.is_cooling), 0)
+        for route in pending[:position]:
+            self._record_skip(route, "cooling_down")
+        return pending.pop(position)
+
+    async def _try(self, route: Route, for_client: bool) -> Attempt | None:
+        if route.name != self._translator.model and not self._may_fall_back:
+            # Fallbacks are for failures: the model itself must be able to take the request.
+            await self.dry_run()
+            self._may_fall_back = True
+        request = await self._translate(route)
+        if isinstance(request, ApiError):
+            self._error = self._error or request  # it matters only if no other route will do
+            return None
+        await self._ctx.bill.hold(route.tariff, request.terms)
+        if for_client:
+            self._ctx.downstream.attach(request.reply)
+        attempt = Attempt(self._ctx, request)
+        try:
+            await attempt.start()
+        except Failure as failure:
+            await self._on_failure(route, detached(failure))
+            return None
+        return attempt
+
+    async def _translate(self, route: Route) -> UpstreamRequest | ApiError:
+        if route.is_stale:
+            await route.prepare()
+        try:
+            if not route.tariff and self._ctx.caller.has_budget:
+                message = (
+                    f"Model '{route.name}' has no price, so a key with a budget cannot use it."
+                )
+                raise ApiError(403, "model_not_priced", message, "model")
+            return await self._translator.translate(route)
+        except (Refusal, ApiError) as raised:
+            refusal = as_api_error(raised, self._ctx.trace.id)
+            self._record_skip(route, refusal.code, refusal.param)
+            return refusal
+
+    def _record_skip(self, route: Route, reason: str, param: str | None = None) -> None:
+        record = SkipRecord(route.name, route.upstream.name, route.model, reason, param)
+        if record not in self._ctx.trace.skipped:
+            self._ctx.trace.skipped.append(record)
+
+    async def _on_failure(self, route: Route, failure: Failure) -> None:
+        """Decides what is tried next. Raises the failure if nothing should be."""
+        self._may_fall_back = True
+        if await self._translator.repair(failure):
+            self._pending.insert(0, route)
+            return
+        if not failure.fails_over:
+            raise failure
+        if failure.status == 404 and await route.upstream.has_wrong_url():
+            message = (
+                f"Upstream '{route.upstream.name}' has a wrong base_url. Run 'respgate check'."
+            )
+            failure = Failure(502, "upstream_misconfigured", message)
+            if route.name == self._translator.model:
+                # A typing mistake must not send all of a model's traffic to its fallback.
+                self._pending = [other for other in self._pending if other.name == route.name]
+        if failure.cools_route:
+            cooldown = self._ctx.gateway.config.retries.cooldown
+            route.health.record_failure(cooldown, failure.retry_after)
+        if failure.is_retryable:
+            self._retryable.append((route, failure))
+        # A client does best to hear of a failure that is worth retrying.
+        if failure.is_retryable or not self._retryable:
+            self._error = failure
+
+    async def _back_off(self, rounds: int) -> None:
+        """Waits, then queues the routes to try again: none if the time or the budget is spent."""
+        ctx, failed, self._retryable = self._ctx, self._retryable, []
+        policy, budget = ctx.gateway.config.retries, ctx.gateway.retry_budget
+        if not failed or rounds >= policy.rounds or budget.is_spent:
+            return
+        soonest = min(failure.retry_after or 0 for _, failure in failed)
+        wait = soonest + _FIRST_BACKOFF * 2**rounds * random.uniform(0.5, 1)
+        if time.monotonic() + wait > ctx.started + policy.deadline:
+            return
+        self._pending = [route for route, failure in failed if (failure.retry_after or 0) <= wait]
+        budget.spend(len(self._pending))
+        await ctx.pause(wait)

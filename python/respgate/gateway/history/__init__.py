@@ -1,0 +1,1 @@
+"""What a request refers to: stored responses, summaries and files."""

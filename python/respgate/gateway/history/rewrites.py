@@ -1,0 +1,101 @@
+"""Changes to a request's items that are too rare to be worth a twin in the codec."""
+
+from typing import Any
+
+import msgspec
+
+from respgate.codec.interface import Request
+from respgate.codec.json import text_of
+from respgate.codec.words import COVERING
+from respgate.errors import invalid
+from respgate.store.responses import Item, decode_items
+
+TRIGGER = b'{"type":"compaction_trigger"}'
+_RESULTS = ("function_call_output", "custom_tool_call_output")
+_KEPT_CHARS = 200
+_SHORTENED = "\n[the rest of this result was left out to fit the context window]"
+
+
+def joined(items: list[Item]) -> bytes:
+    return msgspec.json.encode(items)[1:-1]
+
+
+def _objects(request: Request) -> list[Item]:
+    return _checked(decode_items(request.items()))
+
+
+def _checked(items: list[Item]) -> list[Item]:
+    for position, item in enumerate(items):
+        if not isinstance(item, dict):
+            raise invalid(f"input[{position}]", f"'input[{position}]' must be an object.")
+    return items
+
+
+def appended(request: Request, item: bytes) -> Request:
+    return request.with_items(b",".join(filter(None, (request.items(), item))))
+
+
+def _preamble(items: list[Item]) -> list[Item]:
+    """What a summary does not replace: system messages, tools and settings."""
+    kept = []
+    for item in items:
+        kind = item.get("type") or "message"
+        if kind == "tool_search_output" and item.get("tools"):
+            kept.append({"type": "additional_tools", "role": "developer", "tools": item["tools"]})
+        elif kind in ("additional_tools", "configuration_update") or (
+            kind == "message" and item.get("role") in ("system", "developer")
+        ):
+            kept.append(item)
+    return kept
+
+
+def preamble_of(request: Request) -> list[Item]:
+    return _preamble(_objects(request))
+
+
+def _is_covering(item: Item) -> bool:
+    token = text_of(item, "encrypted_content")
+    return text_of(item, "type") == "compaction" and token.startswith(COVERING)
+
+
+def live_items(whole: bytes) -> bytes | None:
+    """The items without what the last covering summary replaces; None if it replaces nothing.
+
+    The user's latest words stay.
+    """
+    items = _checked(decode_items(whole))
+    last = max((position for position, item in enumerate(items) if _is_covering(item)), default=0)
+    covered = items[:last]
+    kept = _preamble(covered) + [item for item in covered if item.get("role") == "user"][-1:]
+    return None if kept == covered else joined(kept + items[last:])
+
+
+def without_covered(request: Request) -> Request:
+    """Leaves out what the last covering summary replaces."""
+    live = live_items(request.items())
+    return request.with_items(live) if live else request
+
+
+def without_reasoning(request: Request) -> Request | None:
+    items = _objects(request)
+    kept = [item for item in items if item.get("type") != "reasoning"]
+    return request.with_items(joined(kept)) if len(kept) < len(items) else None
+
+
+def _as_text(output: Any) -> str:
+    if isinstance(output, list):
+        return "\n".join(text_of(part, "text") or "[attachment]" for part in output)
+    return str(output)
+
+
+def with_shorter_results(request: Request) -> Request | None:
+    """Cuts the oldest tool results until a third of the input is gone."""
+    items = _objects(request)
+    goal, saved = len(joined(items)) // 3, 0
+    for item in items:
+        if saved < goal and item.get("type") in _RESULTS:
+            short = _as_text(item.get("output"))[:_KEPT_CHARS] + _SHORTENED
+            gain = len(msgspec.json.encode(item.get("output"))) - len(msgspec.json.encode(short))
+            if gain > 0:
+                item["output"], saved = short, saved + gain
+    return request.with_items(joined(items)) if saved else None

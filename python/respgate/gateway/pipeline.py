@@ -1,0 +1,123 @@
+"""One Responses request, from top to bottom: admit, resolve, route, relay, settle.
+
+`RequestContext.run` calls these handlers, and settles the key's limits however they end.
+"""
+
+import orjson
+from msgspec import Raw
+
+from respgate.codec import engine
+from respgate.codec.dialect import Plan
+from respgate.codec.interface import Request
+from respgate.errors import invalid
+from respgate.gateway.access.ownership import claim_ids
+from respgate.gateway.attempt import UpstreamRequest
+from respgate.gateway.clients.responses import ResponsesTranslator, split_at_calls
+from respgate.gateway.compaction import compact_if_due, compacted
+from respgate.gateway.context import RequestContext
+from respgate.gateway.failover import Failover
+from respgate.gateway.history.chain import Chain
+from respgate.gateway.history.socket_history import SocketHistory
+from respgate.gateway.offload import offload_if_large
+from respgate.gateway.routing.route import Route
+from respgate.gateway.routing.token_count import count_upstream
+
+
+async def respond(ctx: RequestContext, socket: SocketHistory | None = None) -> bytes:
+    """Answers `POST /v1/responses`, or a message on a WebSocket if `socket` is given."""
+    # Admit: parse the body, and check the key's models and limits.
+    request = await _parse(ctx)
+    if socket and request.kind != "response.create":
+        raise invalid("type", "The only message that this socket takes is 'response.create'.")
+    plan = Plan(
+        request.stream or bool(socket), request.store and ctx.gateway.config.storage.responses
+    )
+    ctx.trace.stream = plan.stream
+    await admit(ctx, request.model, request.estimate)
+
+    # Resolve: splice in stored history, and summarise it if it has grown too long.
+    chain = Chain(ctx.gateway.store, ctx.caller.name, ctx.trace.id, plan.store, socket)
+    request = await chain.resolve(request)
+    routes = ctx.gateway.catalog.order(request.model, ctx.caller, request.affinity)
+    if request.compact_threshold is not None:
+        request, plan = await compact_if_due(ctx, routes, request, plan)
+
+    # Route: convert the request for each route in turn, until one gives output.
+    translator = ResponsesTranslator(ctx, request, plan)
+    failover = Failover(ctx, routes, translator)
+    attempt = await failover.first_output() if request.generate else None
+    route = attempt.route if attempt else (await failover.dry_run()).route
+    reply, uses_hosted_tools = translator.reply, translator.uses_hosted_tools
+    del request, translator, failover  # the body is not kept while the answer streams
+    ctx.release_body()
+
+    # Relay: each read from the upstream becomes one write to the client.
+    events = b""
+    if attempt:
+        if not reply.ended:
+            chain.save_input_early()
+        events = await attempt.relay()
+    else:
+        ctx.downstream.attach(reply)
+
+    # Settle: store the response, then end the stream.
+    if uses_hosted_tools or plan.store or socket:
+        # Tokens never wait for the disk, but calls do: a client must not run one and then retry.
+        tokens, calls = split_at_calls(events)
+        ctx.downstream.withhold(calls)
+        if tokens:
+            await ctx.downstream.send(tokens)
+        events = b""
+        if uses_hosted_tools:
+            await claim_ids(reply.output(), ctx.trace.id, ctx.caller, ctx.gateway.store)
+        await chain.save(reply, route.upstream.traits.is_native)
+    return events + reply.end()
+
+
+async def admit(ctx: RequestContext, model: str, input_tokens: int) -> None:
+    """Refuses a model that the key may not use, or a key that is at one of its limits."""
+    ctx.trace.requested_model = model[:256]
+    ctx.gateway.catalog.routes_of(model, ctx.caller)
+    await ctx.bill.admit(input_tokens)
+
+
+async def _parse(ctx: RequestContext) -> Request:
+    body = await ctx.read_body()
+    request = await offload_if_large(len(body), engine.parse, body)
+    if metadata := request.metadata:
+        ctx.trace.metadata = Raw(metadata)
+    return request
+
+
+async def _resolve_unstored(ctx: RequestContext) -> tuple[Request, list[Route]]:
+    """Admits and resolves a request that leaves no response behind."""
+    request = await _parse(ctx)
+    await admit(ctx, request.model, request.estimate)
+    request = await Chain(ctx.gateway.store, ctx.caller.name, ctx.trace.id).resolve(request)
+    return request, ctx.gateway.catalog.order(request.model, ctx.caller, request.affinity)
+
+
+async def compact(ctx: RequestContext) -> bytes:
+    """Answers `POST /v1/responses/compact`."""
+    request, routes = await _resolve_unstored(ctx)
+    return await compacted(ctx, routes, request)
+
+
+async def dry_run(ctx: RequestContext) -> UpstreamRequest:
+    """What the model's route would be sent."""
+    request, routes = await _resolve_unstored(ctx)
+    translator = ResponsesTranslator(ctx, request, Plan(request.stream))
+    return await Failover(ctx, routes, translator).dry_run()
+
+
+async def count_tokens(ctx: RequestContext) -> bytes:
+    """Answers `POST /v1/responses/input_tokens`."""
+    request = await dry_run(ctx)
+    count = await count_upstream(request.route.upstream, request.body)
+    return orjson.dumps(
+        {
+            "object": "response.input_tokens",
+            "input_tokens": request.terms.input_tokens if count is None else count,
+            "estimated": count is None,
+        }
+    )

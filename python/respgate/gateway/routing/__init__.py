@@ -1,0 +1,1 @@
+"""Models, their routes and upstreams, and what to make of their failures."""

@@ -1,0 +1,87 @@
+"""Public model names, the routes behind each, and the order in which a request tries them."""
+
+import asyncio
+import functools
+from collections.abc import Callable
+
+from respgate import config
+from respgate.errors import ApiError, not_found
+from respgate.gateway.access.keys import Caller
+from respgate.gateway.routing.route import Route
+from respgate.gateway.routing.upstream import Upstream
+
+_MAX_NAME = 256
+
+
+class Catalog:
+    """The models and upstreams of one configuration. A reload makes a new one."""
+
+    def __init__(self, settings: config.Config) -> None:
+        self.upstreams = {
+            name: Upstream(name, upstream) for name, upstream in settings.upstreams.items()
+        }
+        self.models = {
+            name: [
+                Route(name, model, route, self.upstreams[route.upstream]) for route in model.routes
+            ]
+            for name, model in settings.models.items()
+        }
+        self._chains = {name: _chain(name, settings.models) for name in settings.models}
+        self._passed_through = functools.lru_cache(maxsize=256)(self._pass_through)
+
+    def _pass_through(self, name: str) -> list[Route]:
+        [upstream] = self.upstreams.values()
+        route = config.RouteSettings(upstream.name)
+        return [Route(name, config.ModelSettings([route]), route, upstream)]
+
+    def routes_of(self, name: str, caller: Caller) -> list[Route]:
+        """A model's own routes. To a key that may not use it, it does not exist."""
+        if self.models:
+            routes = self.models.get(name)
+        else:
+            routes = self._passed_through(name) if 0 < len(name) <= _MAX_NAME else None
+        if not routes or not caller.may_use(name):
+            raise not_found("model", name, "model")
+        return routes
+
+    def order(self, name: str, caller: Caller, affinity: Callable[[], str]) -> list[Route]:
+        """The model's routes, then its fallbacks'."""
+        routes = self.routes_of(name, caller)
+        chain = self._chains.get(name, ())
+        if len(routes) == 1 and len(chain) <= 1:
+            return routes
+        opening = affinity().encode()
+        return [
+            route
+            for model in chain
+            if caller.may_use(model)
+            for route in sorted(self.models[model], key=lambda route: route.rank(opening))
+        ]
+
+    async def names(self, caller: Caller) -> list[str]:
+        # Passed-through names are listed afresh: the user may just have pulled a model.
+        unknown = (u for u in self.upstreams.values() if not (self.models and u.was_reached))
+        await asyncio.gather(*(upstream.discover() for upstream in unknown))
+        first = next(iter(self.upstreams.values()))
+        if not (self.models or first.listing) and first.failure:
+            raise ApiError(502, first.failure.code, first.failure.message)
+        listed = self.models or [name for name in first.listing if 0 < len(name) <= _MAX_NAME]
+        return [name for name in listed if caller.may_use(name)]
+
+    def all_routes(self) -> list[Route]:
+        listed = list(next(iter(self.upstreams.values())).listing)[:50]
+        groups = self.models.values() or map(self._passed_through, listed)
+        return [route for routes in groups for route in routes]
+
+    def close(self) -> None:
+        for upstream in self.upstreams.values():
+            upstream.pool.close()
+
+
+def _chain(name: str, models: dict[str, config.ModelSettings]) -> list[str]:
+    chain = [name]
+    for model in chain:
+        chain += [
+            fallback for fallback in dict.fromkeys(models[model].fallbacks) if fallback not in chain
+        ]
+    return chain

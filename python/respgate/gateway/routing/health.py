@@ -1,0 +1,52 @@
+"""What a worker remembers of failures: each route's cool-down, and how much it may still retry."""
+
+import time
+
+_MAX_COOLDOWN = 60
+_MAX_RETRIES = 20
+
+
+class RouteHealth:
+    """A route that fails goes last for a while, which doubles each time that it fails again."""
+
+    def __init__(self) -> None:
+        self.failures = 0
+        self._cooling_until = 0.0
+
+    @property
+    def cooling_seconds(self) -> float:
+        return max(0, self._cooling_until - time.monotonic())
+
+    @property
+    def is_cooling(self) -> bool:
+        return self.cooling_seconds > 0
+
+    def record_success(self) -> None:
+        self.failures, self._cooling_until = 0, 0
+
+    def record_failure(self, cooldown: float, retry_after: float | None) -> None:
+        if not self.is_cooling:  # requests that were already under way count once
+            wait = retry_after or cooldown * 2 ** min(self.failures, 10)
+            self._cooling_until = time.monotonic() + min(wait, _MAX_COOLDOWN)
+            self.failures += 1
+
+
+class RetryBudget:
+    """Requests earn retries and retries spend them, so an outage does not multiply the load."""
+
+    def __init__(self) -> None:
+        self._balance: float = _MAX_RETRIES
+
+    @property
+    def is_spent(self) -> bool:
+        return self._balance < 1
+
+    def earn(self, retries: float) -> None:
+        self._balance += retries
+
+    def spend(self, retries: int) -> None:
+        self._balance -= retries
+
+    def tick(self) -> None:
+        """Once a second: a quiet gateway earns a little too, and a busy one cannot save up."""
+        self._balance = min(self._balance + 1, _MAX_RETRIES)

@@ -1,0 +1,96 @@
+"""One way to serve a model: an upstream, its name for the model, its quirks and its prices."""
+
+import hashlib
+import math
+
+from respgate import profiles
+from respgate.codec import engine, schemas
+from respgate.codec.dialect import Dialect
+from respgate.config import ModelSettings, Price, RouteSettings
+from respgate.gateway.access.pricing import Tariff, listed_price
+from respgate.gateway.routing.health import RouteHealth
+from respgate.gateway.routing.upstream import Upstream
+
+_DEFAULT_MAX_TOKENS = 4096
+_HIGHEST_PRICE = Price(input=10, output=50)  # about that of the dearest common models
+
+
+class Route:
+    """A model on one upstream.
+
+    `dialect`, `target` and `tariff` follow the upstream's model list, so a request first awaits
+    `prepare` if the route `is_stale`.
+    """
+
+    def __init__(
+        self, name: str, model: ModelSettings, settings: RouteSettings, upstream: Upstream
+    ) -> None:
+        self.name = name  # the public one
+        self.model = settings.model or name  # the upstream's
+        self.upstream = upstream
+        self.weight = settings.weight
+        self.health = RouteHealth()
+        self._model = model
+        self._price = settings.price or model.price
+        self._overrides = upstream.settings.quirks | settings.quirks
+        self._identity = f"{upstream.name}/{self.model}"
+        self._revision: int | None = None  # of the model list that it was built from
+        self._build()
+
+    @property
+    def context_window(self) -> int | None:
+        return self._model.context_window or self.upstream.context_window(self.model)
+
+    @property
+    def is_stale(self) -> bool:
+        return self._revision != self.upstream.revision
+
+    async def prepare(self) -> None:
+        upstream = self.upstream
+        if not upstream.was_reached:
+            await upstream.discover()
+        self._build()
+        self._revision = upstream.revision if upstream.was_reached else None
+
+    def _build(self) -> None:
+        """From what is known of the upstream now."""
+        upstream = self.upstream
+        self.quirk_names = profiles.quirk_names(
+            upstream.settings.protocol, upstream.profile, self.model
+        )
+        self.dialect = self._dialect()
+        self.target = engine.make_target(
+            self.dialect, schemas.repairer(self.dialect.quirks.schemas)
+        )
+        price = self._price
+        if not price and profiles.reports_cost(upstream.settings):
+            # For holds, and for replies that are cut before their report.
+            price = listed_price(upstream.listing.get(self.model, {})) or _HIGHEST_PRICE
+        self.tariff = Tariff(price, self.model) if price else None
+
+    def _dialect(self) -> Dialect:
+        upstream, model = self.upstream, self._model
+        limit = upstream.output_limit(self.model)
+        listed = {"max_tokens": limit} if limit else {}
+        quirks = profiles.resolve(self.quirk_names, listed | self._overrides)
+        # Servers refuse an output limit that leaves the prompt no room in a small window.
+        is_small = (self.context_window or math.inf) <= 2 * _DEFAULT_MAX_TOKENS
+        omits_limit = is_small and not upstream.traits.requires_output_limit
+        default_limit = None if omits_limit else _DEFAULT_MAX_TOKENS
+        ttls = upstream.traits.cache_ttls if model.cache_ttls is None else tuple(model.cache_ttls)
+        return Dialect(
+            protocol=upstream.settings.protocol,
+            model=self.model,
+            public_name=self.name,
+            issuer=f"{upstream.settings.protocol}:{self._identity}",
+            quirks=quirks,
+            efforts=profiles.efforts(quirks),
+            default_max_tokens=model.default_max_output_tokens or default_limit,
+            cache_ttls=ttls,
+            body=upstream.settings.body,
+        )
+
+    def rank(self, affinity: bytes) -> float:
+        """Weighted rendezvous hashing: losing a route moves only that route's conversations."""
+        digest = hashlib.blake2b(self._identity.encode() + affinity, digest_size=6).digest()
+        return self.weight / math.log((int.from_bytes(digest) + 0.5) / 2**48)

@@ -1,0 +1,41 @@
+"""Asks an upstream how many tokens a request has, where its protocol can say."""
+
+import asyncio
+import contextlib
+
+import msgspec
+from msgspec import Raw, Struct
+
+from respgate.gateway.routing.failures import from_reply, from_transport
+from respgate.gateway.routing.upstream import Upstream
+
+_COUNTED_FIELDS = (
+    *("model", "system", "messages", "tools", "tool_choice", "thinking", "output_config"),
+    *("input", "instructions", "reasoning", "text", "truncation", "parallel_tool_calls"),
+)
+_NO_SUCH_ENDPOINT = (404, 405, 501)
+_SECONDS = 60
+_REPLY_BYTES = 1 << 20
+
+
+class _Count(Struct):
+    input_tokens: int
+
+
+async def count_upstream(upstream: Upstream, body: bytes) -> int | None:
+    """`body` is the request as it would be sent. None if the upstream offers no count."""
+    if not upstream.traits.count_path:
+        return None
+    fields = msgspec.json.decode(body, type=dict[str, Raw])
+    body = msgspec.json.encode({name: fields[name] for name in _COUNTED_FIELDS if name in fields})
+    head = upstream.pool.head("POST", upstream.traits.count_path)
+    try:
+        async with asyncio.timeout(_SECONDS):
+            status, reply = await upstream.pool.fetch(head, body, _REPLY_BYTES)
+    except OSError as error:
+        raise from_transport(error, upstream.name) from None
+    if status != 200 and status not in _NO_SUCH_ENDPOINT:
+        raise from_reply(status, reply, upstream.secrets)
+    with contextlib.suppress(ValueError):
+        return msgspec.json.decode(reply, type=_Count).input_tokens
+    return None

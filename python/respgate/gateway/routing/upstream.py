@@ -1,0 +1,196 @@
+"""An upstream: its pool, its credentials, and what its /models says about it."""
+
+import asyncio
+import logging
+import re
+import time
+from typing import Any
+from urllib.parse import urlsplit
+
+import orjson
+from msgspec.structs import replace
+
+from respgate import config, profiles
+from respgate.config_file import secret_from
+from respgate.gateway.routing.failures import Failure, from_reply, from_transport
+from respgate.protocols import PROTOCOLS
+from respgate.upstream.pool import Pool
+
+_LISTING_SECONDS = 3
+_LISTING_BYTES = 16 << 20
+_LISTING_LIFE = 300
+_LISTING_RETRY = 10
+_WINDOW_FIELDS = (
+    "context_window",
+    "context_length",
+    "max_model_len",
+    "max_context_length",
+    "max_input_tokens",
+)
+
+
+def _count(value: Any) -> int | None:
+    return value if type(value) is int and 0 < value < 2**32 else None
+
+
+def _models_in(body: bytes) -> dict[str, dict[str, Any]] | None:
+    """A model list's entries by id, or None if the body is something else."""
+    try:
+        found = orjson.loads(body)
+        if isinstance(found, dict) and "data" not in found:
+            return {} if isinstance(found["models"], list) else None  # a provider's own format
+        # Together sends a bare array, and Ollama a null when it has no models.
+        entries = found if isinstance(found, list) else found["data"] or []
+        return {str(entry["id"]): entry for entry in entries}
+    except (ValueError, KeyError, TypeError):
+        return None
+
+
+def similar_urls(base_url: str) -> list[str]:
+    """What a mistaken base URL may have been meant as, on the same origin."""
+    url = urlsplit(base_url)
+    stem = re.sub(r"(/v1)+$", "", url.path)
+    paths = dict.fromkeys((f"{stem}/v1", "/v1", "/api/v1", "/openai/v1"))
+    return [url._replace(path=path).geturl() for path in paths if path != url.path]
+
+
+class Upstream:
+    """One model server. It asks for the server's model list, and asks again now and then."""
+
+    def __init__(self, name: str, settings: config.UpstreamSettings) -> None:
+        self.name = name
+        self.settings = settings
+        self.traits = PROTOCOLS[settings.protocol]
+        self._known_profile = settings.profile or profiles.by_host(
+            urlsplit(settings.base_url).hostname or ""
+        )
+        key = (
+            secret_from(settings.api_key_env, f"upstreams.{name}.api_key_env")
+            if settings.api_key_env
+            else ""
+        )
+        extra = {header.lower(): value for header, value in settings.headers.items()}
+        self.pool = Pool(settings, self._credentials(key) | extra)
+        self.head = self.pool.head("POST", self.traits.path)
+        # Short values, such as a version number, would blot out innocent text.
+        others = [
+            value for value in (*extra.values(), *settings.query.values()) if len(value) >= 12
+        ]
+        self.secrets = [key, *others] if len(key) >= 4 else others
+        self.listing: dict[str, dict[str, Any]] = {}
+        self.revision = 0  # of the listing; routes rebuild their dialect when it changes
+        self.was_reached = False
+        self.failure: Failure | None = None
+        self._discovery: asyncio.Task[None] | None = None
+        self._due = 0.0
+        self.has_listing = False
+        self.listing_fault = ""  # what /models answered, if it was a success but no model list
+        self._url_review: asyncio.Task[bool] | None = None
+
+    def _credentials(self, key: str) -> dict[str, str]:
+        headers = dict(self.traits.headers)
+        own_header = self.traits.key_header or profiles.key_header(self._known_profile)
+        if key and own_header:
+            headers[own_header] = key
+        # Other servers of the Messages protocol may take only a bearer token.
+        if key and not (own_header and self._known_profile in ("anthropic", "azure")):
+            headers["authorization"] = f"Bearer {key}"
+        return headers
+
+    @property
+    def profile(self) -> str:
+        owners = {str(entry.get("owned_by")) for entry in self.listing.values()}
+        return self._known_profile or profiles.by_owners(owners) or "generic"
+
+    def context_window(self, model: str) -> int | None:
+        entry = self.listing.get(model, {})
+        meta = entry.get("meta")
+        served = meta.get("n_ctx") if isinstance(meta, dict) else None
+        return next(filter(None, map(_count, (served, *map(entry.get, _WINDOW_FIELDS)))), None)
+
+    def output_limit(self, model: str) -> int | None:
+        return _count(self.listing.get(model, {}).get("max_tokens"))
+
+    def discover(self) -> asyncio.Future[None]:
+        self._discovery = self._discovery or asyncio.create_task(self._list())
+        return asyncio.shield(self._discovery)
+
+    def tick(self) -> None:
+        """Once a second: closes idle connections, and renews the model list when it is due."""
+        self.pool.trim()
+        if time.monotonic() >= self._due:
+            self.discover()
+        else:
+            self._review_url()
+
+    def _review_url(self) -> None:
+        if self._is_unlisted and not self._url_review:
+            self._url_review = asyncio.create_task(self._warn_of_wrong_url())
+
+    async def has_wrong_url(self) -> bool:
+        """Whether it lists its models under another base URL than the configured one."""
+        self._review_url()
+        review = None if self.has_listing else self._url_review
+        return await asyncio.shield(review) if review else False
+
+    @property
+    def _is_unlisted(self) -> bool:
+        return self.was_reached and not (self.has_listing or self.failure or self._discovery)
+
+    def at(self, base_url: str) -> "Upstream":
+        """The same upstream under another base URL. The caller closes its pool."""
+        return Upstream(self.name, replace(self.settings, base_url=base_url))
+
+    async def find_listing(self) -> str | None:
+        """A similar base URL that does list models."""
+        for url in similar_urls(self.settings.base_url):
+            other = self.at(url)
+            await other.discover()
+            other.pool.close()
+            if other.has_listing:
+                return url
+        return None
+
+    async def _warn_of_wrong_url(self) -> bool:
+        url = await self.find_listing()
+        if url or self.listing_fault:
+            logging.getLogger("respgate").warning(
+                "upstreams.%s.base_url looks wrong: %s. Run 'respgate check'",
+                self.name,
+                f"models are listed under {url}" if url else self.listing_fault,
+            )
+        return bool(url)
+
+    async def _list(self) -> None:
+        self.failure, self.listing_fault = None, ""
+        try:
+            async with asyncio.timeout(_LISTING_SECONDS):
+                status, body = await self.pool.fetch(
+                    self.pool.head("GET", "/models"), b"", _LISTING_BYTES
+                )
+        except OSError as error:
+            self.failure = from_transport(error, self.name)
+            # A refusal is quick, so the next request may ask again; a time-out it must not repeat.
+            self.was_reached |= isinstance(error, TimeoutError)
+        else:
+            self.was_reached = True
+            if status == 200:
+                self._adopt(body)
+            elif status not in (404, 405):
+                self.failure = from_reply(status, body, self.secrets)
+        is_temporary = self.failure and self.failure.is_retryable
+        self._discovery, self._due = (
+            None,
+            time.monotonic() + (_LISTING_RETRY if is_temporary else _LISTING_LIFE),
+        )
+
+    def _adopt(self, body: bytes) -> None:
+        listing = _models_in(body)
+        if listing is None:
+            is_page = body.lstrip().startswith(b"<")
+            self.listing_fault = f"/models is {'an HTML page' if is_page else 'not a model list'}"
+            return
+        self.has_listing = True
+        if listing != self.listing:
+            self.listing = listing
+            self.revision += 1

@@ -1,0 +1,58 @@
+"""How a request is stopped from outside: by a time-out, or by its client leaving."""
+
+import asyncio
+import enum
+import math
+
+from respgate.gateway.inflight import InFlight
+
+
+class Timeout:
+    """The deadline for whatever a request is waiting on: its body, an upstream or its client."""
+
+    __slots__ = ("_clock", "_seconds", "expires_at")
+
+    def __init__(self, clock: InFlight) -> None:
+        self._clock = clock
+        self._seconds = self.expires_at = math.inf
+
+    def start(self, seconds: float) -> None:
+        self._seconds = seconds
+        self.expires_at = self._clock.now + seconds
+
+    def restart(self) -> None:
+        self.expires_at = self._clock.now + self._seconds
+
+    def clear(self) -> None:
+        self._seconds = self.expires_at = math.inf
+
+
+class Reason(enum.Enum):
+    """Why the gateway cancelled a request's task."""
+
+    CLIENT_GONE = enum.auto()
+    TIMED_OUT = enum.auto()
+
+
+class Cancellation:
+    """Cancels a request's task, and tells that apart from a cancellation by the server."""
+
+    __slots__ = ("_reason", "_task")
+
+    def __init__(self) -> None:
+        self._task = asyncio.current_task()
+        self._reason: Reason | None = None
+
+    def cancel(self, reason: Reason) -> None:
+        if self._task and not self._reason:
+            self._task.cancel()
+        # A time-out can be recovered from, but not together with anything else.
+        self._reason = Reason.CLIENT_GONE if self._reason else reason
+
+    def recover(self) -> bool:
+        """On CancelledError: whether it was ours alone. If so, the task may go on."""
+        reason, self._reason = self._reason, None
+        return bool(reason and self._task and not self._task.uncancel())
+
+    def recover_from_timeout(self) -> bool:
+        return self._reason is Reason.TIMED_OUT and self.recover()

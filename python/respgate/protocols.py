@@ -1,0 +1,56 @@
+"""The three upstream protocols, and what differs between them outside the codec's writers."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+Protocol = Literal["chat", "messages", "responses"]
+
+
+class ProtocolTraits(Struct, frozen=True, kw_only=True):
+    """One row of the table. No field has a default, so a new protocol must answer them all."""
+
+    path: str
+    count_path: str | None  # where it counts a request's tokens
+    key_header: str | None  # where it takes a key, if not as a bearer token
+    headers: dict[str, str]  # sent with every request
+    is_native: bool  # it takes Responses items as they are, and may run hosted tools
+    requires_output_limit: bool
+    cache_ttls: tuple[str, ...]  # the `cache_control` lifetimes that it offers by default
+    attachments: tuple[str, ...]  # the kinds of file that it carries, beside text
+
+
+_ALL_KINDS = ("image", "pdf", "audio", "video", "other")
+
+PROTOCOLS: dict[Protocol, ProtocolTraits] = {
+    "chat": ProtocolTraits(
+        path="/chat/completions",
+        count_path=None,
+        key_header=None,
+        headers={},
+        is_native=False,
+        requires_output_limit=False,
+        cache_ttls=(),
+        attachments=_ALL_KINDS,
+    ),
+    "messages": ProtocolTraits(
+        path="/messages",
+        count_path="/messages/count_tokens",
+        key_header="x-api-key",
+        headers={"anthropic-version": "2023-06-01"},
+        is_native=False,
+        requires_output_limit=True,
+        cache_ttls=("default", "5m", "1h"),
+        attachments=("image", "pdf"),
+    ),
+    "responses": ProtocolTraits(
+        path="/responses",
+        count_path="/responses/input_tokens",
+        key_header=None,
+        headers={},
+        is_native=True,
+        requires_output_limit=False,
+        cache_ttls=(),
+        attachments=_ALL_KINDS,
+    ),
+}

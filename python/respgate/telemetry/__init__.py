@@ -1,0 +1,1 @@
+"""What is recorded about requests: traces, the access log, metrics and OpenTelemetry."""

@@ -1,0 +1,195 @@
+"""Collects finished traces and writes them in batches: to the store, the log, metrics and OTLP."""
+
+import asyncio
+import contextlib
+import logging
+from collections import Counter, defaultdict, deque
+
+import msgspec
+from msgspec.structs import replace
+
+from respgate.config import Config
+from respgate.errors import Unavailable
+from respgate.ids import new_id
+from respgate.store.evictions import Eviction
+from respgate.store.store import Store
+from respgate.store.traces import NANO, Batch, TraceRow, UsageRow
+from respgate.telemetry.access_log import AccessLog
+from respgate.telemetry.metrics import Metrics, metrics_folder
+from respgate.telemetry.trace import NULL, Trace
+
+FLUSH_SECONDS = 0.25
+_BATCH = 64  # small enough that writing one delays no request much
+_MAX_UNSAVED = 20_000  # traces kept while the database is down; usage is summed, so none is lost
+_KEYLESS_A_SECOND = 5
+
+_encode = msgspec.json.Encoder().encode
+_log = logging.getLogger("respgate")
+
+
+def _describe(batches: list[Batch]) -> str:
+    requests = sum(row.requests for batch in batches for row in batch.usage)
+    traces = sum(len(batch.traces) for batch in batches)
+    return f"the usage of {requests} request(s) and {traces} trace(s)"
+
+
+class Recorder:
+    """One worker's traces and usage, from a request's end until they are saved."""
+
+    def __init__(self, config: Config, store: Store) -> None:
+        self._finished: list[Trace] = []
+        self.metrics = Metrics(metrics_folder(config))
+        self._store = store
+        self._log = AccessLog(config.server.workers > 1) if config.server.access_log else None
+        self._exporter = None
+        if config.traces.otlp_endpoint:
+            from respgate.telemetry.otel import Exporter
+
+            self._exporter = Exporter(config.traces.otlp_endpoint)
+        self._unsaved: defaultdict[str, deque[TraceRow]] = defaultdict(deque)  # by key
+        self._dropped: Counter[str] = Counter()
+        self._usage: dict[tuple[int, str, str, str], UsageRow] = {}
+        self._writer, self._batch_number = new_id(), 0
+        self._batches: list[Batch] = []  # sealed, and not yet known to be saved
+        self._saving = asyncio.Lock()
+        self._full = asyncio.Event()
+        self._keyless = 0, 0
+
+    def add(self, trace: Trace) -> None:
+        self._finished.append(trace)
+        if len(self._finished) >= _BATCH:
+            self.digest()
+            self._full.set()
+
+    async def save_when_due(self) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(FLUSH_SECONDS):
+                await self._full.wait()
+        self._full.clear()
+        if not await self.save():
+            await asyncio.sleep(1)
+        self._report_dropped()
+
+    def digest(self) -> None:
+        """On the loop: a thread would only fight it for the GIL."""
+        traces, self._finished = self._finished, []
+        if not traces:
+            return
+        lines = [*map(_encode, traces)]
+        for position, trace in enumerate(traces):
+            if trace.key or self._admits_keyless(trace):
+                row = TraceRow(trace.id, trace.key, lines[position].decode())
+                self._unsaved[trace.key].append(row)
+            if trace.prompt is not NULL:
+                lines[position] = _encode(replace(trace, prompt=NULL))
+            if trace.requested_model is not None:
+                self._add_usage(trace)
+        self._bound_backlog()
+        self.metrics.observe(traces)
+        if self._log:
+            self._log.add(lines)
+        if self._exporter:
+            self._exporter.add(traces)
+
+    def _add_usage(self, trace: Trace) -> None:
+        key = int(trace.created_at) // 60 * 60, trace.key, trace.model or "", trace.app_name or ""
+        sums = self._usage.get(key) or self._usage.setdefault(key, UsageRow(*key))
+        sums.requests += 1
+        sums.errors += trace.failed
+        sums.total_ms += trace.total_ms
+        sums.cost += trace.cost * NANO
+        if usage := trace.usage:
+            sums.input_tokens += usage.input_tokens
+            sums.cached_tokens += usage.cached_tokens
+            sums.output_tokens += usage.output_tokens
+
+    def _bound_backlog(self) -> None:
+        """The key with the most traces waiting loses its oldest."""
+        for _ in range(sum(map(len, self._unsaved.values())) - _MAX_UNSAVED):
+            self._dropped[max(self._unsaved.values(), key=len).popleft().owner] += 1
+
+    def _report_dropped(self) -> None:
+        while self._dropped:
+            key, count = self._dropped.popitem()
+            self.report(Eviction("trace", "backlog", count, key))
+
+    def report(self, eviction: Eviction) -> None:
+        """Logs and counts what was evicted."""
+        self.metrics.count_eviction(eviction)
+        level = logging.INFO if eviction.reason == "retention" else logging.WARNING
+        whose = f" of the key {eviction.key}" if eviction.key else ""
+        _log.log(
+            level, "evicted %d %s(s)%s: %s", eviction.count, eviction.kind, whose, eviction.reason
+        )
+
+    def _admits_keyless(self, trace: Trace) -> bool:
+        """Requests without a key are logged, but must not keep the database busy."""
+        second, count = self._keyless
+        self._keyless = int(trace.created_at), count + 1 if int(trace.created_at) == second else 1
+        return self._keyless[1] <= _KEYLESS_A_SECOND
+
+    def _seal_batch(self) -> None:
+        """A sealed batch never changes, so that the database can tell a repeat by its number."""
+        self.digest()
+        if self._unsaved or self._usage:
+            traces = [row for rows in self._unsaved.values() for row in rows]
+            self._batch_number += 1
+            self._batches.append(
+                Batch(self._writer, self._batch_number, traces, [*self._usage.values()])
+            )
+            self._unsaved.clear()
+            self._usage.clear()
+
+    async def _save_batches(self) -> None:
+        while self._batches:
+            try:
+                await self._store.traces.add(self._batches[0])
+            except OverflowError:  # it can never be saved, and would hold up all the later ones
+                _log.error("a batch of usage was lost: a count is too large for the database")
+            del self._batches[0]
+
+    async def save(self) -> bool:
+        """False if the database is down; everything then waits for the next try."""
+        async with self._saving:
+            try:
+                await self._save_batches()
+                self._seal_batch()
+                await self._save_batches()
+            except Unavailable:
+                return False
+            return True
+
+    async def replay_spool(self) -> None:
+        """Saves what a shutdown left on disk. Workers may race to it; it is added once."""
+        spool = self._store.spool
+        for path in await asyncio.to_thread(spool.paths):
+            batches = await asyncio.to_thread(spool.read, path)
+            if added := [batch for batch in batches if await self._store.traces.add(batch)]:
+                _log.info("saved %s from %s", _describe(added), path)
+            await asyncio.to_thread(path.unlink, missing_ok=True)
+
+    async def _save_or_spool(self) -> None:
+        """The disk comes first, since the worker may be killed while it waits for the database."""
+        self._seal_batch()
+        if not (batches := self._batches[:]):
+            return
+        try:
+            path = await asyncio.to_thread(self._store.spool.write, batches)
+        except OSError as error:
+            if not await self.save():
+                message = "lost %s: the database is unavailable, and so is the spool: %s"
+                _log.error(message, _describe(batches), error)
+            return
+        if await self.save():
+            await asyncio.to_thread(path.unlink, missing_ok=True)
+        else:
+            message = "the database is unavailable; kept %s for the next start in %s"
+            _log.warning(message, _describe(batches), path)
+
+    async def close(self) -> None:
+        await self._save_or_spool()
+        self._report_dropped()
+        await self.metrics.publish(0)
+        for sink in (self._log, self._exporter):
+            if sink:
+                await asyncio.to_thread(sink.close)

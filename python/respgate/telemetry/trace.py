@@ -1,0 +1,68 @@
+"""What is recorded about a request. It holds no prompt unless the operator asks for that."""
+
+from msgspec import Raw, Struct
+
+from respgate.codec.interface import Usage
+
+NULL = Raw(b"null")
+
+
+def milliseconds(seconds: float) -> float:
+    """A duration as traces give it."""
+    return round(seconds * 1000, 3)
+
+
+class AttemptRecord(Struct, gc=False):
+    """One request to an upstream."""
+
+    model: str
+    upstream: str
+    upstream_model: str
+    start_ms: float
+    duration_ms: float = 0
+    status: int = 0  # the upstream's; zero if it never answered
+    outcome: str = "cancelled"
+
+
+class SkipRecord(Struct, gc=False):
+    """A route that was passed over: it was cooling down, or could not carry the request."""
+
+    model: str
+    upstream: str
+    upstream_model: str
+    reason: str  # "cooling_down", or an error's code
+    param: str | None = None
+
+
+class Trace(Struct, gc=False):
+    """One request. The store's metadata filter needs `metadata` to come just before `prompt`."""
+
+    id: str
+    created_at: float
+    method: str
+    path: str
+    request_id: str | None = None
+    app_name: str | None = None
+    app_url: str | None = None
+    key: str = ""
+    status: int = 200
+    outcome: str = "completed"  # the response's status, or an error's code
+    requested_model: str | None = None
+    model: str | None = None
+    stream: bool = False
+    total_ms: float = 0
+    first_token_ms: float | None = None
+    overhead_ms: float | None = None
+    attempts: list[AttemptRecord] = []
+    skipped: list[SkipRecord] = []
+    usage: Usage | None = None
+    cost: float = 0
+    dropped: list[str] = []
+    repaired: list[str] = []
+    warnings: tuple[str, ...] = ()
+    metadata: Raw = NULL
+    prompt: Raw = NULL
+
+    @property
+    def failed(self) -> bool:
+        return self.outcome != "completed" and self.outcome != "incomplete"
