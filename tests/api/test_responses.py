@@ -217,3 +217,11 @@ def test_input_tokens(gateway, upstream):
     for model in ("chat", "responses"):  # this upstream offers neither count
         tokens, estimated = count(model)
         assert estimated and 400 < tokens < 600
+
+
+def test_rejected_native_reasoning_takes_its_neighbours_ids_with_it(gateway, upstream):
+    upstream.script(Say("a", thought="hm"))
+    history = [say("user", "q"), *gateway.ask(model="responses")["output"], say("user", "more")]
+    upstream.script(error(400, "The encrypted content could not be verified."))
+    assert gateway.ask(*history, model="responses")["status"] == "completed"
+    assert [item.get("id") for item in upstream.last["input"]] == [None] * 3

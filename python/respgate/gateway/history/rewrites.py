@@ -77,9 +77,13 @@ def without_covered(request: Request) -> Request:
 
 
 def without_reasoning(request: Request) -> Request | None:
+    """None if it holds no sealed reasoning."""
     items = _objects(request)
-    kept = [item for item in items if item.get("type") != "reasoning"]
-    return request.with_items(joined(kept)) if len(kept) < len(items) else None
+    if not any(item.get("type") == "reasoning" and item.get("encrypted_content") for item in items):
+        return None
+    # An empty item is dropped by the writer together with the ids that depend on it.
+    emptied = [{"type": "reasoning"} if item.get("type") == "reasoning" else item for item in items]
+    return request.with_items(joined(emptied))
 
 
 def _as_text(output: Any) -> str:
