@@ -4,7 +4,7 @@ import pytest
 
 from benches.workloads import MARK, compact, workloads
 from respgate.codec.dialect import Plan
-from tests.support.codec import ENGINES, TURN_ID, Codec, drain
+from tests.support.codec import ENGINES, TRACE_ID, Codec, drain
 from tests.support.wire import chat_stream, say
 
 WORKLOADS = workloads()
@@ -43,7 +43,7 @@ def test_parse(benchmark, case):
 def test_write_request(benchmark, case):
     codec, body, _ = case
     written, _ = benchmark(
-        codec.engine.parse(body).convert, codec.target, codec.sealer, TURN_ID, 1, Plan(True)
+        codec.engine.parse(body).convert, codec.target, codec.sealer, TRACE_ID, 1, Plan(True)
     )
     assert len(written) > len(body) / 2
 

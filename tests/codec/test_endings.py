@@ -204,4 +204,4 @@ def test_sizes_do_not_depend_on_escapes(codec, escaped):
     plain_size = len(json.dumps(request, ensure_ascii=False).encode())
     assert reader.engine.parse(dump(request).encode()).estimate == plain_size // 4 + 1
     reader.stream(sse(dump(chunk(text))))
-    assert reader.reply.outcome().written == len(text.encode())
+    assert reader.reply.outcome().output_bytes == len(text.encode())

@@ -1,5 +1,5 @@
 from tests.support.checks import events_of
-from tests.support.codec import TURN_ID
+from tests.support.codec import TRACE_ID
 from tests.support.wire import call, native_message, native_stream, say, sse
 
 
@@ -26,7 +26,7 @@ def test_unknown_events_pass_through_under_our_id_and_name(codec):
     events = events_of(stream)
     assert b"resp_up" not in stream and b"theirs" not in stream
     assert events[2] == {"type": "acme:event", "sequence_number": 2, "x": 1}
-    expected = {"id": f"resp_{TURN_ID}", "model": "public", "output": [item], "novel": 2}
+    expected = {"id": f"resp_{TRACE_ID}", "model": "public", "output": [item], "novel": 2}
     assert {key: events[-1]["response"][key] for key in expected} == expected
 
 

@@ -12,7 +12,7 @@ from respgate.gateway.routing.route import Route
 from respgate.gateway.routing.upstream import Upstream
 from tests.support.checks import check_stream
 
-TURN_ID = "0123456789abcdef0123456789abcdef"
+TRACE_ID = "0123456789abcdef0123456789abcdef"
 ENGINES = {"python": import_module("respgate.codec.pure")}
 if find_spec("respgate._native"):
     ENGINES["rust"] = import_module("respgate._native")
@@ -38,14 +38,14 @@ class Codec:
         self.sealer = self.engine.make_sealer(list(keys))
 
     def convert(self, body, plan=Plan(stream=True)):  # noqa: B008
-        return self.engine.parse(body).convert(self.target, self.sealer, TURN_ID, 1, plan)
+        return self.engine.parse(body).convert(self.target, self.sealer, TRACE_ID, 1, plan)
 
     def write(self, *items, **fields):
         """The upstream request. Afterwards `dropped` and `repaired` hold its notes."""
         body, self.reply = self.convert(
             json.dumps({"model": "m", "input": items or "hi", **fields}).encode()
         )
-        self.dropped, self.repaired, _ = self.reply.notes
+        self.dropped, self.repaired = self.reply.dropped, self.reply.repaired
         return json.loads(body)
 
     def stream(self, reads, *items, **fields):

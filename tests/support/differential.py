@@ -79,19 +79,19 @@ def _request_outcome(codec, body, exact):
     try:
         request = codec.engine.parse(body)
         facts = [request.stream, request.store, request.compacts, request.affinity()]
-        facts += [request.model, request.kind, request.generate, request.previous_response_id]
-        facts += [request.covered, request.compact_threshold, request.size, request.estimate]
+        facts += [request.model, request.event_type, request.generate, request.previous_response_id]
+        facts += [request.has_checkpoint, request.compact_threshold, request.size, request.estimate]
         facts.append(request.metadata and json.loads(request.metadata))
         facts += [request.service_tier, request.cache_ttl]
-        facts += [json.loads(link) for link in (*request.links, b"[%b]" % request.items())]
-        written, reply = codec.convert(body, Plan(stream=True, covering=len(body) % 9 == 0))
+        facts += [json.loads(link) for link in (*request.references, b"[%b]" % request.items())]
+        written, reply = codec.convert(body, Plan(stream=True, checkpoint=len(body) % 9 == 0))
     except Refusal as refusal:
         return "refused", (
             refusal.code,
             refusal.param,
             refusal.problem.split(":")[0],
         ) if exact else ()
-    dropped, repaired, opaque = reply.notes
+    dropped, repaired, opaque = reply.dropped, reply.repaired, reply.opaque
     events = _comparable(events_of(reply.end()))
     return (
         json.loads(written),
@@ -147,14 +147,15 @@ def compare_reply(seed):
     items = [wire.say("user", "x")] + [{"type": "compaction_trigger"}] * (rng.random() < 0.1)
     request = json.dumps({"model": "m", "input": items, "tools": generate.TOOLS}).encode()
     plan = Plan(
-        stream=rng.random() < 0.8, lead=b'{"type":"compaction","id":"c"}' * (rng.random() < 0.1)
+        stream=rng.random() < 0.8,
+        leading_item=b'{"type":"compaction","id":"c"}' * (rng.random() < 0.1),
     )
     # Each engine gets its own cuts, so agreement also shows that cuts do not matter.
     (parsed, ours), (_, theirs) = (
         _reply_outcome(codec, request, plan, generate.split(rng, data)) for codec in _codecs(route)
     )
     if route[0] == "responses":  # Rust's native reader counts a delta's escapes
-        del ours["outcome"]["written"], theirs["outcome"]["written"]
+        del ours["outcome"]["output_bytes"], theirs["outcome"]["output_bytes"]
     assert ours == theirs, (seed, route, data)
     if plan.stream and (harm == "none" or route[0] != "responses"):
         check_order(parsed)

@@ -4,7 +4,7 @@ import contextlib
 
 import msgspec
 
-from respgate.codec.json import mend
+from respgate.codec.json import replace_lone_surrogates
 from respgate.errors import invalid
 from respgate.gateway.history.socket_history import SocketHistory
 
@@ -34,7 +34,7 @@ def address_of(message: bytes) -> Address:
             if "$.stream_id" in str(error):
                 raise invalid("stream_id", "'stream_id' must be a string.") from None
         except msgspec.DecodeError:
-            address = _decode(mend(message, b"")[0])
+            address = _decode(replace_lone_surrogates(message, b"")[0])
     if len(address.stream_id or "") > _MAX_ID:
         raise invalid("stream_id", f"'stream_id' is longer than {_MAX_ID} characters.")
     return address

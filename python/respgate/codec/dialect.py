@@ -5,7 +5,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from respgate.codec.words import Words
+from respgate.codec.prompts import Prompts
+from respgate.codec.vocabulary import Vocabulary
 from respgate.protocols import Protocol
 
 # (schema, must be enforced) -> (rewritten schema, can be enforced)
@@ -63,7 +64,8 @@ class Dialect(Struct, frozen=True):
     default_max_tokens: int | None
     cache_ttls: tuple[str, ...]
     body: dict[str, Any]
-    words: Words = Words()
+    prompts: Prompts = Prompts()
+    vocabulary: Vocabulary = Vocabulary()
 
 
 class Plan(Struct, frozen=True):
@@ -71,5 +73,5 @@ class Plan(Struct, frozen=True):
 
     stream: bool
     store: bool = False
-    lead: bytes = b""  # an output item that goes ahead of the upstream's
-    covering: bool = False  # the summary will stand in for every item before it
+    leading_item: bytes = b""  # an output item that goes ahead of the upstream's
+    checkpoint: bool = False  # the summary will stand in for every item before it

@@ -36,14 +36,14 @@ def decode_body(body: bytes) -> tuple[Any, bool]:
         except json.TooDeep:
             raise
         except ValueError:
-            return json.decode(json.mend(body, b"")[0]), True
+            return json.decode(json.replace_lone_surrogates(body, b"")[0]), True
     except json.TooDeep:
         raise Refusal("invalid_json", "", "nests deeper than 128 levels") from None
     except ValueError as error:
         raise Refusal("invalid_json", "", f"is not valid JSON: {error}") from None
 
 
-def shaped(value: Any, shape: type[T]) -> T:
+def check_shape(value: Any, shape: type[T]) -> T:
     try:
         return msgspec.convert(value, shape)
     except msgspec.ValidationError as error:
@@ -66,7 +66,7 @@ def unknown(param: str, value: str) -> Refusal:
     return unsupported(param, f"has the unknown value '{value[:64]}'")
 
 
-def each(values: list[Any], param: str, read: Callable[[Any], object]) -> None:
+def for_each_item(values: list[Any], param: str, read: Callable[[Any], object]) -> None:
     for index, value in enumerate(values):
         try:
             read(value)
@@ -74,14 +74,14 @@ def each(values: list[Any], param: str, read: Callable[[Any], object]) -> None:
             raise refusal.within(f"{param}[{index}]") from None
 
 
-def under(param: str, read: Callable[[], T]) -> T:
+def within_param(param: str, read: Callable[[], T]) -> T:
     try:
         return read()
     except Refusal as refusal:
         raise refusal.within(param) from None
 
 
-def family(kind: str, families: tuple[str, ...]) -> str | None:
+def tool_family(kind: str, families: tuple[str, ...]) -> str | None:
     """`web_search_preview` belongs to `web_search`."""
     return next((name for name in families if f"{kind}_".startswith(f"{name}_")), None)
 

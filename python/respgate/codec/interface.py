@@ -33,7 +33,7 @@ class Outcome(Struct, gc=False):
 
     status: str
     usage: Usage | None  # the upstream's own counts, if it gave any
-    written: int  # bytes of text
+    output_bytes: int  # bytes of text
     report: bytes  # the upstream's `usage` object, with its `service_tier` and `tool_usage`
 
 
@@ -69,8 +69,16 @@ class ResponsesReply(Reply, Protocol):
     """The answer to a Responses request."""
 
     @property
-    def notes(self) -> tuple[list[str], list[str], list[bytes]]:
-        """What the request lost, what was repaired, and the JSON that passed through unread."""
+    def dropped(self) -> list[str]:
+        """What the request lost on its way upstream, by names that are safe in a header."""
+
+    @property
+    def repaired(self) -> list[str]:
+        """The repairs made to the request, by names that are safe in a header."""
+
+    @property
+    def opaque(self) -> list[bytes]:
+        """The JSON values that passed through unread."""
 
     @property
     def output_limit(self) -> int | None:
@@ -87,7 +95,7 @@ class Request(Protocol):
     def model(self) -> str: ...
 
     @property
-    def kind(self) -> str:
+    def event_type(self) -> str:
         """The `type` of a WebSocket message."""
 
     @property
@@ -110,7 +118,7 @@ class Request(Protocol):
         """The input holds a `compaction_trigger`."""
 
     @property
-    def covered(self) -> bool:
+    def has_checkpoint(self) -> bool:
         """The input holds a summary that stands in for the items before it."""
 
     @property
@@ -131,19 +139,19 @@ class Request(Protocol):
         """Input tokens, guessed from the size of the text."""
 
     @property
-    def links(self) -> list[bytes]:
+    def references(self) -> list[bytes]:
         """The item references and file parts that the gateway must look at."""
 
     def affinity(self) -> str:
         """What stays the same over a conversation: its cache key, else its opening."""
 
     def items(self, replacements: list[bytes] | None = None, /) -> bytes:
-        """The input items joined by commas, each link swapped for its replacement."""
+        """The input items joined by commas, each reference swapped for its replacement."""
 
     def with_items(self, items: bytes, /) -> "Request": ...
 
     def convert(
-        self, target: Any, sealer: Any, turn_id: str, now: int, plan: Plan, /
+        self, target: Any, sealer: Any, trace_id: str, now: int, plan: Plan, /
     ) -> tuple[bytes, ResponsesReply]:
         """The upstream request body, and the reader of its reply."""
 

@@ -53,7 +53,7 @@ def decode_object(text: str) -> Object | None:
     return value if type(value) is dict else None
 
 
-def mend(data: bytes, held: bytes) -> tuple[bytes, bytes]:
+def replace_lone_surrogates(data: bytes, held: bytes) -> tuple[bytes, bytes]:
     """Removes lone surrogates.
 
     One that ends a string is returned, to be passed as `held` with the event that has its other
@@ -73,7 +73,7 @@ def mend(data: bytes, held: bytes) -> tuple[bytes, bytes]:
     return _ESCAPES.sub(replace, data), kept
 
 
-def is_cut(arguments: str) -> bool:
+def is_truncated(arguments: str) -> bool:
     """Whether the text stops inside a string or a bracket, as opposed to being merely malformed."""
     outside = _STRINGS.sub(lambda match: "" if match[1] else '"', arguments)
     opened, closed = (

@@ -140,6 +140,6 @@ class Attempt:
         if self._connection:
             self._upstream.pool.release(self._connection, finished=not failure)
             self._connection = None
-        if is_billable or outcome.written or outcome.usage:
+        if is_billable or outcome.output_bytes or outcome.usage:
             items = self.reply.output() if self._upstream.traits.is_native else b""
             ctx.bill.charge(self.route.tariff, self._request.terms, outcome, items, bool(failure))

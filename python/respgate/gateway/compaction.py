@@ -18,12 +18,12 @@ _DEFAULT_THRESHOLD = 0.8  # of the context window
 
 
 async def _summarise(
-    ctx: RequestContext, routes: list[Route], request: Request, covering: bool
+    ctx: RequestContext, routes: list[Route], request: Request, checkpoint: bool
 ) -> ResponsesReply:
     """The finished reply, whose only output is the compaction item."""
     if not request.compacts:
         request = await offload_if_large(request.size, rewrites.appended, request, rewrites.TRIGGER)
-    translator = ResponsesTranslator(ctx, request, Plan(stream=False, covering=covering))
+    translator = ResponsesTranslator(ctx, request, Plan(stream=False, checkpoint=checkpoint))
     attempt = await Failover(ctx, routes, translator).first_output(for_client=False)
     await attempt.relay()
     return translator.reply
@@ -46,15 +46,15 @@ async def compact_if_due(
         return request, plan
     ctx.downstream.attach(translated.reply)  # for heartbeats while the summary is written
     del translated
-    summary = (await _summarise(ctx, routes, request, covering=True)).output()
+    summary = (await _summarise(ctx, routes, request, checkpoint=True)).output()
     request = await offload_if_large(request.size, rewrites.appended, request, summary)
-    request = await offload_if_large(request.size, rewrites.without_covered, request)
-    return request, Plan(plan.stream, plan.store, lead=summary)
+    request = await offload_if_large(request.size, rewrites.from_checkpoint, request)
+    return request, Plan(plan.stream, plan.store, leading_item=summary)
 
 
 async def compacted(ctx: RequestContext, routes: list[Route], request: Request) -> bytes:
     """The body that `/v1/responses/compact` returns."""
-    whole, summary = (await _summarise(ctx, routes, request, covering=False)).snapshot()
+    whole, summary = (await _summarise(ctx, routes, request, checkpoint=False)).snapshot()
     response = msgspec.json.decode(whole)
     kept = await offload_if_large(request.size, rewrites.preamble_of, request)
     listed = [as_listed(item, ctx.trace.id, position) for position, item in enumerate(kept)]

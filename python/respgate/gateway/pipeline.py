@@ -27,7 +27,7 @@ async def respond(ctx: RequestContext, socket: SocketHistory | None = None) -> b
     """Answers `POST /v1/responses`, or a message on a WebSocket if `socket` is given."""
     # Admit: parse the body, and check the key's models and limits.
     request = await _parse(ctx)
-    if socket and request.kind != "response.create":
+    if socket and request.event_type != "response.create":
         raise invalid("type", "The only message that this socket takes is 'response.create'.")
     plan = Plan(
         request.stream or bool(socket), request.store and ctx.gateway.config.storage.responses

@@ -11,7 +11,7 @@ use pyo3::types::{PyBytes, PyType};
 use pyo3::{import_exception, intern};
 use respgate_codec as codec;
 
-use crate::sized;
+use crate::detach_if_large;
 
 const INTERFACE: &str = "respgate.codec.interface";
 
@@ -55,7 +55,8 @@ pub struct Request(codec::Request);
 
 #[pyfunction]
 pub fn parse(py: Python, body: PyBackedBytes) -> PyResult<Request> {
-    raised(sized(py, body.len(), || codec::Request::parse(Bytes::from_owner(body)))).map(Request)
+    raised(detach_if_large(py, body.len(), || codec::Request::parse(Bytes::from_owner(body))))
+        .map(Request)
 }
 
 #[pymethods]
@@ -66,7 +67,7 @@ impl Request {
     }
 
     #[getter]
-    fn kind(&self) -> Cow<'_, str> {
+    fn event_type(&self) -> Cow<'_, str> {
         self.0.string("type").unwrap_or_default()
     }
 
@@ -101,8 +102,8 @@ impl Request {
     }
 
     #[getter]
-    fn covered(&self) -> bool {
-        self.0.covered
+    fn has_checkpoint(&self) -> bool {
+        self.0.has_checkpoint
     }
 
     #[getter]
@@ -131,8 +132,8 @@ impl Request {
     }
 
     #[getter]
-    fn links(&self) -> Vec<&[u8]> {
-        self.0.links().collect()
+    fn references(&self) -> Vec<&[u8]> {
+        self.0.references().collect()
     }
 
     fn affinity(&self) -> String {
@@ -142,31 +143,32 @@ impl Request {
     #[pyo3(signature = (replacements=None))]
     fn items(&self, py: Python, replacements: Option<Vec<PyBackedBytes>>) -> Vec<u8> {
         let replacements: Vec<&[u8]> = replacements.iter().flatten().map(AsRef::as_ref).collect();
-        sized(py, self.0.size(), || self.0.items(&replacements))
+        detach_if_large(py, self.0.size(), || self.0.items(&replacements))
     }
 
     fn with_items(&self, py: Python, items: &[u8]) -> PyResult<Self> {
-        raised(sized(py, items.len(), || self.0.with_items(items))).map(Self)
+        raised(detach_if_large(py, items.len(), || self.0.with_items(items))).map(Self)
     }
 
     fn convert(
         &self,
         target: &Target,
         sealer: &Sealer,
-        turn_id: &str,
+        trace_id: &str,
         now: u64,
         plan: &Bound<PyAny>,
     ) -> PyResult<(Vec<u8>, Reply)> {
         let py = plan.py();
-        let lead = plan.getattr(intern!(py, "lead"))?;
+        let leading_item = plan.getattr(intern!(py, "leading_item"))?;
         let plan = codec::Plan {
             stream: plan.getattr(intern!(py, "stream"))?.extract()?,
             store: plan.getattr(intern!(py, "store"))?.extract()?,
-            covering: plan.getattr(intern!(py, "covering"))?.extract()?,
-            lead: lead.extract()?,
+            checkpoint: plan.getattr(intern!(py, "checkpoint"))?.extract()?,
+            leading_item: leading_item.extract()?,
         };
-        let converted =
-            sized(py, self.0.size(), || self.0.convert(&target.0, &sealer.0, turn_id, now, &plan));
+        let converted = detach_if_large(py, self.0.size(), || {
+            self.0.convert(&target.0, &sealer.0, trace_id, now, &plan)
+        });
         raised(converted).map(|(body, reply)| (body, Reply(reply)))
     }
 }
@@ -177,9 +179,18 @@ pub struct Reply(codec::Reply);
 #[pymethods]
 impl Reply {
     #[getter]
-    fn notes(&self) -> (&[String], &[&str], &[Vec<u8>]) {
-        let notes = &self.0.notes;
-        (&notes.dropped, &notes.repaired, &notes.opaque)
+    fn dropped(&self) -> &[String] {
+        &self.0.notes.dropped
+    }
+
+    #[getter]
+    fn repaired(&self) -> &[&str] {
+        &self.0.notes.repaired
+    }
+
+    #[getter]
+    fn opaque(&self) -> &[Vec<u8>] {
+        &self.0.notes.opaque
     }
 
     #[getter]
@@ -234,12 +245,12 @@ impl Reply {
     fn outcome<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         static USAGE: PyOnceLock<Py<PyType>> = PyOnceLock::new();
         static OUTCOME: PyOnceLock<Py<PyType>> = PyOnceLock::new();
-        let codec::Outcome { status, usage, written, report } = self.0.outcome();
+        let codec::Outcome { status, usage, output_bytes, report } = self.0.outcome();
         let usage = usage.map(|codec::Usage { input, cached, cache_writes, output, reasoning }| {
             let counts = (input, cached, cache_writes, output, reasoning);
             USAGE.import(py, INTERFACE, "Usage")?.call1(counts)
         });
-        let fields = (status, usage.transpose()?, written, report);
+        let fields = (status, usage.transpose()?, output_bytes, report);
         OUTCOME.import(py, INTERFACE, "Outcome")?.call1(fields)
     }
 }

@@ -21,6 +21,6 @@ mod _native {
 }
 
 /// Lets other threads run during work on `size` bytes, where that is worth the switch.
-fn sized<T: Send>(py: Python, size: usize, work: impl FnOnce() -> T + Send) -> T {
+fn detach_if_large<T: Send>(py: Python, size: usize, work: impl FnOnce() -> T + Send) -> T {
     if size > 1 << 20 { py.detach(work) } else { work() }
 }

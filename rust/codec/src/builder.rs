@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashSet};
 use crate::calls::Call;
 use crate::envelope::{Envelope, Status};
 use crate::json::is_blank;
-use crate::seal::{COVERING, REASONING, SUMMARY, Sealer};
+use crate::seal::{CHECKPOINT, REASONING, SUMMARY, Sealer};
 use crate::text::{Quoted, Text};
 use crate::text_item::{ReasoningState, TextItem, TextKind};
 use crate::tool_names::ToolNames;
@@ -45,7 +45,7 @@ impl Builder {
         issuer: &str,
         origins: BTreeMap<String, Origin>,
         compacts: bool,
-        covering: bool,
+        checkpoint: bool,
     ) -> Self {
         Self {
             envelope,
@@ -55,7 +55,7 @@ impl Builder {
             tools: ToolNames::new(origins),
             sealer,
             issuer: issuer.into(),
-            summary_prefix: if covering { COVERING } else { SUMMARY },
+            summary_prefix: if checkpoint { CHECKPOINT } else { SUMMARY },
             summary: Text::default(),
             text_item: None,
             queue: Vec::new(),
@@ -66,7 +66,7 @@ impl Builder {
 
     /// Holds the turn's id, so that the store finds an item without an index.
     fn item_id(&self, prefix: &str) -> String {
-        format!("{prefix}_{}{:02x}", self.envelope.turn_id, self.envelope.output.len())
+        format!("{prefix}_{}{:02x}", self.envelope.trace_id, self.envelope.output.len())
     }
 
     fn announce(&mut self, item: Vec<u8>) {
@@ -97,7 +97,7 @@ impl Builder {
         if text.is_empty() {
             return;
         }
-        self.envelope.written += text.decoded_len();
+        self.envelope.output_bytes += text.decoded_len();
         if self.compacts {
             if kind == TextKind::Text {
                 self.summary.push(text);
@@ -203,10 +203,10 @@ impl Builder {
     pub fn claim_call_id(&mut self, given: &str) -> String {
         let mut id = given.to_owned();
         if id.is_empty() || self.call_ids.contains(given) {
-            let turn_id = &self.envelope.turn_id;
+            let trace_id = &self.envelope.trace_id;
             id = format!(
                 "call_{}{:02x}",
-                &turn_id[turn_id.len().saturating_sub(20)..],
+                &trace_id[trace_id.len().saturating_sub(20)..],
                 self.call_ids.len()
             );
         }
@@ -251,7 +251,7 @@ impl Builder {
             return self.close_compaction(incomplete_reason);
         }
         // Some servers report a cut call as a finished one.
-        if incomplete_reason.is_empty() && self.calls.iter().any(Call::is_cut) {
+        if incomplete_reason.is_empty() && self.calls.iter().any(Call::is_truncated) {
             incomplete_reason = "max_output_tokens";
         }
         let status =
@@ -260,7 +260,7 @@ impl Builder {
         for mut call in std::mem::take(&mut self.calls) {
             let is_last = call.index == self.envelope.output.len() - 1;
             if status == Status::Incomplete
-                && (is_last || call.is_cut() || is_blank(&call.arguments))
+                && (is_last || call.is_truncated() || is_blank(&call.arguments))
             {
                 self.envelope.output[call.index] = call.item(status);
             } else {

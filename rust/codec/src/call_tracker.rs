@@ -168,7 +168,7 @@ impl CallTracker {
         call.arguments.feed(&fragment.arguments);
         // Held text is billed too, if the client leaves before the end.
         self.received += fragment.arguments.len();
-        builder.envelope.written += fragment.arguments.len();
+        builder.envelope.output_bytes += fragment.arguments.len();
         if !call.call_id.is_empty() {
             call.forward(builder);
         }
@@ -183,9 +183,9 @@ impl CallTracker {
     /// Hands the builder all that was held. Returns what is wrong with the calls, if anything.
     pub fn finish(&mut self, builder: &mut Builder) -> Option<&'static str> {
         let mut problem = None;
-        builder.envelope.written -= self.received;
+        builder.envelope.output_bytes -= self.received;
         for mut call in self.distinct(&builder.tools) {
-            builder.envelope.written += call.arguments.text.len();
+            builder.envelope.output_bytes += call.arguments.text.len();
             if call.name.is_empty() {
                 problem = Some("The upstream sent a tool call without a name.");
                 continue;

@@ -1,7 +1,7 @@
 //! A tool call on its way back to the client, in the form in which the client declared the tool.
 
 use crate::envelope::{Envelope, Status};
-use crate::json::{SPACE, is_blank, is_cut, unit_at};
+use crate::json::{SPACE, is_blank, is_truncated, unit_at};
 use crate::tape::Document;
 use crate::text::{Quoted, Text};
 use crate::tools::{Form, Origin};
@@ -142,10 +142,10 @@ impl Call {
         is_same_type
     }
 
-    pub fn is_cut(&self) -> bool {
+    pub fn is_truncated(&self) -> bool {
         // A model may ignore the wrapper and write a custom tool's text bare.
         let is_bare = self.is_raw || !self.arguments.trim_start_matches(SPACE).starts_with('{');
-        !(is_bare && self.origin.form == Form::Custom) && is_cut(&self.arguments)
+        !(is_bare && self.origin.form == Form::Custom) && is_truncated(&self.arguments)
     }
 
     /// The whole input, which always starts with what was streamed.

@@ -88,7 +88,7 @@ impl ChatReader {
         Self {
             tags: ThinkTags::new(dialect.quirks.think_tags),
             calls: CallTracker::new(false),
-            ending: Ending::new(&dialect.words, "finish_reason"),
+            ending: Ending::new(&dialect.vocabulary, "finish_reason"),
             content: Streamed::default(),
             reasoning: Streamed::default(),
             refusal: Streamed::default(),
@@ -165,7 +165,7 @@ impl ChatReader {
                 !value.is_string()
             }
             "tool_calls" | "function_call" => value.is_string(),
-            _ => !self.ending.words.chat_members.iter().any(|known| known == key),
+            _ => !self.ending.vocabulary.chat_members.iter().any(|known| known == key),
         }
     }
 
@@ -205,7 +205,7 @@ impl ChatReader {
             }
         }
         self.read_calls(choice, message, is_whole, restates, builder);
-        let mut media = self.ending.words.chat_media.iter();
+        let mut media = self.ending.vocabulary.chat_media.iter();
         media.find(|key| message.get(key).is_filled()).map_or(Ok(()), |key| Err(key.clone()))
     }
 

@@ -143,7 +143,7 @@ impl Messages<'_> {
         if self.last.is_empty()
             || self.last == "assistant" && !self.dialect.quirks.trailing_assistant
         {
-            self.say("user", [Part::words(&self.dialect.words.carry_on)].iter(), "");
+            self.say("user", [Part::plain(&self.dialect.prompts.carry_on)].iter(), "");
         }
     }
 
@@ -151,23 +151,23 @@ impl Messages<'_> {
         &mut self,
         role: &'static str,
         parts: impl Iterator<Item = &'p Part<'p>> + Clone,
-        joint: &str,
+        separator: &str,
     ) {
         if self.last == "tool" && !self.dialect.quirks.user_after_tool {
             put!(
                 self.out,
                 r#"{"role":"assistant","content":"#,
-                Quoted(&self.dialect.words.acknowledge),
+                Quoted(&self.dialect.prompts.acknowledge),
                 "},"
             );
         }
         put!(self.out, r#"{"role":""#, role, r#"","content":"#);
-        self.content(parts, joint);
+        self.content(parts, separator);
         put!(self.out, "},");
         self.last = role;
     }
 
-    fn content<'p>(&mut self, parts: impl Iterator<Item = &'p Part<'p>> + Clone, joint: &str) {
+    fn content<'p>(&mut self, parts: impl Iterator<Item = &'p Part<'p>> + Clone, separator: &str) {
         if !parts.clone().all(|part| part.is_text() && part.cache.is_none()) {
             return put_list(self.out, "[", parts, "]", |out, part| {
                 put_part(out, part, self.dialect)
@@ -175,21 +175,22 @@ impl Messages<'_> {
         }
         self.out.push(b'"');
         for (index, part) in parts.enumerate() {
-            put!(self.out, if index > 0 { joint } else { "" }, part.body.bytes());
+            put!(self.out, if index > 0 { separator } else { "" }, part.body.bytes());
         }
         self.out.push(b'"');
     }
 
     /// Tool messages hold only text, so attachments follow the last result.
     fn results(&mut self, turn: &Turn) {
-        let words = &self.dialect.words;
-        let (mut attached, pointer) = (Vec::new(), Part::words(&words.media_follows));
+        let prompts = &self.dialect.prompts;
+        let (mut attached, pointer) = (Vec::new(), Part::plain(&prompts.media_follows));
         for call in turn.calls() {
             let parts = call.result.iter().flatten();
             let media = parts.clone().filter(|part| !part.is_text());
             let has_media = media.clone().next().is_some();
             if has_media {
-                attached.push((Part::words(&format!("{}{}:", words.media_intro, call.id)), media));
+                attached
+                    .push((Part::plain(&format!("{}{}:", prompts.media_intro, call.id)), media));
             }
             put!(self.out, r#"{"role":"tool","tool_call_id":"#, Quoted(&call.id), r#","content":"#);
             self.content(

@@ -2,7 +2,8 @@
 
 use crate::dialect::{Dialect, Protocol};
 use crate::fields::{
-    Kind, Notes, Result, Shape, each, required, shaped, under, unknown, unsupported,
+    Kind, Notes, Result, Shape, check_shape, for_each_item, required, unknown, unsupported,
+    within_param,
 };
 use crate::tape::Value;
 use crate::text::Text;
@@ -60,7 +61,7 @@ impl<'a> Part<'a> {
         Self::media(Media::Text, body, Text::default())
     }
 
-    pub fn words(text: &str) -> Self {
+    pub fn plain(text: &str) -> Self {
         Self::text(Text::plain(text))
     }
 
@@ -112,18 +113,20 @@ pub fn read_content<'a>(
         return Ok(vec![Part::text(content.text())]);
     }
     let mut parts = Vec::with_capacity(1);
-    each(content, key, |wire| read_part(wire, dialect, notes).map(|part| parts.push(part)))?;
+    for_each_item(content, key, |wire| {
+        read_part(wire, dialect, notes).map(|part| parts.push(part))
+    })?;
     Ok(parts)
 }
 
 fn read_part<'a>(wire: Value<'a>, dialect: &Dialect, notes: &mut Notes) -> Result<Part<'a>> {
-    shaped(wire, PART)?;
+    check_shape(wire, PART)?;
     let mut part = read_body(wire)?;
     if !part.is_text() {
         let name = part.kind.name();
         if dialect.quirks.text_only {
             notes.drop(&format!("input.{name}"));
-            part = Part::words(&dialect.words.media_omitted);
+            part = Part::plain(&dialect.prompts.media_omitted);
         } else {
             repair_media(&mut part, dialect, notes);
             check_media(&part, dialect)?;
@@ -156,8 +159,9 @@ fn read_body(wire: Value<'_>) -> Result<Part<'_>> {
             Part::media(Media::File, source, wire.get("filename").text())
         }
         "input_audio" if wire.get("input_audio").is_given() => {
-            let field =
-                |key| under("input_audio", required(wire.get("input_audio"), key)).map(Value::text);
+            let field = |key| {
+                within_param("input_audio", required(wire.get("input_audio"), key)).map(Value::text)
+            };
             let (data, encoding) = (field("data")?, field("format")?);
             let url =
                 Text::escaped(b"data:audio/").then(&encoding).then(&Text::escaped(b";base64,"));

@@ -2,7 +2,7 @@
 
 use crate::content::Part;
 use crate::dialect::{Dialect, Effort, Plan, Protocol, Target};
-use crate::fields::{Kind, Notes, Result, Shape, required, shaped, under, unknown};
+use crate::fields::{Kind, Notes, Result, Shape, check_shape, required, unknown, within_param};
 use crate::history::History;
 use crate::request::Request;
 use crate::tape::Value;
@@ -53,7 +53,7 @@ impl<'a> Controls<'a> {
         let mut controls = Self { dialect, notes, effort, format: Format::Text, max_tokens: None };
         controls.choose(request, history, target)?;
         if history.format.is_given() && !request.compacts {
-            controls.format = under("text.format", controls.format(history, target))?;
+            controls.format = within_param("text.format", controls.format(history, target))?;
         }
         controls.name_the_rest(root);
         let reasons = root.get("reasoning").get("summary").is_given()
@@ -64,7 +64,7 @@ impl<'a> Controls<'a> {
             || !history.tools.declared.is_empty();
         let default = dialect.default_max_tokens.filter(|_| !needs_room);
         // The client's limit is for its answer, not for a summary that it did not ask for.
-        let limit = root.get("max_output_tokens").number().filter(|_| !plan.covering);
+        let limit = root.get("max_output_tokens").number().filter(|_| !plan.checkpoint);
         controls.max_tokens = limit.map(|whole| whole as u64).or(default);
         let required_limit =
             (dialect.protocol == Protocol::Messages).then_some(dialect.quirks.max_tokens);
@@ -99,7 +99,7 @@ impl<'a> Controls<'a> {
         }
         if forced && quirks.forced_tools == "no" {
             self.notes.drop("tool_choice");
-            history.system.push(Part::words(&self.dialect.words.must_call));
+            history.system.push(Part::plain(&self.dialect.prompts.must_call));
             tools.choice = Choice::Auto;
         } else if forced && quirks.forced_tools == "without_thinking" && self.effort.thinks {
             self.stop_thinking();
@@ -111,9 +111,9 @@ impl<'a> Controls<'a> {
     /// What the upstream cannot enforce is asked for in the prompt.
     fn format(&mut self, history: &mut History, target: &Target) -> Result<Format> {
         let (wanted, dialect) = (history.format, self.dialect);
-        shaped(wanted, FORMAT)?;
+        check_shape(wanted, FORMAT)?;
         let (support, mut prompt) =
-            (&dialect.quirks.structured_output, dialect.words.json_prompt.clone());
+            (&dialect.quirks.structured_output, dialect.prompts.json_prompt.clone());
         let has_json_mode = support != "prompt" && dialect.protocol == Protocol::Chat;
         match &*required(wanted, "type")?.string() {
             "text" => return Ok(Format::Text),
@@ -130,17 +130,17 @@ impl<'a> Controls<'a> {
                 if enforced && support == "json_schema" {
                     return Ok(Format::Schema(schema));
                 }
-                prompt = prompt + &dialect.words.schema_prompt + &Compact(given).string();
+                prompt = prompt + &dialect.prompts.schema_prompt + &Compact(given).string();
             }
             other => return unknown("type", other),
         }
         self.notes.repair("format_prompted");
-        history.system.push(Part::words(&prompt));
+        history.system.push(Part::plain(&prompt));
         Ok(if has_json_mode { Format::Json } else { Format::Text })
     }
 
     fn name_the_rest(&mut self, root: Value) {
-        let unknown = self.dialect.words.translated.iter().flat_map(|(parent, translated)| {
+        let unknown = self.dialect.vocabulary.translated.iter().flat_map(|(parent, translated)| {
             let members = if parent.is_empty() { root } else { root.get(parent) }.members();
             members
                 .filter(|(name, value)| value.is_given() && !translated.iter().any(|t| t == name))

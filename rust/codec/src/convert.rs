@@ -22,7 +22,7 @@ impl Request {
         &self,
         target: &Target,
         sealer: &Sealer,
-        turn_id: &str,
+        trace_id: &str,
         now: u64,
         plan: &Plan,
     ) -> Result<(Vec<u8>, Reply)> {
@@ -32,7 +32,7 @@ impl Request {
         if is_empty && self.flag("generate") != Some(false) {
             return unsupported("input", "is empty");
         }
-        if self.mended {
+        if self.had_lone_surrogates {
             notes.repair("lone_surrogate");
         }
         let stream = plan.stream || dialect.quirks.always_stream;
@@ -45,10 +45,10 @@ impl Request {
                 dialect,
                 sealer,
                 stream,
-                plan.covering,
+                plan.checkpoint,
                 &mut notes,
             )?;
-            let limit = self.root().get("max_output_tokens").number().filter(|_| !plan.covering);
+            let limit = self.root().get("max_output_tokens").number().filter(|_| !plan.checkpoint);
             notes.output_limit = limit.map(|whole| whole as u64);
             Box::new(ResponsesReader::default())
         } else {
@@ -61,17 +61,17 @@ impl Request {
             if is_chat {
                 Box::new(ChatReader::new(dialect))
             } else {
-                Box::new(MessagesReader::new(&dialect.words))
+                Box::new(MessagesReader::new(&dialect.vocabulary))
             }
         };
-        let envelope = Envelope::new(self.root(), &dialect.public_name, turn_id, now, plan);
+        let envelope = Envelope::new(self.root(), &dialect.public_name, trace_id, now, plan);
         let builder = Builder::new(
             envelope,
             sealer.clone(),
             &dialect.issuer,
             origins,
             self.compacts,
-            plan.covering,
+            plan.checkpoint,
         );
         Ok((body, Reply::new(reader, builder, notes)))
     }

@@ -27,8 +27,8 @@ impl Target {
 pub struct Plan<'a> {
     pub stream: bool,
     pub store: bool,
-    pub lead: &'a [u8],
-    pub covering: bool,
+    pub leading_item: &'a [u8],
+    pub checkpoint: bool,
 }
 
 #[derive(Deserialize, PartialEq, Clone, Copy)]
@@ -50,7 +50,8 @@ pub struct Dialect {
     pub default_max_tokens: Option<u64>,
     pub cache_ttls: Vec<String>,
     pub body: Extra,
-    pub words: Arc<Words>,
+    pub prompts: Prompts,
+    pub vocabulary: Arc<Vocabulary>,
 }
 
 impl Dialect {
@@ -108,7 +109,7 @@ pub struct Quirks {
 }
 
 #[derive(Deserialize)]
-pub struct Words {
+pub struct Prompts {
     pub summarise: String,
     pub summary_intro: String,
     pub aborted: String,
@@ -127,6 +128,10 @@ pub struct Words {
     pub custom_input: String,
     pub custom_grammar: String,
     pub tools_loaded: String,
+}
+
+#[derive(Deserialize)]
+pub struct Vocabulary {
     pub finish_reasons: HashMap<String, Meaning>,
     pub chat_members: Vec<String>,
     pub chat_media: Vec<String>,

@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use crate::builder::Builder;
 use crate::call_tracker::CallTracker;
-use crate::dialect::Words;
+use crate::dialect::Vocabulary;
 use crate::tape::Value;
 
 const QUOTED_CHARS: usize = 100;
@@ -23,20 +23,20 @@ pub enum Meaning {
     Failed,
 }
 
-/// Keeps the worst reason that the upstream gives; `Words.finish_reasons` has their meanings.
+/// Keeps the worst reason that the upstream gives; `finish_reasons` has their meanings.
 pub struct Ending {
     pub reason: String,
     /// A place that held something which the reader passed over.
     pub unread: String,
-    pub words: Arc<Words>,
+    pub vocabulary: Arc<Vocabulary>,
     field: &'static str,
     meaning: Meaning,
 }
 
 impl Ending {
-    pub fn new(words: &Arc<Words>, field: &'static str) -> Self {
+    pub fn new(vocabulary: &Arc<Vocabulary>, field: &'static str) -> Self {
         let (reason, unread) = Default::default();
-        Self { reason, unread, words: words.clone(), field, meaning: Meaning::None }
+        Self { reason, unread, vocabulary: vocabulary.clone(), field, meaning: Meaning::None }
     }
 
     /// Notes a reason as the upstream spelled it.
@@ -50,7 +50,7 @@ impl Ending {
         }
         // Gemini adds a detail, as in `content_filter: RECITATION`.
         let name = reason.split(':').next().unwrap_or("").trim_matches(' ').to_ascii_lowercase();
-        let meaning = self.words.finish_reasons.get(&name).copied().unwrap_or(if_unknown);
+        let meaning = self.vocabulary.finish_reasons.get(&name).copied().unwrap_or(if_unknown);
         if meaning > self.meaning {
             (self.reason, self.meaning) = (reason.chars().take(QUOTED_CHARS).collect(), meaning);
         }

@@ -148,20 +148,20 @@ fn completed(key: &str, value: Value) -> Cow<'static, [u8]> {
 }
 
 pub struct Envelope {
-    pub turn_id: String,
+    pub trace_id: String,
     pub sequence: u64,
     pub status: Status,
     pub incomplete_reason: String,
     pub cause: Option<Vec<u8>>,
     pub failure: Option<Failure>,
     pub meter: Meter,
-    pub written: usize,
+    pub output_bytes: usize,
     pub output: Vec<Vec<u8>>,
     /// A native reply's items, for when it fails.
     pub native: Option<Box<NativeOutput>>,
     /// The request's own, once a native upstream's echo has taken their place.
     requested_tools: Option<Cow<'static, [u8]>>,
-    lead_due: bool,
+    leading_item_due: bool,
     pub stream: bool,
     out: Vec<u8>,
     completed_at: u64,
@@ -172,9 +172,9 @@ pub struct Envelope {
 }
 
 impl Envelope {
-    pub fn new(root: Value, model: &str, turn_id: &str, now: u64, plan: &Plan) -> Self {
+    pub fn new(root: Value, model: &str, trace_id: &str, now: u64, plan: &Plan) -> Self {
         let mut head = Vec::with_capacity(256);
-        put!(&mut head, r#"{"id":"resp_"#, turn_id, r#"","object":"response","created_at":"#, now);
+        put!(&mut head, r#"{"id":"resp_"#, trace_id, r#"","object":"response","created_at":"#, now);
         put!(
             &mut head,
             r#","model":"#,
@@ -184,19 +184,23 @@ impl Envelope {
             r#","background":false"#
         );
         put!(&mut head, r#","previous_response_id":"#, root.get("previous_response_id"));
-        let output = if plan.lead.is_empty() { Vec::new() } else { vec![plan.lead.to_vec()] };
+        let output = if plan.leading_item.is_empty() {
+            Vec::new()
+        } else {
+            vec![plan.leading_item.to_vec()]
+        };
         Self {
-            turn_id: turn_id.into(),
+            trace_id: trace_id.into(),
             sequence: 0,
             status: Status::InProgress,
             incomplete_reason: String::new(),
             cause: None,
             failure: None,
             meter: Meter::default(),
-            written: 0,
+            output_bytes: 0,
             native: None,
             requested_tools: None,
-            lead_due: !output.is_empty(),
+            leading_item_due: !output.is_empty(),
             output,
             stream: plan.stream,
             out: Vec::new(),
@@ -266,7 +270,7 @@ impl Envelope {
         if self.sequence == 0 {
             self.heartbeat();
         }
-        if std::mem::take(&mut self.lead_due) {
+        if std::mem::take(&mut self.leading_item_due) {
             self.emit_item("response.output_item.added", 0);
             self.emit_item("response.output_item.done", 0);
         }

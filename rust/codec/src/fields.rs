@@ -25,22 +25,22 @@ pub fn unknown<T>(param: &str, value: &str) -> Result<T> {
     unsupported(param, format!("has the unknown value '{shown}'"))
 }
 
-pub fn under<T>(parent: &str, result: Result<T>) -> Result<T> {
+pub fn within_param<T>(parent: &str, result: Result<T>) -> Result<T> {
     result.map_err(|mut refusal| {
-        let joint = if refusal.param.is_empty() { "" } else { "." };
-        refusal.param = format!("{parent}{joint}{}", refusal.param);
+        let separator = if refusal.param.is_empty() { "" } else { "." };
+        refusal.param = format!("{parent}{separator}{}", refusal.param);
         refusal
     })
 }
 
-pub fn each<'a>(
+pub fn for_each_item<'a>(
     array: Value<'a>,
     param: &str,
     mut read: impl FnMut(Value<'a>) -> Result,
 ) -> Result {
     for (index, value) in array.items().enumerate() {
         if let refused @ Err(_) = read(value) {
-            return under(&format!("{param}[{index}]"), refused);
+            return within_param(&format!("{param}[{index}]"), refused);
         }
     }
     Ok(())
@@ -73,7 +73,7 @@ pub const TYPED: Shape = &[("type", Kind::String)];
 
 /// Checks the type of each field that is given.
 #[inline]
-pub fn shaped(object: Value, shape: Shape) -> Result {
+pub fn check_shape(object: Value, shape: Shape) -> Result {
     if !object.is_object() {
         return refuse("invalid_type", "", "must be an object");
     }
@@ -91,7 +91,7 @@ pub fn shaped(object: Value, shape: Shape) -> Result {
                 (value.is_string() || value.is_object(), "a string or an object")
             }
             Kind::Shaped(inner) => {
-                under(key, shaped(value, inner))?;
+                within_param(key, check_shape(value, inner))?;
                 continue;
             }
         };
@@ -103,7 +103,7 @@ pub fn shaped(object: Value, shape: Shape) -> Result {
 }
 
 /// `web_search_preview` belongs to `web_search`.
-pub fn family<'a>(kind: &str, families: &'a [String]) -> Option<&'a str> {
+pub fn tool_family<'a>(kind: &str, families: &'a [String]) -> Option<&'a str> {
     let is_member = |name: &&str| {
         kind.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with('_'))
     };

@@ -8,11 +8,11 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use crate::content::{Part, read_content};
 use crate::dialect::{Dialect, Protocol};
 use crate::fields::{
-    Kind, Notes, Result, Shape, TYPED, each, family, refuse, required, shaped, under, unknown,
-    unsupported,
+    Kind, Notes, Result, Shape, TYPED, check_shape, for_each_item, refuse, required, tool_family,
+    unknown, unsupported, within_param,
 };
 use crate::request::{self, Request, is_reference};
-use crate::seal::{COVERING, REASONING, SUMMARY, Sealer};
+use crate::seal::{CHECKPOINT, REASONING, SUMMARY, Sealer};
 use crate::tape::{Document, Tape, Value};
 use crate::text::{Compact, Quoted, Text};
 use crate::tools::{Toolbox, digest, flat_name, is_safe, sanitise};
@@ -91,12 +91,12 @@ pub fn open_reasoning(item: Value, dialect: &Dialect, sealer: &Sealer) -> Option
 
 pub fn open_summary(item: Value, dialect: &Dialect, sealer: &Sealer) -> Result<Text<'static>> {
     let token = item.get("encrypted_content").string();
-    let Some(payload) = sealer.open(SUMMARY, &token).or_else(|| sealer.open(COVERING, &token))
+    let Some(payload) = sealer.open(SUMMARY, &token).or_else(|| sealer.open(CHECKPOINT, &token))
     else {
         let problem = "was altered, or was not sealed by this gateway for this key";
         return refuse("invalid_encrypted_content", "encrypted_content", problem);
     };
-    Ok(Text::plain(&dialect.words.summary_intro).then(&payload.root().get("text").text()))
+    Ok(Text::plain(&dialect.prompts.summary_intro).then(&payload.root().get("text").text()))
 }
 
 pub struct History<'a> {
@@ -145,7 +145,7 @@ impl<'a> History<'a> {
             turns: Vec::new(),
             effort: root.get("reasoning").get("effort"),
             format: root.get("text").get("format"),
-            tools: Toolbox::new(&dialect.words),
+            tools: Toolbox::new(dialect),
         };
         history.tools.declare(root.get("tools"), "", notes)?;
         let mut reader = Reader {
@@ -158,19 +158,19 @@ impl<'a> History<'a> {
             ids: HashSet::new(),
             scratch: Tape::default(),
         };
-        each(request.input(), "input", |item| reader.read(item))?;
+        for_each_item(request.input(), "input", |item| reader.read(item))?;
         Ok(reader.finish(request.compacts))
     }
 }
 
 impl<'a> Reader<'a, '_> {
     fn read(&mut self, item: Value<'a>) -> Result {
-        shaped(item, TYPED)?;
+        check_shape(item, TYPED)?;
         let kind = item.get("type").string();
         if is_reference(item, &kind) {
             return unsupported("id", "refers to an item that is not stored");
         }
-        let words = &self.dialect.words;
+        let prompts = &self.dialect.prompts;
         let hosted = kind.starts_with("tool_search") && item.get("execution").string() == "server";
         match &*kind {
             "" if !item.get("type").is_given() => self.message(item, false)?,
@@ -179,18 +179,21 @@ impl<'a> Reader<'a, '_> {
                 self.call(item, &kind)?
             }
             "function_call_output" | "custom_tool_call_output" => {
-                shaped(item, RESULT)?;
+                check_shape(item, RESULT)?;
                 let parts = read_content(item, "output", self.dialect, self.notes)?;
                 self.result(item, parts);
             }
             "tool_search_output" | "additional_tools" if !hosted => {
-                shaped(item, RESULT)?;
+                check_shape(item, RESULT)?;
                 let tools = &mut self.history.tools;
                 let found = tools.declare(required(item, "tools")?, "", self.notes)?;
                 if kind == "tool_search_output" {
                     let names: Vec<_> = found.into_iter().map(|index| tools.name(index)).collect();
                     let names = if names.is_empty() { "none".into() } else { names.join(", ") };
-                    self.result(item, vec![Part::words(&format!("{}{names}", words.tools_loaded))]);
+                    self.result(
+                        item,
+                        vec![Part::plain(&format!("{}{names}", prompts.tools_loaded))],
+                    );
                 }
             }
             "reasoning" => match open_reasoning(item, self.dialect, self.sealer) {
@@ -203,7 +206,7 @@ impl<'a> Reader<'a, '_> {
             }
             "configuration_update" => self.update(item)?,
             "compaction_trigger" => {}
-            other => match family(other, &words.hosted_items) {
+            other => match tool_family(other, &self.dialect.vocabulary.hosted_items) {
                 Some(name) => self.notes.drop(&format!("input.{name}")),
                 None => return unknown("type", other),
             },
@@ -220,15 +223,15 @@ impl<'a> Reader<'a, '_> {
     }
 
     fn message(&mut self, item: Value<'a>, from_agent: bool) -> Result {
-        shaped(item, MESSAGE)?;
-        let words = &self.dialect.words;
+        check_shape(item, MESSAGE)?;
+        let prompts = &self.dialect.prompts;
         let role = if from_agent { "user".into() } else { required(item, "role")?.string() };
         let mut parts = read_content(item, "content", self.dialect, self.notes)?;
         let only_text = parts.iter().all(Part::is_text);
         if from_agent {
             parts.insert(
                 0,
-                Part::words(&format!("{}{}:", words.agent_message, item.get("author").string())),
+                Part::plain(&format!("{}{}:", prompts.agent_message, item.get("author").string())),
             );
         }
         let History { system, turns, .. } = &mut self.history;
@@ -247,9 +250,9 @@ impl<'a> Reader<'a, '_> {
             turns.push(Turn::new(Role::System, parts));
         } else {
             for part in parts.iter_mut().filter(|part| part.is_text()) {
-                part.body = Text::plain(&words.system_open)
+                part.body = Text::plain(&prompts.system_open)
                     .then(&part.body)
-                    .then(&Text::plain(&words.system_close));
+                    .then(&Text::plain(&prompts.system_close));
             }
             turns.push(Turn::new(Role::User, parts));
         }
@@ -257,7 +260,7 @@ impl<'a> Reader<'a, '_> {
     }
 
     fn call(&mut self, item: Value<'a>, kind: &str) -> Result {
-        shaped(item, CALL)?;
+        check_shape(item, CALL)?;
         let client_id = required(item, "call_id")?.string();
         let name = if kind == "tool_search_call" {
             "tool_search".into()
@@ -338,7 +341,7 @@ impl<'a> Reader<'a, '_> {
         });
         let Some((turn, block)) = place else {
             self.notes.repair("stray_result");
-            parts.insert(0, Part::words(&self.dialect.words.stray_result));
+            parts.insert(0, Part::plain(&self.dialect.prompts.stray_result));
             return self.history.turns.push(Turn::new(Role::User, parts));
         };
         let turn = &mut self.history.turns[turn];
@@ -351,18 +354,18 @@ impl<'a> Reader<'a, '_> {
     }
 
     fn update(&mut self, item: Value<'a>) -> Result {
-        shaped(item, UPDATE)?;
+        check_shape(item, UPDATE)?;
         let history = &mut self.history;
         history.effort = item.get("reasoning").get("effort").given().unwrap_or(history.effort);
         history.format = item.get("text").get("format").given().unwrap_or(history.format);
         match item.get("tools").given() {
-            Some(update) => under("tools", history.tools.update(update, self.notes)),
+            Some(update) => within_param("tools", history.tools.update(update, self.notes)),
             None => Ok(()),
         }
     }
 
     fn finish(self, compacts: bool) -> History<'a> {
-        let (mut history, words) = (self.history, &self.dialect.words);
+        let (mut history, prompts) = (self.history, &self.dialect.prompts);
         history.turns.retain_mut(|turn| {
             if turn.role == Role::Assistant && turn.thoughts().count() == turn.blocks.len() {
                 self.notes.drop("input.reasoning"); // no upstream takes reasoning on its own
@@ -371,14 +374,14 @@ impl<'a> Reader<'a, '_> {
             for block in &mut turn.blocks {
                 if let Block::Call(Call { result: missing @ None, .. }) = block {
                     self.notes.repair("missing_result");
-                    *missing = Some(vec![Part::words(&words.aborted)]);
+                    *missing = Some(vec![Part::plain(&prompts.aborted)]);
                 }
             }
             true
         });
         history.turns.splice(..0, self.summaries);
         if compacts {
-            history.turns.push(Turn::new(Role::User, [Part::words(&words.summarise)]));
+            history.turns.push(Turn::new(Role::User, [Part::plain(&prompts.summarise)]));
         }
         history
     }

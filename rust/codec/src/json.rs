@@ -10,7 +10,7 @@ pub fn unit_at(rest: &[u8]) -> Option<u32> {
 ///
 /// One that ends a string is kept in `held` for the event that has its other half. The rest
 /// become U+FFFD.
-pub fn mend(data: &[u8], held: &mut Vec<u8>) -> Vec<u8> {
+pub fn replace_lone_surrogates(data: &[u8], held: &mut Vec<u8>) -> Vec<u8> {
     let earlier = std::mem::take(held);
     let mut out = Vec::with_capacity(data.len() + 6);
     let mut at = 0;
@@ -41,7 +41,7 @@ pub fn mend(data: &[u8], held: &mut Vec<u8>) -> Vec<u8> {
 }
 
 /// Whether the text stops inside a string or a bracket, as opposed to being merely malformed.
-pub fn is_cut(arguments: &str) -> bool {
+pub fn is_truncated(arguments: &str) -> bool {
     let (mut depth, mut in_string) = (0i64, false);
     let mut bytes = arguments.bytes();
     while let Some(byte) = bytes.next() {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::builder::Builder;
 use crate::call_tracker::{CallTracker, Fragment, arguments_of};
-use crate::dialect::Words;
+use crate::dialect::Vocabulary;
 use crate::ending::{Ending, Meaning, fail_unreadable};
 use crate::envelope::Status;
 use crate::reply::Reader;
@@ -57,8 +57,8 @@ impl Reader for MessagesReader {
 }
 
 impl MessagesReader {
-    pub fn new(words: &Arc<Words>) -> Self {
-        let ending = Ending::new(words, "stop_reason");
+    pub fn new(vocabulary: &Arc<Vocabulary>) -> Self {
+        let ending = Ending::new(vocabulary, "stop_reason");
         Self { calls: CallTracker::new(true), ending, skipped: HashSet::new() }
     }
 

@@ -243,7 +243,7 @@ impl Messages<'_> {
 
     fn carry_on(&mut self) {
         self.make_room(Role::User);
-        put_part(self.out, &Part::words(&self.dialect.words.carry_on), None);
+        put_part(self.out, &Part::plain(&self.dialect.prompts.carry_on), None);
     }
 
     /// Gets ready for a block from `role`: neighbours of one role share a message.

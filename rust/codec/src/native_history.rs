@@ -5,7 +5,7 @@
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet, VecDeque};
 
-use crate::dialect::{Dialect, Words};
+use crate::dialect::{Dialect, Prompts};
 use crate::fields::Notes;
 use crate::shapes::members_of;
 use crate::tape::{Document, Value};
@@ -65,7 +65,7 @@ struct Row<'a> {
 
 /// Collects items in order, and repairs the pairs among them.
 pub struct NativeHistory<'a> {
-    words: &'a Words,
+    prompts: &'a Prompts,
     strict: bool,
     rows: Vec<Row<'a>>,
     /// The row of each batch's last call.
@@ -80,8 +80,8 @@ pub struct NativeHistory<'a> {
 impl<'a> NativeHistory<'a> {
     pub fn new(dialect: &'a Dialect) -> Self {
         let (rows, batch_ends, in_batch, calls, waiting, answered, built_in) = Default::default();
-        let (words, strict) = (&dialect.words, dialect.rejects("input.unpaired_output"));
-        Self { words, strict, rows, batch_ends, in_batch, calls, waiting, answered, built_in }
+        let (prompts, strict) = (&dialect.prompts, dialect.rejects("input.unpaired_output"));
+        Self { prompts, strict, rows, batch_ends, in_batch, calls, waiting, answered, built_in }
     }
 
     pub fn len(&self) -> usize {
@@ -169,7 +169,7 @@ impl<'a> NativeHistory<'a> {
             if !output.is_array() {
                 parts = json!(r#",{"type":"input_text","text":"#, Quoted(&as_text(output)), "}");
             }
-            let message = user_message(&Text::plain(&self.words.stray_result), &parts);
+            let message = user_message(&Text::plain(&self.prompts.stray_result), &parts);
             return self.add(message.into(), false);
         }
         self.add(changed(item, changes), false);
@@ -185,7 +185,7 @@ impl<'a> NativeHistory<'a> {
                     &mut result,
                     Quoted(&call.call_id),
                     r#","output":"#,
-                    Quoted(&self.words.aborted),
+                    Quoted(&self.prompts.aborted),
                     "}"
                 );
                 self.rows[self.batch_ends[call.batch]].results.push(result.into());

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use crate::builder::Builder;
 use crate::envelope::{Envelope, Status};
-use crate::json::is_cut;
+use crate::json::is_truncated;
 use crate::native_history::as_text;
 use crate::native_part::{Kind, Part, text_in};
 use crate::shapes::{SHAPES, fit};
@@ -127,9 +127,9 @@ impl Item {
         self.parts.iter().all(|part| part.text.is_empty())
     }
 
-    pub fn is_cut(&self) -> bool {
+    pub fn is_truncated(&self) -> bool {
         matches!(&*self.status, "incomplete" | "failed" | "cancelled")
-            || self.kind == "function_call" && is_cut(&self.parts[0].text)
+            || self.kind == "function_call" && is_truncated(&self.parts[0].text)
     }
 
     /// The part that an event means. `opens` is for the event that starts one.
@@ -297,7 +297,7 @@ impl Item {
     /// Sends the events that end it.
     pub fn deliver(&mut self, status: Status, builder: &mut Builder) {
         self.parts.iter_mut().for_each(|part| part.close(&self.name, &mut builder.envelope));
-        let mut item = self.value(if self.is_cut() { Status::Incomplete } else { status });
+        let mut item = self.value(if self.is_truncated() { Status::Incomplete } else { status });
         if self.kind == "reasoning" {
             let mut sealed = json!(r#","signature":"#, Quoted(&self.signature));
             put!(

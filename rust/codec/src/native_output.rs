@@ -207,7 +207,7 @@ impl NativeOutput {
                 "custom_tool_call" => "ctc",
                 _ => "item",
             };
-            item_id = format!("{prefix}_{}{:02x}", envelope.turn_id, envelope.output.len());
+            item_id = format!("{prefix}_{}{:02x}", envelope.trace_id, envelope.output.len());
         }
         self.ids.insert(item_id.clone());
         if item.is_call {
@@ -292,16 +292,19 @@ impl NativeOutput {
     /// Ends every item but the calls that were cut. Returns whether the reply is incomplete.
     pub fn close(&mut self, mut is_incomplete: bool, builder: &mut Builder) -> bool {
         is_incomplete |=
-            self.pending.iter().any(|at| self.items[*at].is_call && self.items[*at].is_cut());
+            self.pending.iter().any(|at| self.items[*at].is_call && self.items[*at].is_truncated());
         while let Some(at) = self.pending.pop_front() {
             let (item, is_last) = (&mut self.items[at], is_incomplete && self.pending.is_empty());
             let is_unsure = || !item.ended || item.is_rebuilt && is_blank(&item.text());
-            if item.is_call && (item.is_cut() || is_last || is_incomplete && is_unsure()) {
+            if item.is_call && (item.is_truncated() || is_last || is_incomplete && is_unsure()) {
                 builder.envelope.output[item.index.unwrap_or(0)] =
                     json!(item.value(Status::Incomplete));
             } else {
-                let is_cut = is_last && !item.ended;
-                item.deliver(if is_cut { Status::Incomplete } else { Status::Completed }, builder);
+                let is_truncated = is_last && !item.ended;
+                item.deliver(
+                    if is_truncated { Status::Incomplete } else { Status::Completed },
+                    builder,
+                );
             }
         }
         is_incomplete

@@ -162,7 +162,7 @@ impl Part {
         if text.is_empty() || self.place.is_empty() {
             return;
         }
-        envelope.written += text.len();
+        envelope.output_bytes += text.len();
         let logprobs = (self.kind == Kind::Text).then(|| logprobs_in(event));
         if let Some(more) = logprobs.as_ref().filter(|more| !more.is_empty()) {
             let comma = if self.logprobs.is_empty() { "" } else { "," };

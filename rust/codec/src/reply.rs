@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use crate::builder::Builder;
 use crate::envelope::{Failure, Status};
 use crate::fields::Notes;
-use crate::json::mend;
+use crate::json::replace_lone_surrogates;
 use crate::sse::{Splitter, is_ping};
 use crate::tape::{Tape, Value};
 use crate::usage::Usage;
@@ -26,7 +26,7 @@ pub trait Reader: Send + Sync {
 pub struct Outcome {
     pub status: &'static str,
     pub usage: Option<Usage>,
-    pub written: usize,
+    pub output_bytes: usize,
     pub report: Vec<u8>,
 }
 
@@ -70,8 +70,8 @@ impl Decoder {
         } else if self.tape.index(data).is_ok() {
             self.dispatch(data, true, is_error, kind);
         } else {
-            let mended = mend(data, &mut self.half_pair);
-            let text = String::from_utf8_lossy(&mended);
+            let had_lone_surrogates = replace_lone_surrogates(data, &mut self.half_pair);
+            let text = String::from_utf8_lossy(&had_lone_surrogates);
             let is_json = self.tape.index(text.as_bytes()).is_ok();
             self.dispatch(text.as_bytes(), is_json, is_error, kind);
         }
@@ -203,7 +203,7 @@ impl Reply {
         Outcome {
             status: envelope.status.name(),
             usage: envelope.meter.usage,
-            written: envelope.written,
+            output_bytes: envelope.output_bytes,
             report: envelope.meter.report(),
         }
     }

@@ -5,9 +5,11 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use crate::fields::{Kind, Result, Shape, each, refuse, required, shaped, unsupported};
-use crate::json::{mend, unescaped_size};
-use crate::seal::COVERING;
+use crate::fields::{
+    Kind, Result, Shape, check_shape, for_each_item, refuse, required, unsupported,
+};
+use crate::json::{replace_lone_surrogates, unescaped_size};
+use crate::seal::CHECKPOINT;
 use crate::tape::{Document, Invalid, Value};
 use crate::text::put_open_without;
 
@@ -60,11 +62,11 @@ pub struct Request {
     document: Document<Bytes>,
     /// The items that a string `input` stands for.
     wrapped: Option<Document>,
-    links: Vec<Range<usize>>,
+    references: Vec<Range<usize>>,
     size: usize,
-    pub(crate) mended: bool,
+    pub(crate) had_lone_surrogates: bool,
     pub compacts: bool,
-    pub covered: bool,
+    pub has_checkpoint: bool,
     pub compact_threshold: Option<u64>,
     pub cache_ttl: &'static str,
     pub estimate: usize,
@@ -73,7 +75,8 @@ pub struct Request {
 fn decode(body: Bytes) -> Result<(Document<Bytes>, bool)> {
     let parsed = match Document::parse(body.clone()) {
         Err(Invalid::Syntax(_)) => {
-            Document::parse(mend(&body, &mut Vec::new()).into()).map(|mended| (mended, true))
+            Document::parse(replace_lone_surrogates(&body, &mut Vec::new()).into())
+                .map(|repaired| (repaired, true))
         }
         other => other.map(|document| (document, false)),
     };
@@ -112,7 +115,7 @@ fn note_ttl(holder: Value, longest: &mut &'static str) {
 }
 
 fn check(root: Value) -> Result {
-    shaped(root, FIELDS)?;
+    check_shape(root, FIELDS)?;
     required(root, "model")?;
     for name in ["conversation", "prompt", "background"] {
         let value = root.get(name);
@@ -136,12 +139,12 @@ fn check(root: Value) -> Result {
 
 impl Request {
     pub fn parse(body: Bytes) -> Result<Self> {
-        let (document, mended) = decode(body.clone())?;
+        let (document, had_lone_surrogates) = decode(body.clone())?;
         let root = document.root();
         check(root)?;
         let mut compact_threshold = None;
-        each(root.get("context_management"), "context_management", |entry| {
-            shaped(entry, MANAGEMENT)?;
+        for_each_item(root.get("context_management"), "context_management", |entry| {
+            check_shape(entry, MANAGEMENT)?;
             if entry.get("type").string() != "compaction" {
                 return unsupported("type", "must be 'compaction'");
             }
@@ -154,11 +157,11 @@ impl Request {
         let mut request = Self {
             document,
             wrapped,
-            links: Vec::new(),
+            references: Vec::new(),
             size: body.len(),
-            mended,
+            had_lone_surrogates,
             compacts: false,
-            covered: false,
+            has_checkpoint: false,
             compact_threshold,
             cache_ttl: "",
             estimate: 0,
@@ -167,7 +170,7 @@ impl Request {
         Ok(request)
     }
 
-    /// Finds the links, and how far the body's size is from the prompt's.
+    /// Finds the references, and how far the body's size is from the prompt's.
     fn scan(&mut self, mut size: usize) {
         let root = self.document.root();
         note_ttl(root, &mut self.cache_ttl);
@@ -177,11 +180,12 @@ impl Request {
             match &*kind {
                 "compaction_trigger" => self.compacts = true,
                 "compaction" => {
-                    self.covered |= item.get("encrypted_content").string().starts_with(COVERING)
+                    self.has_checkpoint |=
+                        item.get("encrypted_content").string().starts_with(CHECKPOINT)
                 }
                 "reasoning" => size -= item.get("encrypted_content").text().decoded_len(),
                 "function_call_output" | "custom_tool_call_output" => parts = item.get("output"),
-                _ if is_reference(item, &kind) => self.links.push(item.span()),
+                _ if is_reference(item, &kind) => self.references.push(item.span()),
                 "" | "message" | "agent_message" => parts = item.get("content"),
                 _ => {}
             }
@@ -193,7 +197,7 @@ impl Request {
                 if is_other_file
                     || ["file_id", "video_id"].iter().any(|key| !part.get(key).text().is_empty())
                 {
-                    self.links.push(part.span());
+                    self.references.push(part.span());
                 }
                 for media in MEDIA_FIELDS.map(|name| part.get(name).text()) {
                     if !media.is_empty() {
@@ -229,8 +233,8 @@ impl Request {
         self.root().get("metadata").filled().map(Value::one_line)
     }
 
-    pub fn links(&self) -> impl ExactSizeIterator<Item = &[u8]> {
-        self.links.iter().map(|span| &self.document.source()[span.clone()])
+    pub fn references(&self) -> impl ExactSizeIterator<Item = &[u8]> {
+        self.references.iter().map(|span| &self.document.source()[span.clone()])
     }
 
     pub fn affinity(&self) -> String {
@@ -245,7 +249,7 @@ impl Request {
         opening.chars().take(OPENING_CHARS).collect()
     }
 
-    /// The input items joined by commas, each link swapped for its replacement.
+    /// The input items joined by commas, each reference swapped for its replacement.
     pub fn items(&self, replacements: &[&[u8]]) -> Vec<u8> {
         let input = self.input();
         let (Some(first), Some(last)) = (input.items().next(), input.items().last()) else {
@@ -253,7 +257,7 @@ impl Request {
         };
         let source = self.wrapped.as_ref().map_or(self.document.source(), Document::source);
         let (mut out, mut at) = (Vec::with_capacity(input.raw().len()), first.span().start);
-        for (span, replacement) in self.links.iter().zip(replacements) {
+        for (span, replacement) in self.references.iter().zip(replacements) {
             put!(&mut out, source[at..span.start], replacement);
             at = span.end;
         }
@@ -267,6 +271,6 @@ impl Request {
         );
         put_open_without(&mut body, self.root(), &["input"]);
         put!(&mut body, r#""input":["#, items, "]}");
-        Ok(Self { mended: self.mended, ..Self::parse(body.into())? })
+        Ok(Self { had_lone_surrogates: self.had_lone_surrogates, ..Self::parse(body.into())? })
     }
 }

@@ -270,9 +270,9 @@ fn forward(name: &str, event: Value, output: &NativeOutput, builder: &mut Builde
     }
     let envelope = &mut builder.envelope;
     if event.get("response_id").exists() {
-        fields.set("response_id", json!("\"resp_", envelope.turn_id, "\""));
+        fields.set("response_id", json!("\"resp_", envelope.trace_id, "\""));
     }
-    envelope.written += event.get("delta").text().decoded_len();
+    envelope.output_bytes += event.get("delta").text().decoded_len();
     envelope.emit(name, |out| {
         fields.0.iter().for_each(|(key, value)| put!(out, ",", Quoted(key), ":", value));
     });

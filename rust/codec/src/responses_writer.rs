@@ -3,7 +3,7 @@
 //! The upstream account is shared, so nothing is stored there and no stored id is sent.
 
 use crate::dialect::Dialect;
-use crate::fields::{Notes, Result, TYPED, each, shaped, unsupported};
+use crate::fields::{Notes, Result, TYPED, check_shape, for_each_item, unsupported};
 use crate::history::{open_reasoning, open_summary};
 use crate::native_history::{NativeHistory, changed, user_message};
 use crate::request::{Request, is_reference};
@@ -33,7 +33,7 @@ pub fn write(
     dialect: &Dialect,
     sealer: &Sealer,
     stream: bool,
-    covering: bool,
+    checkpoint: bool,
     notes: &mut Notes,
 ) -> Result {
     let root = request.root();
@@ -51,7 +51,7 @@ pub fn write(
     }
     for (name, value) in root.members() {
         let is_for_answer =
-            request.compacts && name == "text" || covering && name == "max_output_tokens";
+            request.compacts && name == "text" || checkpoint && name == "max_output_tokens";
         if OURS.contains(&name) || is_for_answer {
             continue;
         }
@@ -119,8 +119,8 @@ fn put_input(
     let (mut history, mut summaries, mut head) = (NativeHistory::new(dialect), Vec::new(), 0);
     // OpenAI refuses an item's id without the reasoning that came with it.
     let mut orphaned = false;
-    each(request.input(), "input", |item| {
-        shaped(item, TYPED)?;
+    for_each_item(request.input(), "input", |item| {
+        check_shape(item, TYPED)?;
         let (kind, role) = (item.get("type").string(), item.get("role").string());
         if is_reference(item, &kind) {
             return unsupported("id", "refers to an item that is not stored");
@@ -165,7 +165,7 @@ fn put_input(
     put!(out, summaries);
     items.for_each(|item| put!(out, item, ","));
     if request.compacts {
-        put!(out, user_message(&Text::plain(&dialect.words.summarise), b""));
+        put!(out, user_message(&Text::plain(&dialect.prompts.summarise), b""));
     }
     Ok(())
 }

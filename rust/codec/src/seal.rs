@@ -11,7 +11,7 @@ use crate::tape::Document;
 
 pub const REASONING: &str = "rg1r.";
 pub const SUMMARY: &str = "rg1s.";
-pub const COVERING: &str = "rg1c.";
+pub const CHECKPOINT: &str = "rg1c.";
 const SALT: usize = 16;
 
 /// Seals with the first key and opens with any.

@@ -6,9 +6,10 @@ use std::collections::{BTreeMap, HashSet};
 use aws_lc_rs::digest::SHA256;
 use indexmap::IndexMap;
 
-use crate::dialect::{Target, Words};
+use crate::dialect::{Dialect, Target};
 use crate::fields::{
-    Kind, Notes, Result, Shape, TYPED, each, family, required, shaped, under, unknown, unsupported,
+    Kind, Notes, Result, Shape, TYPED, check_shape, for_each_item, required, tool_family, unknown,
+    unsupported, within_param,
 };
 use crate::tape::Value;
 use crate::text::Text;
@@ -101,7 +102,7 @@ pub fn flat_name<'a>(namespace: &str, name: Cow<'a, str>) -> Cow<'a, str> {
 }
 
 pub struct Toolbox<'a> {
-    words: &'a Words,
+    dialect: &'a Dialect,
     hosted: &'a str,
     preface: Text<'a>,
     scanned: usize,
@@ -111,9 +112,9 @@ pub struct Toolbox<'a> {
 }
 
 impl<'a> Toolbox<'a> {
-    pub fn new(words: &'a Words) -> Self {
+    pub fn new(dialect: &'a Dialect) -> Self {
         Self {
-            words,
+            dialect,
             hosted: "",
             preface: Text::default(),
             scanned: 0,
@@ -135,7 +136,7 @@ impl<'a> Toolbox<'a> {
         notes: &mut Notes,
     ) -> Result<Vec<usize>> {
         let mut found = Vec::new();
-        each(array, "tools", |wire| self.declare_one(wire, namespace, notes, &mut found))?;
+        for_each_item(array, "tools", |wire| self.declare_one(wire, namespace, notes, &mut found))?;
         Ok(found)
     }
 
@@ -146,22 +147,22 @@ impl<'a> Toolbox<'a> {
         notes: &mut Notes,
         found: &mut Vec<usize>,
     ) -> Result {
-        shaped(wire, TYPED)?;
+        check_shape(wire, TYPED)?;
         let kind = required(wire, "type")?.string();
         if kind == "tool_search" && wire.get("execution").string() == "client" {
-            shaped(wire, TOOL)?;
+            check_shape(wire, TOOL)?;
             found.push(self.add(Form::Search, "", kind, wire)?);
             return Ok(());
         }
         if !matches!(&*kind, "function" | "custom" | "namespace") {
-            let Some(hosted) = family(&kind, &self.words.hosted_tools) else {
+            let Some(hosted) = tool_family(&kind, &self.dialect.vocabulary.hosted_tools) else {
                 return unknown("type", &kind);
             };
             self.hosted = hosted;
             notes.drop(&format!("tools.{hosted}"));
             return Ok(());
         }
-        shaped(wire, TOOL)?;
+        check_shape(wire, TOOL)?;
         let name = required(wire, "name")?.string();
         if kind == "namespace" {
             self.preface = wire.get("description").text();
@@ -204,11 +205,12 @@ impl<'a> Toolbox<'a> {
         let mut parameters = wire.get("parameters").filled().map_or(NO_PARAMETERS, Value::raw);
         if form == Form::Custom {
             let (mut usage, grammar) = (
-                Text::plain(&self.words.custom_input),
+                Text::plain(&self.dialect.prompts.custom_input),
                 wire.get("format").get("definition").text(),
             );
             if !grammar.is_empty() {
-                usage = usage.then(&Text::plain(&self.words.custom_grammar)).then(&grammar);
+                usage =
+                    usage.then(&Text::plain(&self.dialect.prompts.custom_grammar)).then(&grammar);
             }
             (description, parameters) = (paragraphs(description, usage), CUSTOM_PARAMETERS);
         }
@@ -220,17 +222,17 @@ impl<'a> Toolbox<'a> {
 
     /// Applies the `tools` of a `configuration_update`.
     pub fn update(&mut self, update: Value<'a>, notes: &mut Notes) -> Result {
-        shaped(update, UPDATE)?;
+        check_shape(update, UPDATE)?;
         if update.get("replace").is_given() {
             self.scan(|_| false)?;
             self.narrow(&[]);
         }
         for (key, enabled) in [("replace", true), ("remove", false), ("add", true)] {
-            each(update.get(key), key, |entry| {
+            for_each_item(update.get(key), key, |entry| {
                 let mut found = Vec::new();
                 match entry.get("definition").filled() {
                     Some(wire) => {
-                        under("definition", self.declare_one(wire, "", notes, &mut found))?
+                        within_param("definition", self.declare_one(wire, "", notes, &mut found))?
                     }
                     None => {
                         found = self.select(entry.get("reference").filled().unwrap_or(entry))?
@@ -253,13 +255,13 @@ impl<'a> Toolbox<'a> {
 
     /// The declared tools that a selector means; none for a hosted tool.
     fn select(&mut self, selector: Value) -> Result<Vec<usize>> {
-        shaped(selector, SELECTOR)?;
+        check_shape(selector, SELECTOR)?;
         let kind = required(selector, "type")?.string();
         if kind == "tool_search" {
             return Ok(self.declared.get_index_of(&*kind).into_iter().collect());
         }
         if !matches!(&*kind, "function" | "custom" | "namespace") {
-            return family(&kind, &self.words.hosted_tools)
+            return tool_family(&kind, &self.dialect.vocabulary.hosted_tools)
                 .map_or_else(|| unknown("type", &kind), |_| Ok(Vec::new()));
         }
         let (name, namespace) =
@@ -278,7 +280,7 @@ impl<'a> Toolbox<'a> {
 
     pub fn choose(&mut self, choice: Value) -> Result {
         if choice.is_object() {
-            under("tool_choice", self.choose_among(choice))?;
+            within_param("tool_choice", self.choose_among(choice))?;
         } else if choice.is_given() {
             self.set_mode(&choice.string(), "tool_choice")?;
         }
@@ -305,12 +307,12 @@ impl<'a> Toolbox<'a> {
     }
 
     fn choose_among(&mut self, choice: Value) -> Result {
-        shaped(choice, SELECTOR)?;
+        check_shape(choice, SELECTOR)?;
         let mut allowed = Vec::new();
         if choice.get("type").string() == "allowed_tools" {
             let mode = choice.get("mode").string();
             self.set_mode(if mode.is_empty() { "auto" } else { &mode }, "mode")?;
-            each(required(choice, "tools")?, "tools", |one| {
+            for_each_item(required(choice, "tools")?, "tools", |one| {
                 self.select(one).map(|found| allowed.extend(found))
             })?;
         } else {

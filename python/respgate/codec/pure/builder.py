@@ -13,7 +13,7 @@ from respgate.codec.pure.seal import Sealer
 from respgate.codec.pure.text_item import TextItem, TextKind
 from respgate.codec.pure.tool_names import ToolNames
 from respgate.codec.pure.tools import Origin
-from respgate.codec.words import COVERING, REASONING, SUMMARY
+from respgate.codec.vocabulary import CHECKPOINT, REASONING, SUMMARY
 
 
 class QueuedReasoning(Struct):
@@ -33,7 +33,7 @@ class Builder:
         issuer: str,
         origins: dict[str, Origin],
         compacts: bool,
-        covering: bool,
+        checkpoint: bool,
     ) -> None:
         self.envelope = envelope
         self.compacts = compacts
@@ -42,7 +42,7 @@ class Builder:
         self.tools = ToolNames(origins)
         self._sealer = sealer
         self._issuer = issuer
-        self._summary_prefix = COVERING if covering else SUMMARY
+        self._summary_prefix = CHECKPOINT if checkpoint else SUMMARY
         self._summary: list[str] = []
         self._text_item: TextItem | None = None
         self._queue: list[QueuedReasoning] = []
@@ -51,7 +51,7 @@ class Builder:
 
     def _item_id(self, prefix: str) -> str:
         """Holds the turn's id, so that the store finds an item without an index."""
-        return f"{prefix}_{self.envelope.turn_id}{len(self.envelope.output):02x}"
+        return f"{prefix}_{self.envelope.trace_id}{len(self.envelope.output):02x}"
 
     def _announce(self, item: Object) -> None:
         index = len(self.envelope.output)
@@ -86,7 +86,7 @@ class Builder:
     def write(self, kind: TextKind, text: str) -> None:
         if not text:
             return
-        self.envelope.written += len(text.encode())
+        self.envelope.output_bytes += len(text.encode())
         if self.compacts:
             if kind == "output_text":
                 self._summary.append(text)
@@ -186,7 +186,7 @@ class Builder:
 
     def claim_call_id(self, given: str) -> str:
         if not given or given in self._call_ids:
-            given = f"call_{self.envelope.turn_id[-20:]}{len(self._call_ids):02x}"
+            given = f"call_{self.envelope.trace_id[-20:]}{len(self._call_ids):02x}"
         self._call_ids.add(given)
         return given
 
@@ -217,12 +217,12 @@ class Builder:
             self._close_compaction(incomplete_reason)
             return
         # Some servers report a cut call as a finished one.
-        if not incomplete_reason and any(call.is_cut() for call in self.calls):
+        if not incomplete_reason and any(call.is_truncated() for call in self.calls):
             incomplete_reason = "max_output_tokens"
         status = "incomplete" if incomplete_reason else "completed"
         for call in self.calls:
             is_last = call.index == len(self.envelope.output) - 1
-            if incomplete_reason and (is_last or call.is_cut() or is_blank(call.arguments())):
+            if incomplete_reason and (is_last or call.is_truncated() or is_blank(call.arguments())):
                 self.envelope.output[call.index] = call.item("incomplete")
                 continue
             for event in call.complete():

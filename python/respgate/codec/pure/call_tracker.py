@@ -129,7 +129,7 @@ class CallTracker:
         call.arguments.feed(fragment.arguments)
         # Held text is billed too, if the client leaves before the end.
         self._received += len(fragment.arguments)
-        builder.envelope.written += len(fragment.arguments)
+        builder.envelope.output_bytes += len(fragment.arguments)
         if call.call_id:
             _forward(call, builder)
         while self._announced < len(self.calls):
@@ -151,9 +151,9 @@ class CallTracker:
     def finish(self, builder: Builder) -> str:
         """Hands the builder all that was held. Returns what is wrong with the calls, if any."""
         problem = ""
-        builder.envelope.written -= self._received
+        builder.envelope.output_bytes -= self._received
         for call in self._distinct(builder.tools):
-            builder.envelope.written += len(call.arguments.text)
+            builder.envelope.output_bytes += len(call.arguments.text)
             if not call.name:
                 problem = "The upstream sent a tool call without a name."
                 continue

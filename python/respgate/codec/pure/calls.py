@@ -2,7 +2,7 @@
 
 import re
 
-from respgate.codec.json import Object, decode, decode_object, is_blank, is_cut
+from respgate.codec.json import Object, decode, decode_object, is_blank, is_truncated
 from respgate.codec.pure.tools import Origin
 
 ID_PREFIXES = {"function": "fc", "custom": "ctc", "tool_search": "tsc"}
@@ -98,11 +98,11 @@ class Call:
         self._fragments = ["".join(self._fragments)]
         return self._fragments[0]
 
-    def is_cut(self) -> bool:
+    def is_truncated(self) -> bool:
         arguments = self.arguments()
         # A model may ignore the wrapper and write a custom tool's text bare.
         is_bare = self.is_raw or not arguments.lstrip(" \t\r\n").startswith("{")
-        return not (is_bare and self.origin.kind == "custom") and is_cut(arguments)
+        return not (is_bare and self.origin.kind == "custom") and is_truncated(arguments)
 
     def _custom_input(self) -> str:
         """The whole input, which always starts with what was streamed."""

@@ -36,10 +36,10 @@ class ChatReader:
     """Reads every choice: only one is asked for, but some servers spread it over several."""
 
     def __init__(self, dialect: Dialect) -> None:
-        self._words = dialect.words
+        self._vocabulary = dialect.vocabulary
         self._tags = ThinkTags(dialect.quirks.think_tags)
         self._calls = CallTracker(names_are_whole=False)
-        self._ending = Ending(dialect.words, "finish_reason")
+        self._ending = Ending(dialect.vocabulary, "finish_reason")
         self._content, self._reasoning, self._refusal = Streamed(), Streamed(), Streamed()
         self._citations: list[Any] = []
         self._saw_choice = False
@@ -102,7 +102,7 @@ class ChatReader:
             return type(value) is not str
         if key in ("tool_calls", "function_call"):
             return type(value) is str
-        return key not in self._words.chat_members
+        return key not in self._vocabulary.chat_members
 
     def _message(
         self,
@@ -136,7 +136,9 @@ class ChatReader:
                 start, end = count_of(cited, "start_index") or 0, count_of(cited, "end_index") or 0
                 builder.cite(text_of(cited, "url"), text_of(cited, "title"), start, end)
         self._read_calls(message, offset, is_whole, restates, builder)
-        return next((key for key in self._words.chat_media if _is_filled(message.get(key))), "")
+        return next(
+            (key for key in self._vocabulary.chat_media if _is_filled(message.get(key))), ""
+        )
 
     def _read_calls(
         self, message: Object, offset: int, is_whole: bool, restates: bool, builder: Builder

@@ -88,10 +88,10 @@ def _tool(tool: Tool) -> Object:
 def _messages(history: History, dialect: Dialect, notes: Notes) -> list[Object]:
     messages: list[Object] = []
 
-    def say(role: str, parts: list[Part], joint: str = "\n") -> None:
+    def say(role: str, parts: list[Part], separator: str = "\n") -> None:
         if not dialect.quirks.user_after_tool and messages and messages[-1]["role"] == "tool":
-            messages.append({"role": "assistant", "content": dialect.words.acknowledge})
-        messages.append({"role": role, "content": _content(parts, joint, dialect)})
+            messages.append({"role": "assistant", "content": dialect.prompts.acknowledge})
+        messages.append({"role": role, "content": _content(parts, separator, dialect)})
 
     if history.system:
         say("system", history.system, "\n\n")
@@ -105,8 +105,8 @@ def _messages(history: History, dialect: Dialect, notes: Notes) -> list[Object]:
         for call in turn.calls():
             texts = [part for part in call.result or [] if part.kind == "text"]
             if media := [part for part in call.result or [] if part.kind != "text"]:
-                texts.append(Part("text", dialect.words.media_follows))
-                attached += [Part("text", f"{dialect.words.media_intro}{call.id}:"), *media]
+                texts.append(Part("text", dialect.prompts.media_follows))
+                attached += [Part("text", f"{dialect.prompts.media_intro}{call.id}:"), *media]
             content = _content(texts, "\n", dialect)
             messages.append({"role": "tool", "tool_call_id": call.id, "content": content})
         if attached:
@@ -116,13 +116,13 @@ def _messages(history: History, dialect: Dialect, notes: Notes) -> list[Object]:
         or messages[-1]["role"] == "assistant"
         and not dialect.quirks.trailing_assistant
     ):
-        say("user", [Part("text", dialect.words.carry_on)])
+        say("user", [Part("text", dialect.prompts.carry_on)])
     return messages
 
 
-def _content(parts: list[Part], joint: str, dialect: Dialect) -> str | list[Object]:
+def _content(parts: list[Part], separator: str, dialect: Dialect) -> str | list[Object]:
     if all(part.kind == "text" and part.cache is None for part in parts):
-        return joint.join(part.body for part in parts)
+        return separator.join(part.body for part in parts)
     return [_part(part, dialect) for part in parts]
 
 

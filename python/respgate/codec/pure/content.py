@@ -5,7 +5,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from respgate.codec.dialect import Dialect
-from respgate.codec.fields import Notes, each, required, shaped, unknown, unsupported
+from respgate.codec.fields import Notes, check_shape, for_each_item, required, unknown, unsupported
 from respgate.codec.json import Object, text_of
 
 _PDF = "application/pdf"
@@ -61,17 +61,17 @@ def read_content(
     if isinstance(content, str):
         return [Part("text", content)]
     parts: list[Part] = []
-    each(content, param, lambda value: parts.append(_read_part(value, dialect, notes)))
+    for_each_item(content, param, lambda value: parts.append(_read_part(value, dialect, notes)))
     return parts
 
 
 def _read_part(value: Any, dialect: Dialect, notes: Notes) -> Part:
-    wire = shaped(value, WirePart)
+    wire = check_shape(value, WirePart)
     part = _read_body(wire)
     if part.kind != "text":
         if dialect.quirks.text_only:
             notes.drop(f"input.{part.kind}")
-            part = Part("text", dialect.words.media_omitted)
+            part = Part("text", dialect.prompts.media_omitted)
         else:
             _repair_media(part, dialect, notes)
             _check_media(part, dialect)

@@ -5,7 +5,7 @@ from typing import Any
 from msgspec import Raw, Struct
 
 from respgate.codec.dialect import Plan
-from respgate.codec.fields import Notes, required, shaped, under, unknown
+from respgate.codec.fields import Notes, check_shape, required, unknown, within_param
 from respgate.codec.json import Object, encode, object_of
 from respgate.codec.pure.content import Part
 from respgate.codec.pure.dialect import Target
@@ -42,14 +42,14 @@ class Controls:
         self._choose(request)
         self.format = None
         if history.format is not None and not request.compacts:
-            self.format = under("text.format", lambda: self._format(history.format))
+            self.format = within_param("text.format", lambda: self._format(history.format))
         self._name_the_rest(request)
         reasoning = request.fields.reasoning or Reasoning()
         reasons = reasoning.summary is not None or history.effort not in (None, "none")
         needs_room = request.compacts or reasons or self.effort.thinks or history.tools.declared
         default = None if needs_room else dialect.default_max_tokens
         # The client's limit is for its answer, not for a summary that it did not ask for.
-        self.max_tokens = (None if plan.covering else request.max_output_tokens) or default
+        self.max_tokens = (None if plan.checkpoint else request.max_output_tokens) or default
         required_limit = dialect.quirks.max_tokens if dialect.protocol == "messages" else None
         notes.output_limit = self.max_tokens or required_limit
 
@@ -74,7 +74,7 @@ class Controls:
             tools.named = ""
         if forced and quirks.forced_tools == "no":
             self._notes.drop("tool_choice")
-            self._history.system.append(Part("text", self._target.dialect.words.must_call))
+            self._history.system.append(Part("text", self._target.dialect.prompts.must_call))
             tools.choice = "auto"
         elif forced and quirks.forced_tools == "without_thinking" and self.effort.thinks:
             self.stop_thinking()
@@ -82,9 +82,9 @@ class Controls:
 
     def _format(self, value: Object | None) -> Format | None:
         """The format that the upstream enforces; what it cannot is asked for in the prompt."""
-        wanted = shaped(value, Format)
+        wanted = check_shape(value, Format)
         dialect, repair = self._target.dialect, self._target.repair
-        support, prompt = dialect.quirks.structured_output, dialect.words.json_prompt
+        support, prompt = dialect.quirks.structured_output, dialect.prompts.json_prompt
         has_json_mode = support != "prompt" and dialect.protocol == "chat"
         match required(wanted.type, "type"):
             case "text":
@@ -95,7 +95,7 @@ class Controls:
                 pass
             case "json_schema":
                 schema, enforced = encode(required(wanted.schema, "schema")), True
-                prompt += dialect.words.schema_prompt + schema.decode()
+                prompt += dialect.prompts.schema_prompt + schema.decode()
                 if repair and dialect.protocol == "messages":
                     schema, enforced = repair(schema, True)
                 if enforced and support == "json_schema":
@@ -109,7 +109,7 @@ class Controls:
 
     def _name_the_rest(self, request: Request) -> None:
         unnamed = _MAX_NAMED
-        for parent, translated in self._target.dialect.words.translated.items():
+        for parent, translated in self._target.dialect.vocabulary.translated.items():
             members = object_of(request.root, parent) if parent else request.root
             for name, value in members.items():
                 if name not in translated and value is not None and unnamed >= 0:

@@ -18,19 +18,19 @@ from respgate.codec.pure.seal import Sealer
 
 class Convertible(Request):
     def convert(
-        self, target: Target, sealer: Sealer, turn_id: str, now: int, plan: Plan
+        self, target: Target, sealer: Sealer, trace_id: str, now: int, plan: Plan
     ) -> tuple[bytes, Reply]:
         dialect, notes = target.dialect, Notes()
         if self.generate and not self.input and not self.fields.instructions:
             raise unsupported("input", "is empty")
-        if self.mended:
+        if self.had_lone_surrogates:
             notes.repair("lone_surrogate")
         stream = plan.stream or dialect.quirks.always_stream
         reader: Reader
         if dialect.protocol == "responses":
-            body = responses_writer.write(self, dialect, sealer, stream, plan.covering, notes)
+            body = responses_writer.write(self, dialect, sealer, stream, plan.checkpoint, notes)
             origins, reader = {}, ResponsesReader()
-            notes.output_limit = None if plan.covering else self.max_output_tokens
+            notes.output_limit = None if plan.checkpoint else self.max_output_tokens
         else:
             history = History(self, target, sealer, notes)
             controls = Controls(self, history, target, plan, notes)
@@ -38,7 +38,7 @@ class Convertible(Request):
             write = chat_writer.write if is_chat else messages_writer.write
             body = write(self, history, controls, dialect, stream, notes)
             origins = history.tools.origins()
-            reader = ChatReader(dialect) if is_chat else MessagesReader(dialect.words)
-        envelope = Envelope(self, dialect.public_name, turn_id, now, plan)
-        builder = Builder(envelope, sealer, dialect.issuer, origins, self.compacts, plan.covering)
+            reader = ChatReader(dialect) if is_chat else MessagesReader(dialect.vocabulary)
+        envelope = Envelope(self, dialect.public_name, trace_id, now, plan)
+        builder = Builder(envelope, sealer, dialect.issuer, origins, self.compacts, plan.checkpoint)
         return body, Reply(reader, builder, notes)

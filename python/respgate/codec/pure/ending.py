@@ -5,7 +5,7 @@ from typing import Any
 from respgate.codec.json import fold_case
 from respgate.codec.pure.builder import Builder
 from respgate.codec.pure.call_tracker import CallTracker
-from respgate.codec.words import Words
+from respgate.codec.vocabulary import Vocabulary
 
 _SEVERITY = {"": 0, "completed": 1, "tool_calls": 2, "max_output_tokens": 3, "content_filter": 4}
 _FAILED = 5
@@ -13,12 +13,12 @@ _QUOTED_CHARS = 100
 
 
 class Ending:
-    """Keeps the worst reason that the upstream gives; `Words.finish_reasons` has their meanings."""
+    """Keeps the worst reason that the upstream gives; `finish_reasons` has their meanings."""
 
-    def __init__(self, words: Words, field: str) -> None:
+    def __init__(self, vocabulary: Vocabulary, field: str) -> None:
         self.reason = ""
         self.unread = ""  # a place that held something which the reader passed over
-        self._reasons = words.finish_reasons
+        self._reasons = vocabulary.finish_reasons
         self._field = field
         self._meaning = ""
 

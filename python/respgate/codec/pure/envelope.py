@@ -79,20 +79,20 @@ def _completed(key: str, value: Any) -> Any:
 
 
 class Envelope:
-    def __init__(self, request: Request, model: str, turn_id: str, now: int, plan: Plan) -> None:
-        self.turn_id = turn_id
+    def __init__(self, request: Request, model: str, trace_id: str, now: int, plan: Plan) -> None:
+        self.trace_id = trace_id
         self.sequence = 0
         self.status = "in_progress"
         self.incomplete_reason = ""
         self.cause: bytes | None = None
         self.failure: Object | None = None
         self.meter = Meter()
-        self.written = 0
-        self.output: list[Any] = [decode(plan.lead)] if plan.lead else []
+        self.output_bytes = 0
+        self.output: list[Any] = [decode(plan.leading_item)] if plan.leading_item else []
         self.requested_tools = request.fields.tools or []
         # A native reply's open items by index, for when it fails.
         self.unfinished: Callable[[], dict[int, Object]] = dict
-        self._lead_due = bool(plan.lead)
+        self._leading_item_due = bool(plan.leading_item)
         self.stream = plan.stream
         self._out: list[bytes] = []
         self._completed_at: int | None = None
@@ -101,7 +101,7 @@ class Envelope:
             for key, default in _ECHO_DEFAULTS.items()
         }
         self._head = {
-            "id": f"resp_{turn_id}",
+            "id": f"resp_{trace_id}",
             "object": "response",
             "created_at": now,
             "model": model,
@@ -125,8 +125,8 @@ class Envelope:
             return
         if not self.sequence:
             self.heartbeat()
-        if self._lead_due:
-            self._lead_due = False
+        if self._leading_item_due:
+            self._leading_item_due = False
             for step in ("added", "done"):
                 self._write(
                     f"response.output_item.{step}", {"output_index": 0, "item": self.output[0]}

@@ -12,13 +12,13 @@ from respgate.codec.dialect import Dialect
 from respgate.codec.fields import (
     Notes,
     Typed,
-    each,
-    family,
+    check_shape,
+    for_each_item,
     required,
-    shaped,
-    under,
+    tool_family,
     unknown,
     unsupported,
+    within_param,
 )
 from respgate.codec.json import Object, decode_object, encode, is_blank, text_of
 from respgate.codec.pure.content import Part, read_content
@@ -27,7 +27,7 @@ from respgate.codec.pure.request import Reasoning, Request, Text, is_reference
 from respgate.codec.pure.seal import Sealer
 from respgate.codec.pure.tools import Toolbox, digest, flat_name, sanitise
 from respgate.codec.refusal import Refusal
-from respgate.codec.words import COVERING, REASONING, SUMMARY
+from respgate.codec.vocabulary import CHECKPOINT, REASONING, SUMMARY
 
 
 class Call(Struct):
@@ -83,11 +83,11 @@ def open_reasoning(item: Object, dialect: Dialect, sealer: Sealer) -> Object | N
 
 def open_summary(item: Object, dialect: Dialect, sealer: Sealer) -> str:
     token = text_of(item, "encrypted_content")
-    payload = sealer.open(SUMMARY, token) or sealer.open(COVERING, token)
+    payload = sealer.open(SUMMARY, token) or sealer.open(CHECKPOINT, token)
     if payload is None:
         problem = "was altered, or was not sealed by this gateway for this key"
         raise Refusal("invalid_encrypted_content", "encrypted_content", problem)
-    return dialect.words.summary_intro + text_of(payload, "text")
+    return dialect.prompts.summary_intro + text_of(payload, "text")
 
 
 class History:
@@ -106,11 +106,11 @@ class History:
         self.format = fields.text.format if fields.text else None
         self.tools = Toolbox(target, notes)
         self.tools.declare(fields.tools or [], "tools")
-        each(request.input, "input", self._read)
+        for_each_item(request.input, "input", self._read)
         self._finish(request)
 
     def _read(self, item: Any) -> None:
-        kind = shaped(item, Typed).type
+        kind = check_shape(item, Typed).type
         if is_reference(item):
             raise unsupported("id", "refers to an item that is not stored")
         hosted = kind in ("tool_search_call", "tool_search_output") and (
@@ -118,19 +118,19 @@ class History:
         )
         match kind:
             case None | "message" | "agent_message":
-                self._message(shaped(item, Message), kind == "agent_message")
+                self._message(check_shape(item, Message), kind == "agent_message")
             case "function_call" | "custom_tool_call" | "tool_search_call" if not hosted:
-                self._call(shaped(item, WireCall), kind)
+                self._call(check_shape(item, WireCall), kind)
             case "function_call_output" | "custom_tool_call_output":
-                result = shaped(item, WireResult)
+                result = check_shape(item, WireResult)
                 self._result(result, self._content(required(result.output, "output"), "output"))
             case "tool_search_output" if not hosted:
-                result = shaped(item, WireResult)
+                result = check_shape(item, WireResult)
                 names = self.tools.declare(required(result.tools, "tools"), "tools")
-                loaded = self._dialect.words.tools_loaded + (", ".join(names) or "none")
+                loaded = self._dialect.prompts.tools_loaded + (", ".join(names) or "none")
                 self._result(result, [Part("text", loaded)])
             case "additional_tools":
-                self.tools.declare(required(shaped(item, WireResult).tools, "tools"), "tools")
+                self.tools.declare(required(check_shape(item, WireResult).tools, "tools"), "tools")
             case "reasoning":
                 if payload := open_reasoning(item, self._dialect, self._sealer):
                     self._assistant().blocks.append(payload)
@@ -140,11 +140,11 @@ class History:
                 summary = open_summary(item, self._dialect, self._sealer)
                 self._summaries.append(Turn("user", [Part("text", summary)]))
             case "configuration_update":
-                self._update(shaped(item, Update))
+                self._update(check_shape(item, Update))
             case "compaction_trigger":
                 pass
             case _:
-                name = family(kind, self._dialect.words.hosted_items)
+                name = tool_family(kind, self._dialect.vocabulary.hosted_items)
                 if not name:
                     raise unknown("type", kind)
                 self._notes.drop(f"input.{name}")
@@ -158,12 +158,12 @@ class History:
         return self.turns[-1]
 
     def _message(self, message: Message, from_agent: bool) -> None:
-        words = self._dialect.words
+        prompts = self._dialect.prompts
         role = "user" if from_agent else required(message.role, "role")
         parts = self._content(required(message.content, "content"), "content")
         only_text = all(part.kind == "text" for part in parts)
         if from_agent:
-            parts.insert(0, Part("text", f"{words.agent_message}{message.author or ''}:"))
+            parts.insert(0, Part("text", f"{prompts.agent_message}{message.author or ''}:"))
         if role == "assistant":
             if not only_text:
                 raise unsupported("content", "of an assistant message must be text")
@@ -178,7 +178,7 @@ class History:
         else:
             for part in parts:
                 if part.kind == "text":
-                    part.body = words.system_open + part.body + words.system_close
+                    part.body = prompts.system_open + part.body + prompts.system_close
             self.turns.append(Turn("user", [*parts]))
 
     def _call(self, wire: WireCall, kind: str) -> None:
@@ -226,7 +226,7 @@ class History:
         if call_id not in self._answered:
             self._notes.repair("stray_result")
             self.turns.append(
-                Turn("user", [Part("text", self._dialect.words.stray_result), *parts])
+                Turn("user", [Part("text", self._dialect.prompts.stray_result), *parts])
             )
             return
         turn, call = self._answered[call_id]
@@ -242,10 +242,10 @@ class History:
         if update.text and update.text.format is not None:
             self.format = update.text.format
         if update.tools is not None:
-            under("tools", lambda: self.tools.update(update.tools))
+            within_param("tools", lambda: self.tools.update(update.tools))
 
     def _finish(self, request: Request) -> None:
-        words = self._dialect.words
+        prompts = self._dialect.prompts
         turns = self._summaries
         for turn in self.turns:
             calls = turn.calls()
@@ -256,7 +256,7 @@ class History:
             for call in calls:
                 if call.result is None:
                     self._notes.repair("missing_result")
-                    call.result = [Part("text", words.aborted)]
+                    call.result = [Part("text", prompts.aborted)]
         if request.compacts:
-            turns.append(Turn("user", [Part("text", words.summarise)]))
+            turns.append(Turn("user", [Part("text", prompts.summarise)]))
         self.turns = turns

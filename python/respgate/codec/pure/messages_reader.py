@@ -6,7 +6,7 @@ from respgate.codec.json import Object, array_of, count_of, object_of, text_of
 from respgate.codec.pure.builder import Builder
 from respgate.codec.pure.call_tracker import CallTracker, Fragment, arguments_of
 from respgate.codec.pure.ending import Ending, fail_unreadable
-from respgate.codec.words import Words
+from respgate.codec.vocabulary import Vocabulary
 
 _DELTAS = (
     "",
@@ -22,9 +22,9 @@ _NOTICES = ("fallback", "compaction", "mcp_tool_listing")  # blocks that are not
 class MessagesReader:
     """Reads content blocks. Those of tools that the provider runs itself are passed over."""
 
-    def __init__(self, words: Words) -> None:
+    def __init__(self, vocabulary: Vocabulary) -> None:
         self._calls = CallTracker(names_are_whole=True)
-        self._ending = Ending(words, "stop_reason")
+        self._ending = Ending(vocabulary, "stop_reason")
         self._skipped: set[int | None] = set()
 
     def event(self, event: Object, builder: Builder) -> None:

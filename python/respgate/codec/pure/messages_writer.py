@@ -159,7 +159,7 @@ def _messages(history: History, dialect: Dialect, prefill: bool) -> list[Object]
         if not blocks:
             return
         if not messages and role == "assistant":
-            say("user", [_part(Part("text", dialect.words.carry_on))])
+            say("user", [_part(Part("text", dialect.prompts.carry_on))])
         if messages and messages[-1]["role"] == role:
             messages[-1]["content"] += blocks
         else:
@@ -174,7 +174,7 @@ def _messages(history: History, dialect: Dialect, prefill: bool) -> list[Object]
         or messages[-1]["role"] == "assistant"
         and not (prefill and _can_prefill(history))
     ):
-        say("user", [_part(Part("text", dialect.words.carry_on))])
+        say("user", [_part(Part("text", dialect.prompts.carry_on))])
     return messages
 
 

@@ -41,7 +41,7 @@ class NativeHistory:
     """Collects items in order, and repairs the pairs among them."""
 
     def __init__(self, dialect: Dialect, notes: Notes) -> None:
-        self._words = dialect.words
+        self._prompts = dialect.prompts
         self._notes = notes
         self._strict = "input.unpaired_output" in dialect.quirks.rejects
         self._rows: list[list[Object]] = []  # each item, then the results that go after it
@@ -110,7 +110,7 @@ class NativeHistory:
             self._notes.repair("stray_result")
             output = item["output"]
             parts = output if type(output) is list else [{"type": "input_text", "text": output}]
-            item = user_message(self._words.stray_result, *parts)
+            item = user_message(self._prompts.stray_result, *parts)
         self._rows.append([item])
 
     def finish(self) -> list[Object]:
@@ -122,7 +122,7 @@ class NativeHistory:
                     {
                         "type": call.result_type,
                         "call_id": call.call_id,
-                        "output": self._words.aborted,
+                        "output": self._prompts.aborted,
                     }
                 )
         return [item for row in self._rows for item in row]

@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from respgate.codec.json import Object, is_cut, text_of
+from respgate.codec.json import Object, is_truncated, text_of
 from respgate.codec.pure.builder import Builder
 from respgate.codec.pure.envelope import Envelope
 from respgate.codec.pure.native_history import as_text
@@ -96,10 +96,10 @@ class Item:
         return all(part.is_empty for part in self.parts)
 
     @property
-    def is_cut(self) -> bool:
+    def is_truncated(self) -> bool:
         if self._status in ("incomplete", "failed", "cancelled"):
             return True
-        return self.kind == "function_call" and is_cut(self.text())
+        return self.kind == "function_call" and is_truncated(self.text())
 
     def part(self, kind: Kind, given: int | None, opens: bool, envelope: Envelope) -> Part:
         """The part that an event means. `opens` is for the event that starts one."""
@@ -210,7 +210,7 @@ class Item:
         envelope = builder.envelope
         for part in self.parts:
             part.close(self.name, envelope)
-        item = self.value("incomplete" if self.is_cut else status)
+        item = self.value("incomplete" if self.is_truncated else status)
         if self.kind == "reasoning":
             sealed = {"signature": self._signature, "id": self._signed_id}
             sealed |= {"summary": item["summary"], "content": item.get("content", [])}

@@ -174,7 +174,7 @@ class NativeOutput:
         envelope, item_id = builder.envelope, item.address.id
         if not item_id or item_id in self._ids:
             prefix = _ID_PREFIXES.get(item.kind, "item")
-            item_id = f"{prefix}_{envelope.turn_id}{len(envelope.output):02x}"
+            item_id = f"{prefix}_{envelope.trace_id}{len(envelope.output):02x}"
         self._ids.add(item_id)
         if item.is_call:
             item.call_id = builder.claim_call_id(item.given_call_id)
@@ -228,12 +228,12 @@ class NativeOutput:
     def close(self, is_incomplete: bool, builder: Builder) -> bool:
         """Ends every item but the calls that were cut. Returns whether the reply is incomplete."""
         envelope = builder.envelope
-        is_incomplete |= any(item.is_call and item.is_cut for item in self._pending)
+        is_incomplete |= any(item.is_call and item.is_truncated for item in self._pending)
         while self._pending:
             item = self._pending.popleft()
             is_last = is_incomplete and not self._pending
             is_unsure = not item.ended or item.is_rebuilt and is_blank(item.text())
-            if item.is_call and (item.is_cut or is_last or is_incomplete and is_unsure):
+            if item.is_call and (item.is_truncated or is_last or is_incomplete and is_unsure):
                 envelope.output[item.index or 0] = item.value("incomplete")
             else:
                 item.deliver("incomplete" if is_last and not item.ended else "completed", builder)

@@ -88,7 +88,7 @@ class Part:
         self._pieces.append(text)
         if not self.place:
             return
-        envelope.written += len(text.encode())
+        envelope.output_bytes += len(text.encode())
         fields = {**self.place, "delta": text}
         if self.kind is TEXT:
             given = array_of(event, "logprobs")

@@ -33,7 +33,9 @@ class Reply:
         self._whole: bytearray | None = None
         self._received = 0
         self._half_pair = b""
-        self.notes = notes.dropped, notes.repaired, notes.opaque
+        self.dropped = notes.dropped
+        self.repaired = notes.repaired
+        self.opaque = notes.opaque
         self.output_limit = notes.output_limit
 
     @property
@@ -88,8 +90,8 @@ class Reply:
         try:
             event = json.decode(payload)
         except ValueError:
-            mended, self._half_pair = json.mend(payload, self._half_pair)
-            event = json.decode_object(mended.decode(errors="replace"))
+            repaired, self._half_pair = json.replace_lone_surrogates(payload, self._half_pair)
+            event = json.decode_object(repaired.decode(errors="replace"))
         if type(event) is not dict:
             if is_error:
                 self._builder.break_off(payload.decode(errors="replace"))
@@ -134,4 +136,4 @@ class Reply:
 
     def outcome(self) -> Outcome:
         envelope, meter = self._envelope, self._envelope.meter
-        return Outcome(envelope.status, meter.usage, envelope.written, meter.report())
+        return Outcome(envelope.status, meter.usage, envelope.output_bytes, meter.report())

@@ -5,10 +5,10 @@ from typing import Any, Self
 from msgspec import Raw, Struct
 
 from respgate.codec import json
-from respgate.codec.fields import decode_body, each, required, shaped, unsupported
+from respgate.codec.fields import check_shape, decode_body, for_each_item, required, unsupported
 from respgate.codec.json import Object, array_of, encode, object_of, text_of
 from respgate.codec.refusal import Refusal
-from respgate.codec.words import COVERING
+from respgate.codec.vocabulary import CHECKPOINT
 
 _MEDIA_FIELDS = ("image_url", "file_data", "audio_url", "video_url")
 _CACHE_FIELDS = ("cache_control", "prompt_cache_options", "prompt_cache_breakpoint")
@@ -88,18 +88,18 @@ def is_reference(item: Object) -> bool:
 
 class Request:
     def __init__(self, body: bytes) -> None:
-        self.root, self.mended = decode_body(body)
-        self.fields = fields = shaped(self.root, Fields)
+        self.root, self.had_lone_surrogates = decode_body(body)
+        self.fields = fields = check_shape(self.root, Fields)
         self.model = required(fields.model, "model")
         self.size = len(body)
-        self.kind = text_of(self.root, "type")
+        self.event_type = text_of(self.root, "type")
         self.stream = fields.stream is True
         self.store = fields.store is not False
         self.generate = fields.generate is not False
         self.previous_response_id = fields.previous_response_id
         self.metadata = encode(fields.metadata) if fields.metadata else None
         self.compact_threshold: int | None = None
-        self.compacts = self.covered = False
+        self.compacts = self.has_checkpoint = False
         self.service_tier = fields.service_tier
         self.cache_ttl = ""
         self._note_ttl(self.root)
@@ -108,7 +108,7 @@ class Request:
         self.input: list[Any] = (
             [{"role": "user", "content": given}] if isinstance(given, str) else given or []
         )
-        self._links: list[tuple[list[Any], int]] = []
+        self._references: list[tuple[list[Any], int]] = []
         self.estimate = (json.unescaped_size(body) + self._scan()) // 4 + 1
 
     def _check(self) -> None:
@@ -127,10 +127,10 @@ class Request:
             for key, value in metadata.items()
         ):
             raise unsupported("metadata", "takes 16 strings of 512 characters under keys of 64")
-        each(fields.context_management or [], "context_management", self._manage)
+        for_each_item(fields.context_management or [], "context_management", self._manage)
 
     def _manage(self, value: Any) -> None:
-        entry = shaped(value, Management)
+        entry = check_shape(value, Management)
         if entry.type != "compaction":
             raise unsupported("type", "must be 'compaction'")
         self.compact_threshold = _positive(entry.compact_threshold, "compact_threshold") or 0
@@ -142,18 +142,18 @@ class Request:
                 self.cache_ttl = ttl
 
     def _scan(self) -> int:
-        """Finds the links. Returns how far the body's size is from the prompt's."""
+        """Finds the references. Returns how far the body's size is from the prompt's."""
         correction = 0
         for index, item in enumerate(self.input):
             kind = text_of(item, "type")
             if kind == "compaction_trigger":
                 self.compacts = True
             elif kind == "compaction":
-                self.covered |= text_of(item, "encrypted_content").startswith(COVERING)
+                self.has_checkpoint |= text_of(item, "encrypted_content").startswith(CHECKPOINT)
             elif kind == "reasoning":
                 correction -= len(text_of(item, "encrypted_content").encode())
             elif is_reference(item):
-                self._links.append((self.input, index))
+                self._references.append((self.input, index))
                 continue
             parts = _parts_of(item)
             for position, part in enumerate(parts):
@@ -161,15 +161,15 @@ class Request:
                 data = text_of(part, "file_data")
                 is_other_file = data and not data.startswith("data:application/pdf")
                 if is_other_file or text_of(part, "file_id") or text_of(part, "video_id"):
-                    self._links.append((parts, position))
+                    self._references.append((parts, position))
                 for name in _MEDIA_FIELDS:
                     if media := text_of(part, name):
                         correction += _MEDIA_BYTES - len(media.encode())
         return correction
 
     @property
-    def links(self) -> list[bytes]:
-        return [encode(container[index]) for container, index in self._links]
+    def references(self) -> list[bytes]:
+        return [encode(container[index]) for container, index in self._references]
 
     def affinity(self) -> str:
         if self.fields.prompt_cache_key:
@@ -182,7 +182,7 @@ class Request:
         swaps = [
             (container, index, container[index], Raw(replacement))
             for (container, index), replacement in zip(
-                self._links, replacements or [], strict=False
+                self._references, replacements or [], strict=False
             )
         ]
         for container, index, _, replacement in swaps:
@@ -194,5 +194,5 @@ class Request:
 
     def with_items(self, items: bytes) -> Self:
         changed = type(self)(encode(self.root | {"input": Raw(b"[%s]" % items)}))
-        changed.mended = self.mended
+        changed.had_lone_surrogates = self.had_lone_surrogates
         return changed

@@ -140,8 +140,8 @@ class ResponsesReader:
         elif builder.compacts or not (":" in name or name.startswith("response.audio.")):
             return False
         if "response_id" in fields:
-            fields["response_id"] = f"resp_{builder.envelope.turn_id}"
-        builder.envelope.written += len(text_of(event, "delta").encode())
+            fields["response_id"] = f"resp_{builder.envelope.trace_id}"
+        builder.envelope.output_bytes += len(text_of(event, "delta").encode())
         builder.envelope.emit(name, fields)
         return True
 

@@ -6,7 +6,7 @@ The upstream account is shared, so nothing is stored there and no stored id is s
 from typing import Any
 
 from respgate.codec.dialect import Dialect
-from respgate.codec.fields import Notes, Typed, each, shaped, unsupported
+from respgate.codec.fields import Notes, Typed, check_shape, for_each_item, unsupported
 from respgate.codec.json import Object, array_of, encode, text_of
 from respgate.codec.pure.history import open_reasoning, open_summary
 from respgate.codec.pure.native_history import NativeHistory, user_message
@@ -30,7 +30,7 @@ _MAY_NAME_OBJECTS = ("prompt_cache_options", "image")
 
 
 def write(
-    request: Request, dialect: Dialect, sealer: Sealer, stream: bool, covering: bool, notes: Notes
+    request: Request, dialect: Dialect, sealer: Sealer, stream: bool, checkpoint: bool, notes: Notes
 ) -> bytes:
     body: Object = {"model": dialect.model, "store": False, "stream": stream}
     if "include" not in dialect.quirks.rejects:
@@ -40,7 +40,7 @@ def write(
         ]
     for name, value in request.root.items():
         is_for_answer = (
-            request.compacts and name == "text" or covering and name == "max_output_tokens"
+            request.compacts and name == "text" or checkpoint and name == "max_output_tokens"
         )
         if name in _OURS or is_for_answer:
             continue
@@ -83,7 +83,7 @@ def _input(request: Request, dialect: Dialect, sealer: Sealer, notes: Notes) -> 
 
     def read(item: Any) -> None:
         nonlocal orphaned
-        kind, role = shaped(item, Typed).type or "", text_of(item, "role")
+        kind, role = check_shape(item, Typed).type or "", text_of(item, "role")
         if is_reference(item):
             raise unsupported("id", "refers to an item that is not stored")
         match kind:
@@ -110,9 +110,9 @@ def _input(request: Request, dialect: Dialect, sealer: Sealer, notes: Notes) -> 
                 history.add_built_in(item)
                 notes.opaque.append(encode(item))
 
-    each(request.input, "input", read)
+    for_each_item(request.input, "input", read)
     items, head = history.finish(), 0
     while head < len(items) and text_of(items[head], "role") in ("system", "developer"):
         head += 1
     items[head:head] = summaries
-    return [*items, user_message(dialect.words.summarise)] if request.compacts else items
+    return [*items, user_message(dialect.prompts.summarise)] if request.compacts else items

@@ -10,13 +10,13 @@ from msgspec import Raw, Struct
 from respgate.codec.fields import (
     Notes,
     Typed,
-    each,
-    family,
+    check_shape,
+    for_each_item,
     required,
-    shaped,
-    under,
+    tool_family,
     unknown,
     unsupported,
+    within_param,
 )
 from respgate.codec.json import Object, encode, object_of, text_of
 from respgate.codec.pure.dialect import Target
@@ -96,7 +96,8 @@ def flat_name(namespace: str, name: str) -> str:
 
 class Toolbox:
     def __init__(self, target: Target, notes: Notes) -> None:
-        self._words = target.dialect.words
+        self._prompts = target.dialect.prompts
+        self._vocabulary = target.dialect.vocabulary
         self._notes = notes
         self._hosted = ""
         self._preface = ""
@@ -107,21 +108,21 @@ class Toolbox:
 
     def declare(self, values: list[Any], param: str, namespace: str = "") -> list[str]:
         names: list[str] = []
-        each(values, param, lambda value: names.extend(self._declare(value, namespace)))
+        for_each_item(values, param, lambda value: names.extend(self._declare(value, namespace)))
         return names
 
     def _declare(self, value: Any, namespace: str) -> list[str]:
-        kind = required(shaped(value, Typed).type, "type")
+        kind = required(check_shape(value, Typed).type, "type")
         if kind == "tool_search" and text_of(value, "execution") == "client":
-            return [self._add(Origin("tool_search", "", kind), shaped(value, WireTool))]
+            return [self._add(Origin("tool_search", "", kind), check_shape(value, WireTool))]
         if kind not in ("function", "custom", "namespace"):
-            hosted = family(kind, self._words.hosted_tools)
+            hosted = tool_family(kind, self._vocabulary.hosted_tools)
             if not hosted:
                 raise unknown("type", kind)
             self._hosted = hosted
             self._notes.drop(f"tools.{hosted}")
             return []
-        wire = shaped(value, WireTool)
+        wire = check_shape(value, WireTool)
         name = required(wire.name, "name")
         if kind == "namespace":
             self._preface = wire.description or ""
@@ -147,7 +148,7 @@ class Toolbox:
         if origin.kind == "custom":
             grammar = text_of(wire.format, "definition")
             paragraphs.append(
-                self._words.custom_input + (grammar and self._words.custom_grammar + grammar)
+                self._prompts.custom_input + (grammar and self._prompts.custom_grammar + grammar)
             )
             parameters = _CUSTOM_PARAMETERS
         description = "\n\n".join(filter(None, paragraphs))
@@ -156,13 +157,13 @@ class Toolbox:
 
     def update(self, value: Any) -> None:
         """Applies the `tools` of a `configuration_update`."""
-        update = shaped(value, Update)
+        update = check_shape(value, Update)
         if update.replace is not None:
             for tool in self._scan():
                 tool.enabled = False
-        each(update.replace or [], "replace", lambda entry: self._switch(entry, True))
-        each(update.remove or [], "remove", lambda entry: self._switch(entry, False))
-        each(update.add or [], "add", lambda entry: self._switch(entry, True))
+        for_each_item(update.replace or [], "replace", lambda entry: self._switch(entry, True))
+        for_each_item(update.remove or [], "remove", lambda entry: self._switch(entry, False))
+        for_each_item(update.add or [], "add", lambda entry: self._switch(entry, True))
 
     def _scan(self) -> Iterable[Tool]:
         self._scanned += len(self.declared)
@@ -172,7 +173,7 @@ class Toolbox:
 
     def _switch(self, entry: Any, enabled: bool) -> None:
         if definition := object_of(entry, "definition"):
-            names = under("definition", lambda: self._declare(definition, ""))
+            names = within_param("definition", lambda: self._declare(definition, ""))
         else:
             names = self._select(object_of(entry, "reference") or entry)
         for name in names:
@@ -180,12 +181,12 @@ class Toolbox:
 
     def _select(self, value: Any) -> list[str]:
         """The declared tools that a selector means; none for a hosted tool."""
-        selector = shaped(value, Selector)
+        selector = check_shape(value, Selector)
         kind = required(selector.type, "type")
         if kind == "tool_search":
             return [kind] if kind in self.declared else []
         if kind not in ("function", "custom", "namespace"):
-            if not family(kind, self._words.hosted_tools):
+            if not tool_family(kind, self._vocabulary.hosted_tools):
                 raise unknown("type", kind)
             return []
         name = required(selector.name, "name")
@@ -203,7 +204,7 @@ class Toolbox:
 
     def choose(self, choice: str | Object | None) -> None:
         if isinstance(choice, dict):
-            under("tool_choice", lambda: self._choose_among(choice))
+            within_param("tool_choice", lambda: self._choose_among(choice))
         elif choice is not None:
             self._set_mode(choice, "tool_choice")
         if self._hosted and not self.declared:
@@ -217,11 +218,11 @@ class Toolbox:
         self.choice = mode
 
     def _choose_among(self, choice: Object) -> None:
-        selector = shaped(choice, Selector)
+        selector = check_shape(choice, Selector)
         allowed: list[str] = []
         if selector.type == "allowed_tools":
             self._set_mode(selector.mode or "auto", "mode")
-            each(
+            for_each_item(
                 required(selector.tools, "tools"),
                 "tools",
                 lambda v: allowed.extend(self._select(v)),

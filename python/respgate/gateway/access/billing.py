@@ -48,7 +48,7 @@ class Bill:
             trace.warnings = ("prompt_may_be_truncated",)
         if not usage.input_tokens:
             usage = replace(usage, input_tokens=terms.input_tokens, estimated=True)
-        written = math.ceil(outcome.written / _BYTES_PER_TOKEN)
+        written = math.ceil(outcome.output_bytes / _BYTES_PER_TOKEN)
         if usage.output_tokens < written and (was_cut or not usage.output_tokens):
             usage = replace(usage, output_tokens=written, estimated=True)
         trace.cost += cost_of(tariff, usage, outcome.report, items, terms)

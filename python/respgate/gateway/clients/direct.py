@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from respgate.codec.fields import decode_body, required, shaped
+from respgate.codec.fields import check_shape, decode_body, required
 from respgate.codec.json import Object, array_of, count_of, encode, object_of, text_of
 from respgate.errors import invalid
 from respgate.gateway.access.ownership import check_ids
@@ -38,7 +38,7 @@ class _DirectTranslator:
         self._size = len(body)
         self.estimate = len(body) // 4 + 1
         self.root, _ = decode_body(body)
-        self.head = shaped(self.root, _Head)
+        self.head = check_shape(self.root, _Head)
         self.model = required(self.head.model, "model")
 
     def affinity(self) -> str:

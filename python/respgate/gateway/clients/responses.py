@@ -42,15 +42,15 @@ class ResponsesTranslator:
     async def translate(self, route: Route) -> UpstreamRequest:
         ctx, request, trace = self._ctx, self._request, self._ctx.trace
         input_tokens = request.estimate
-        if request.links:
+        if request.references:
             request = await self._with_attachments(route)
         arguments = route.target, ctx.caller.sealer, trace.id, int(trace.created_at), self._plan
         body, reply = await offload_if_large(request.size, request.convert, *arguments)
         self._reply = reply
-        trace.dropped, trace.repaired, opaque = reply.notes
+        trace.dropped, trace.repaired = reply.dropped, reply.repaired
         if self._given_up:
             trace.dropped = [*dict.fromkeys((*trace.dropped, *self._given_up))]
-        if opaque:
+        if opaque := reply.opaque:
             self.uses_hosted_tools = True
             values = [msgspec.json.decode(value) for value in opaque]
             await check_ids(values, ctx.caller, route.upstream.settings, ctx.gateway.store)

@@ -47,10 +47,10 @@ def signed_url(gateway: Gateway, file_id: str) -> str:
 async def resolve_attachments(
     request: Request, route: Route, caller: Caller, gateway: Gateway
 ) -> list[bytes]:
-    """A replacement for each of the request's links."""
+    """A replacement for each of the request's references."""
     traits, owner = route.upstream.traits, caller.name
     replacements, room = [], _MAX_INLINE_TOTAL
-    for link in request.links:
+    for link in request.references:
         part = msgspec.json.decode(link)
         await check_ids(
             {"video_id": part.get("video_id")}, caller, route.upstream.settings, gateway.store

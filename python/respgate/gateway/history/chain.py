@@ -7,7 +7,7 @@ import msgspec
 
 from respgate.codec.interface import Request, ResponsesReply
 from respgate.codec.json import text_of
-from respgate.codec.words import COVERING
+from respgate.codec.vocabulary import CHECKPOINT
 from respgate.errors import ApiError, invalid, not_found, too_large
 from respgate.gateway.history import rewrites
 from respgate.gateway.history.retained import Retained
@@ -17,7 +17,7 @@ from respgate.store.responses import BrokenChain, decode_items
 from respgate.store.store import Store
 
 _EARLY_BYTES = 16 << 10
-_COVERING = COVERING.encode()
+_CHECKPOINT = CHECKPOINT.encode()
 
 
 class _Link(msgspec.Struct):
@@ -78,10 +78,14 @@ class Chain:
 
     async def resolve(self, request: Request) -> Request:
         """The request with its whole history inline."""
-        previous, links, socket = request.previous_response_id, request.links, self._socket
-        if not (previous or links or socket or self._stores or request.covered):
+        previous, references, socket = (
+            request.previous_response_id,
+            request.references,
+            self._socket,
+        )
+        if not (previous or references or socket or self._stores or request.has_checkpoint):
             return request
-        replacements = await self._dereference(links) if links else None
+        replacements = await self._dereference(references) if references else None
         given = await offload_if_large(request.size, request.items, replacements)
         history: list[bytes] = []
         if last := socket.take(previous) if socket else None:
@@ -110,7 +114,7 @@ class Chain:
         """The request with the items of `whole` that no summary has replaced, and those items."""
         if differs and len(whole) <= MAX_BODY:
             request = await offload_if_large(len(whole), request.with_items, whole)
-        if request.covered or len(whole) > MAX_BODY and _COVERING in whole:
+        if request.has_checkpoint or len(whole) > MAX_BODY and _CHECKPOINT in whole:
             live = await offload_if_large(len(whole), rewrites.live_items, whole)
             whole, self._is_trimmed = live or whole, bool(live)
         if len(whole) > MAX_BODY:
@@ -142,9 +146,9 @@ class Chain:
             raise _missing(f"No stored response is named '{previous[:100]}'.")
         return history
 
-    async def _dereference(self, links: list[bytes]) -> list[bytes] | None:
+    async def _dereference(self, references: list[bytes]) -> list[bytes] | None:
         """Swaps item references for their items. File parts wait until the route is known."""
-        shapes = [_LINK.decode(link) for link in links]
+        shapes = [_LINK.decode(link) for link in references]
         wanted = [str(s.id) for s in shapes if s.type in (None, "", "item_reference") and s.id]
         if not wanted:
             return None
@@ -154,13 +158,15 @@ class Chain:
         encoded = {name: msgspec.json.encode(items[name]) for name in set(wanted)}
         if sum(len(encoded[name]) for name in wanted) > MAX_BODY:
             raise too_large("The input with its references resolved", MAX_BODY)
-        return [encoded.get(str(shape.id), link) for shape, link in zip(shapes, links, strict=True)]
+        return [
+            encoded.get(str(shape.id), link) for shape, link in zip(shapes, references, strict=True)
+        ]
 
     async def _restart(self, output: bytes) -> bytes | None:
         """The whole history from here on, if a summary has made it shorter than its chain."""
         if self._preamble is not None:
             return _join(self._preamble, output)
-        has_summary = self._may_summarise and _COVERING in output
+        has_summary = self._may_summarise and _CHECKPOINT in output
         if not (self._prompt and (has_summary or self._is_trimmed)):
             return None
         whole = _join(await self._prompt.read(), output)

@@ -6,7 +6,7 @@ import msgspec
 
 from respgate.codec.interface import Request
 from respgate.codec.json import text_of
-from respgate.codec.words import COVERING
+from respgate.codec.vocabulary import CHECKPOINT
 from respgate.errors import invalid
 from respgate.store.responses import Item, decode_items
 
@@ -55,11 +55,11 @@ def preamble_of(request: Request) -> list[Item]:
 
 def _is_covering(item: Item) -> bool:
     token = text_of(item, "encrypted_content")
-    return text_of(item, "type") == "compaction" and token.startswith(COVERING)
+    return text_of(item, "type") == "compaction" and token.startswith(CHECKPOINT)
 
 
 def live_items(whole: bytes) -> bytes | None:
-    """The items without what the last covering summary replaces; None if it replaces nothing.
+    """The items without what the last checkpoint replaces; None if it replaces nothing.
 
     The user's latest words stay.
     """
@@ -70,8 +70,8 @@ def live_items(whole: bytes) -> bytes | None:
     return None if kept == covered else joined(kept + items[last:])
 
 
-def without_covered(request: Request) -> Request:
-    """Leaves out what the last covering summary replaces."""
+def from_checkpoint(request: Request) -> Request:
+    """Leaves out what the last checkpoint replaces."""
     live = live_items(request.items())
     return request.with_items(live) if live else request
 

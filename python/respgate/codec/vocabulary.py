@@ -1,12 +1,10 @@
-"""Text that the gateway adds to prompts, and the API's vocabulary. Both engines read it from here.
-
-Changing a phrase invalidates the upstream prompt cache of each conversation that holds it.
-"""
+"""The APIs' names and tables. Both engines read them from here."""
 
 from msgspec import Struct, field
 
-# What each kind of `encrypted_content` starts with. A covering summary replaces what precedes it.
-REASONING, SUMMARY, COVERING = "rg1r.", "rg1s.", "rg1c."
+# What each kind of `encrypted_content` starts with. A checkpoint is a summary that stands in
+# for every item before it.
+REASONING, SUMMARY, CHECKPOINT = "rg1r.", "rg1s.", "rg1c."
 
 # The fields that Chat and Messages routes act on, by the object that holds them.
 _TRANSLATED: dict[str, tuple[str, ...]] = {
@@ -47,34 +45,8 @@ _FINISH_REASONS = {
 }
 
 
-class Words(Struct, frozen=True):
-    summarise: str = (
-        "The context is about to be cleared. Write the summary from which you will carry on. "
-        "Include the user's goals and constraints, what has been done and decided, the exact "
-        "names, paths and values that still matter, and what remains to do next. "
-        "Reply with the summary alone and call no tools."
-    )
-    summary_intro: str = (
-        "This conversation is already under way; its earlier part was replaced by your summary "
-        "below. Messages after it may repeat requests that the summary covers. Carry on from "
-        "where the summary ends, and do not redo finished work.\n\n"
-    )
-    aborted: str = "aborted: this call has no result"
-    stray_result: str = "Result of an earlier tool call:"
-    system_open: str = "<system_message>\n"
-    system_close: str = "\n</system_message>"
-    agent_message: str = "Message from agent "
-    media_follows: str = "[the attachment is in the next message]"
-    media_intro: str = "Attached to the result of "
-    media_omitted: str = "[attachment omitted: this model reads only text]"
-    acknowledge: str = "Noted."
-    carry_on: str = "Continue."
-    json_prompt: str = "Reply with one JSON object and nothing else."
-    schema_prompt: str = " It must follow this JSON Schema:\n"
-    must_call: str = "Reply with a call to one of your tools, not with text."
-    custom_input: str = "Pass the tool's raw text as the string `input`."
-    custom_grammar: str = " It must follow this grammar:\n"
-    tools_loaded: str = "These tools are now available: "
+class Vocabulary(Struct, frozen=True):
+    """The names that the engines recognise in requests and replies."""
 
     finish_reasons: dict[str, str] = field(
         default_factory=lambda: {
