@@ -18,6 +18,10 @@ class ProtocolTraits(Struct, frozen=True, kw_only=True):
     requires_output_limit: bool
     cache_ttls: tuple[str, ...]  # the `cache_control` lifetimes that it offers by default
     attachments: tuple[str, ...]  # the kinds of file that it carries, beside text
+    max_filename: int | None  # in characters
+    has_json_mode: bool  # it can be asked for JSON without a schema
+    restricts_output_schema: bool  # an output schema needs the same repairs as a strict tool's
+    quotes_arguments: bool  # a call's arguments are JSON inside a string
 
 
 _ALL_KINDS = ("image", "pdf", "audio", "video", "other")
@@ -32,6 +36,10 @@ PROTOCOLS: dict[Protocol, ProtocolTraits] = {
         requires_output_limit=False,
         cache_ttls=(),
         attachments=_ALL_KINDS,
+        max_filename=None,
+        has_json_mode=True,
+        restricts_output_schema=False,
+        quotes_arguments=True,
     ),
     "messages": ProtocolTraits(
         path="/messages",
@@ -42,6 +50,10 @@ PROTOCOLS: dict[Protocol, ProtocolTraits] = {
         requires_output_limit=True,
         cache_ttls=("default", "5m", "1h"),
         attachments=("image", "pdf"),
+        max_filename=500,
+        has_json_mode=False,
+        restricts_output_schema=True,
+        quotes_arguments=False,
     ),
     "responses": ProtocolTraits(
         path="/responses",
@@ -52,5 +64,9 @@ PROTOCOLS: dict[Protocol, ProtocolTraits] = {
         requires_output_limit=False,
         cache_ttls=(),
         attachments=_ALL_KINDS,
+        max_filename=None,
+        has_json_mode=True,
+        restricts_output_schema=False,
+        quotes_arguments=True,
     ),
 }

@@ -29,6 +29,7 @@ ROUTES = (
     *(("messages", "anthropic", f"claude-{m}") for m in ("haiku-4-5", "opus-4-7", "sonnet-5-5")),
     ("responses", "generic", "m"),
     ("responses", "groq", "m"),
+    ("responses", "openai", "m"),
 )
 _SEALED = re.compile(r"(rg1[rsc]\.)[\w-]+")
 _OPENER = Sealer([b"k" * 32])
@@ -154,8 +155,6 @@ def compare_reply(seed):
     (parsed, ours), (_, theirs) = (
         _reply_outcome(codec, request, plan, generate.split(rng, data)) for codec in _codecs(route)
     )
-    if route[0] == "responses":  # Rust's native reader counts a delta's escapes
-        del ours["outcome"]["output_bytes"], theirs["outcome"]["output_bytes"]
     assert ours == theirs, (seed, route, data)
     if plan.stream and (harm == "none" or route[0] != "responses"):
         check_order(parsed)

@@ -1,5 +1,6 @@
 """Seeded requests and upstream replies: mostly plausible, sometimes hostile."""
 
+import base64
 import itertools
 import json
 
@@ -25,6 +26,12 @@ _SCHEMAS = (
     {"type": "object", "properties": {"next": {"$ref": "#"}}},
     {"$ref": "#/$defs/a", "$defs": {"a": wire.CITY}},
 )
+_FILE_STARTS = (
+    *(b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff\xe0", b"GIF89a", b"%PDF-1.7", b"RIFF\0\0\0\0WEBPVP8 "),
+    *(b"BM6", b"II*\0\x08", b"\0\0\0\x18ftypheic", b"<svg ", b"plain", b""),
+)
+_MEDIA_TYPES = ("image/png", "image/jpg", "IMAGE/JPEG", "application/pdf", "text/plain;a=b", "")
+_COUNTS = (0, 2, 3, 5, 8, 10, 40, 7.0, 1.5, -1, 2**32, "4", None)
 _JUNK = (None, True, 0, -1, 1.5, 2**70, "", "x", [], [1], {}, {"type": 3}, [{}], [None])
 TOOLS = [
     wire.WEATHER,
@@ -47,6 +54,39 @@ def _maybe(rng, odds=0.2, **options):
     return {key: rng.choice(values) for key, values in options.items() if rng.random() < odds}
 
 
+def _mislabelled(rng):
+    """An attachment whose part, media type and bytes may all disagree."""
+    data = rng.choice(_FILE_STARTS) + b"\xff" * rng.choice((0, 90))
+    encoded = rng.choice((base64.b64encode, base64.b64encode, base64.encodebytes))(data).decode()
+    url = f"data:{rng.choice(_MEDIA_TYPES)};base64,{encoded}"
+    file = {"type": "input_file", "file_data": url, "filename": rng.choice(("a", "応" * 501))}
+    return rng.choice((file, {"type": "input_image", "image_url": url, "detail": "low"}))
+
+
+def _usage(rng):
+    """A usage report in any mix of the providers' spellings."""
+
+    def counts(odds, *names):
+        return _maybe(rng, odds, **dict.fromkeys(names, _COUNTS))
+
+    cache = (
+        *("cached_tokens", "prompt_cache_hit_tokens", "cache_read_input_tokens"),
+        *("cache_read_tokens", "num_cached_tokens", "cache_write_tokens"),
+        *("cache_creation_input_tokens", "cache_creation_tokens", "cache_write_input_tokens"),
+    )
+    reasoning = ("reasoning_tokens", "thinking_tokens")
+    lifetimes = _maybe(rng, cache_write_tokens_details=[counts(0.7, "ttl_12h_tokens")])
+    inputs = ("prompt_tokens_details", "input_tokens_details", "prompt_token_details")
+    outputs = ("completion_tokens_details", "output_tokens_details")
+    return {
+        **counts(0.5, "prompt_tokens", "input_tokens", "completion_tokens", "output_tokens"),
+        **counts(0.5, "total_tokens"),
+        **counts(0.1, *cache, *reasoning, "cost"),
+        **_maybe(rng, **{name: [counts(0.2, *cache) | lifetimes, None] for name in inputs}),
+        **_maybe(rng, **{name: [counts(0.5, *reasoning), None] for name in outputs}),
+    }
+
+
 def _part(rng):
     media = (
         wire.IMAGE | _maybe(rng, detail=("low", "original")),
@@ -57,6 +97,7 @@ def _part(rng):
             "filename": "a",
         },
         {"type": "refusal", "refusal": "no"},
+        _mislabelled(rng),
     )
     rare = (
         {"type": "input_audio", "input_audio": {"data": "QQ==", "format": "wav"}},
@@ -310,13 +351,14 @@ def stream(rng, protocol):
 def _stream(rng, protocol):
     count = rng.randint(0, 5)
     if protocol == "chat":
-        usage = wire.USAGE | _maybe(rng, total_tokens=[40], prompt_cache_hit_tokens=[3])
+        usage = rng.choice((wire.USAGE, _usage(rng)))
         deltas = [delta for _ in range(count) for delta in _delta(rng)]
         finish = rng.choice(
             ("stop", "stop", "tool_calls", "length", "content_filter", None, "error")
         )
         finish = rng.choice(_REASONS) if rng.random() < 0.15 else finish
         extra = [_extra_choices(rng)] * rng.choice((0, 0, 0, 1, 2))
+        extra += _some(rng, lambda rng: {"choices": [], "usage": _usage(rng)}, 1)
         chunks = wire.sse(*map(wire.chunk, deltas), *extra)
         return chunks + wire.chat_stream(finish=finish, usage=usage)
     if protocol == "messages":
@@ -324,8 +366,11 @@ def _stream(rng, protocol):
             ("end_turn", "tool_use", "max_tokens", "refusal", "schema_enforcement_failed")
         )
         stop = rng.choice(_REASONS) if rng.random() < 0.15 else stop
-        return wire.messages_stream(*(_block(rng, index) for index in range(count)), stop=stop)
+        reports = _some(rng, lambda rng: {"type": "message_delta", "usage": _usage(rng)}, 2)
+        blocks = (_block(rng, index) for index in range(count))
+        return wire.messages_stream(*blocks, reports, stop=stop)
     more = _maybe(rng, status=("incomplete", "failed"), temperature=(None, 0.3), novel=_JUNK)
+    more |= _maybe(rng, 0.5, usage=[_usage(rng)])
     return wire.native_stream(*(_native_item(rng, index) for index in range(count)), **more)
 
 

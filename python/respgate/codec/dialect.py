@@ -4,10 +4,11 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import force_setattr
 
 from respgate.codec.prompts import Prompts
 from respgate.codec.vocabulary import Vocabulary
-from respgate.protocols import Protocol
+from respgate.protocols import PROTOCOLS, Protocol, ProtocolTraits
 
 # (schema, must be enforced) -> (rewritten schema, can be enforced)
 SchemaRepair = Callable[[bytes, bool], tuple[bytes, bool]]
@@ -23,6 +24,7 @@ class Quirks(Struct, frozen=True, forbid_unknown_fields=True):
     user_after_tool: bool = True
     trailing_assistant: bool = True
     call_ids: Literal["any", "short", "nine", "plain"] = "any"
+    strict_pairing: bool = True
     named_choice: bool = True
     forced_tools: Literal["yes", "no", "without_thinking"] = "yes"
     strict_tools: int = 10000
@@ -66,6 +68,10 @@ class Dialect(Struct, frozen=True):
     body: dict[str, Any]
     prompts: Prompts = Prompts()
     vocabulary: Vocabulary = Vocabulary()
+    traits: ProtocolTraits = PROTOCOLS["chat"]  # always replaced by the row of `protocol`
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "traits", PROTOCOLS[self.protocol])
 
 
 class Plan(Struct, frozen=True):

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use crate::content::{Media, Part};
 use crate::controls::{Controls, Format};
-use crate::dialect::Dialect;
+use crate::dialect::{Dialect, ReasoningField};
 use crate::fields::Notes;
 use crate::history::{History, Role, Turn};
 use crate::request::Request;
@@ -107,16 +107,9 @@ fn format(wanted: Value, schema: &[u8]) -> Vec<u8> {
 }
 
 fn put_tool(out: &mut Vec<u8>, name: &str, tool: &Tool) {
-    put!(out, r#"{"type":"function","function":{"name":""#, name, "\"");
-    if !tool.description.is_empty() {
-        put!(out, r#","description":"#, tool.description);
-    }
-    put!(
-        out,
-        r#","parameters":"#,
-        tool.parameters,
-        if tool.strict { r#","strict":true}}"# } else { "}}" }
-    );
+    put!(out, r#"{"type":"function","function":"#);
+    tool.put_declaration(out, name, "parameters");
+    out.push(b'}');
 }
 
 struct Messages<'o> {
@@ -218,8 +211,12 @@ impl Messages<'_> {
                 (reasoning, spelling) = (text, thought.get("kind").string());
             }
         }
-        let spelling =
-            if quirks.reasoning_field == "auto" { &*spelling } else { &quirks.reasoning_field };
+        let spelling = match quirks.reasoning_field {
+            ReasoningField::Auto => &*spelling,
+            ReasoningField::Reasoning => "reasoning",
+            ReasoningField::ReasoningContent => "reasoning_content",
+            ReasoningField::None => "none",
+        };
         put!(self.out, r#"{"role":"assistant","content":"#);
         if spelling == "parts" {
             put!(

@@ -1,6 +1,6 @@
 //! Content parts, in a form that belongs to no protocol.
 
-use crate::dialect::{Dialect, Protocol};
+use crate::dialect::{Dialect, Protocol, UrlMedia};
 use crate::fields::{
     Kind, Notes, Result, Shape, check_shape, for_each_item, required, unknown, unsupported,
     within_param,
@@ -10,8 +10,6 @@ use crate::text::Text;
 
 const PDF: &str = "application/pdf";
 const MESSAGES_IMAGES: [&str; 4] = ["image/jpeg", "image/png", "image/gif", "image/webp"];
-/// Of a document, on Messages.
-const MAX_TITLE: usize = 500;
 /// Magic numbers as base64 spells them, so that nothing is decoded: offset, texts, media type.
 const SIGNATURES: [(usize, &[&str], &str); 10] = [
     (0, &["iVBORw0KGg"], "image/png"),
@@ -175,9 +173,11 @@ fn read_body(wire: Value<'_>) -> Result<Part<'_>> {
 
 /// Makes an inline image or PDF say what its bytes are, since providers compare the two.
 fn repair_media(part: &mut Part, dialect: &Dialect, notes: &mut Notes) {
-    if part.kind == Media::File && dialect.protocol == Protocol::Messages {
+    if part.kind == Media::File
+        && let Some(limit) = dialect.traits.max_filename
+    {
         let name = part.label.decode();
-        if let Some((end, _)) = name.char_indices().nth(MAX_TITLE) {
+        if let Some((end, _)) = name.char_indices().nth(limit) {
             notes.repair("filename_shortened");
             part.label = Text::plain(&name[..end]);
         }
@@ -225,13 +225,9 @@ fn media_type(declared: &str, data: &[u8]) -> String {
     if lowered == "image/jpg" { "image/jpeg".into() } else { lowered }
 }
 
-fn check_media(part: &Part, dialect: &Dialect) -> Result<()> {
-    let is_carried = match part.inline() {
-        inline if dialect.protocol == Protocol::Chat => {
-            part.kind != Media::File
-                || inline.is_some()
-                || dialect.quirks.fetches.iter().any(|kind| kind == "pdf")
-        }
+/// Refuses the part where it can name a more exact cause.
+fn messages_accepts(part: &Part) -> Result<bool> {
+    Ok(match part.inline() {
         None => {
             matches!(part.kind, Media::Image | Media::File)
                 && !part.body.bytes().starts_with(b"data:")
@@ -245,8 +241,19 @@ fn check_media(part: &Part, dialect: &Dialect) -> Result<()> {
             return unsupported("", problem);
         }
         Some((label, _)) => part.kind == Media::Image || part.kind == Media::File && label == PDF,
+    })
+}
+
+fn check_media(part: &Part, dialect: &Dialect) -> Result {
+    let is_accepted = match dialect.protocol {
+        Protocol::Chat => {
+            let is_file_url = part.kind == Media::File && part.inline().is_none();
+            !is_file_url || dialect.quirks.fetches.contains(&UrlMedia::Pdf)
+        }
+        Protocol::Messages => messages_accepts(part)?,
+        Protocol::Responses => true,
     };
-    if is_carried {
+    if is_accepted {
         return Ok(());
     }
     unsupported("", format!("is {} input in a form that this model's API lacks", part.kind.name()))

@@ -1,7 +1,7 @@
 //! Settles what Chat and Messages share: effort, forced tools, output format and output limit.
 
 use crate::content::Part;
-use crate::dialect::{Dialect, Effort, Plan, Protocol, Target};
+use crate::dialect::{Dialect, Effort, EffortChange, ForcedTools, Plan, StructuredOutput, Target};
 use crate::fields::{Kind, Notes, Result, Shape, check_shape, required, unknown, within_param};
 use crate::history::History;
 use crate::request::Request;
@@ -45,10 +45,10 @@ impl<'a> Controls<'a> {
         let Some(effort) = dialect.efforts.get(&*named_effort) else {
             return unknown("reasoning.effort", &named_effort);
         };
-        match &*effort.note {
-            "dropped" => notes.drop("reasoning.effort"),
-            "clamped" => notes.repair("effort_clamped"),
-            _ => {}
+        match effort.note {
+            EffortChange::Dropped => notes.drop("reasoning.effort"),
+            EffortChange::Clamped => notes.repair("effort_clamped"),
+            EffortChange::Kept => {}
         }
         let mut controls = Self { dialect, notes, effort, format: Format::Text, max_tokens: None };
         controls.choose(request, history, target)?;
@@ -67,7 +67,7 @@ impl<'a> Controls<'a> {
         let limit = root.get("max_output_tokens").number().filter(|_| !plan.checkpoint);
         controls.max_tokens = limit.map(|whole| whole as u64).or(default);
         let required_limit =
-            (dialect.protocol == Protocol::Messages).then_some(dialect.quirks.max_tokens);
+            dialect.traits.requires_output_limit.then_some(dialect.quirks.max_tokens);
         controls.notes.output_limit = controls.max_tokens.or(required_limit);
         Ok(controls)
     }
@@ -93,15 +93,18 @@ impl<'a> Controls<'a> {
         }
         let forced = tools.choice == Choice::Required;
         if let Some(named) =
-            tools.named.take_if(|_| !quirks.named_choice || quirks.forced_tools == "no")
+            tools.named.take_if(|_| !quirks.named_choice || quirks.forced_tools == ForcedTools::No)
         {
             tools.narrow(&[named]);
         }
-        if forced && quirks.forced_tools == "no" {
+        if forced && quirks.forced_tools == ForcedTools::No {
             self.notes.drop("tool_choice");
             history.system.push(Part::plain(&self.dialect.prompts.must_call));
             tools.choice = Choice::Auto;
-        } else if forced && quirks.forced_tools == "without_thinking" && self.effort.thinks {
+        } else if forced
+            && quirks.forced_tools == ForcedTools::WithoutThinking
+            && self.effort.thinks
+        {
             self.stop_thinking();
         }
         tools.fit(target, self.notes);
@@ -113,8 +116,8 @@ impl<'a> Controls<'a> {
         let (wanted, dialect) = (history.format, self.dialect);
         check_shape(wanted, FORMAT)?;
         let (support, mut prompt) =
-            (&dialect.quirks.structured_output, dialect.prompts.json_prompt.clone());
-        let has_json_mode = support != "prompt" && dialect.protocol == Protocol::Chat;
+            (dialect.quirks.structured_output, dialect.prompts.json_prompt.clone());
+        let has_json_mode = support != StructuredOutput::Prompt && dialect.traits.has_json_mode;
         match &*required(wanted, "type")?.string() {
             "text" => return Ok(Format::Text),
             "json_object" if has_json_mode => return Ok(Format::Json),
@@ -122,12 +125,12 @@ impl<'a> Controls<'a> {
             "json_schema" => {
                 let given = required(wanted, "schema")?;
                 let (schema, enforced) = match &target.repair {
-                    Some(repair) if dialect.protocol == Protocol::Messages => {
+                    Some(repair) if dialect.traits.restricts_output_schema => {
                         repair(given.raw(), true)
                     }
                     _ => (given.raw().to_vec(), true),
                 };
-                if enforced && support == "json_schema" {
+                if enforced && support == StructuredOutput::JsonSchema {
                     return Ok(Format::Schema(schema));
                 }
                 prompt = prompt + &dialect.prompts.schema_prompt + &Compact(given).string();

@@ -10,11 +10,15 @@ use crate::envelope::Envelope;
 use crate::fields::{Notes, Result, unsupported};
 use crate::history::History;
 use crate::messages_reader::MessagesReader;
+use crate::native_output::NativeOutput;
 use crate::reply::{Reader, Reply};
 use crate::request::Request;
 use crate::responses_reader::ResponsesReader;
 use crate::seal::Sealer;
 use crate::{chat_writer, messages_writer, responses_writer};
+
+/// Writes the upstream body of a translated request. The flag asks for a stream.
+type Writer = fn(&mut Vec<u8>, &Request, &mut History, Controls, bool);
 
 impl Request {
     /// The upstream request body, and the reader of its reply.
@@ -38,33 +42,40 @@ impl Request {
         let stream = plan.stream || dialect.quirks.always_stream;
         let mut body = Vec::with_capacity(self.size() + self.size() / 8 + 256);
         let mut origins = BTreeMap::new();
-        let reader: Box<dyn Reader> = if dialect.protocol == Protocol::Responses {
-            responses_writer::write(
-                &mut body,
-                self,
-                dialect,
-                sealer,
-                stream,
-                plan.checkpoint,
-                &mut notes,
-            )?;
-            let limit = self.root().get("max_output_tokens").number().filter(|_| !plan.checkpoint);
-            notes.output_limit = limit.map(|whole| whole as u64);
-            Box::new(ResponsesReader::default())
-        } else {
+        let mut translate = |write: Writer| -> Result {
             let mut history = History::read(self, dialect, sealer, &mut notes)?;
             let controls = Controls::settle(self, &mut history, target, plan, &mut notes)?;
-            let is_chat = dialect.protocol == Protocol::Chat;
-            let write = if is_chat { chat_writer::write } else { messages_writer::write };
             write(&mut body, self, &mut history, controls, stream);
             origins = history.tools.origins();
-            if is_chat {
+            Ok(())
+        };
+        let mut envelope = Envelope::new(self.root(), &dialect.public_name, trace_id, now, plan);
+        let reader: Box<dyn Reader> = match dialect.protocol {
+            Protocol::Chat => {
+                translate(chat_writer::write)?;
                 Box::new(ChatReader::new(dialect))
-            } else {
+            }
+            Protocol::Messages => {
+                translate(messages_writer::write)?;
                 Box::new(MessagesReader::new(&dialect.vocabulary))
             }
+            Protocol::Responses => {
+                responses_writer::write(
+                    &mut body,
+                    self,
+                    dialect,
+                    sealer,
+                    stream,
+                    plan.checkpoint,
+                    &mut notes,
+                )?;
+                let limit =
+                    self.root().get("max_output_tokens").number().filter(|_| !plan.checkpoint);
+                notes.output_limit = limit.map(|whole| whole as u64);
+                envelope.native = Some(Box::new(NativeOutput::new(self.input_tools())));
+                Box::new(ResponsesReader::default())
+            }
         };
-        let envelope = Envelope::new(self.root(), &dialect.public_name, trace_id, now, plan);
         let builder = Builder::new(
             envelope,
             sealer.clone(),

@@ -31,7 +31,7 @@ pub struct Plan<'a> {
     pub checkpoint: bool,
 }
 
-#[derive(Deserialize, PartialEq, Clone, Copy)]
+#[derive(Deserialize, Clone, Copy)]
 #[serde(rename_all = "lowercase")]
 pub enum Protocol {
     Chat,
@@ -52,6 +52,17 @@ pub struct Dialect {
     pub body: Extra,
     pub prompts: Prompts,
     pub vocabulary: Arc<Vocabulary>,
+    pub traits: ProtocolTraits,
+}
+
+/// The protocol's row of the table in `python/respgate/protocols.py`.
+#[derive(Deserialize)]
+pub struct ProtocolTraits {
+    pub requires_output_limit: bool,
+    pub max_filename: Option<usize>,
+    pub has_json_mode: bool,
+    pub restricts_output_schema: bool,
+    pub quotes_arguments: bool,
 }
 
 impl Dialect {
@@ -82,7 +93,7 @@ pub struct Effort {
     pub level: String,
     pub budget: u64,
     pub thinks: bool,
-    pub note: String,
+    pub note: EffortChange,
 }
 
 #[derive(Deserialize)]
@@ -90,22 +101,88 @@ pub struct Quirks {
     pub rejects: Vec<String>,
     pub max_tokens_field: String,
     pub max_tokens: u64,
-    pub late_system: String,
+    pub late_system: LateSystem,
     pub user_after_tool: bool,
     pub trailing_assistant: bool,
-    pub call_ids: String,
+    pub call_ids: CallIds,
+    pub strict_pairing: bool,
     pub named_choice: bool,
-    pub forced_tools: String,
+    pub forced_tools: ForcedTools,
     pub strict_tools: u64,
-    pub structured_output: String,
-    pub reasoning_field: String,
+    pub structured_output: StructuredOutput,
+    pub reasoning_field: ReasoningField,
     pub reasoning_required: bool,
     pub missing_signature: String,
     pub think_tags: bool,
     pub text_only: bool,
     pub audio_prefix: String,
     pub always_stream: bool,
-    pub fetches: Vec<String>,
+    pub fetches: Vec<UrlMedia>,
+}
+
+/// What became of the effort that the client asked for.
+#[derive(Deserialize, PartialEq, Clone, Copy)]
+#[serde(rename_all = "snake_case")]
+pub enum EffortChange {
+    #[serde(rename = "")]
+    Kept,
+    Dropped,
+    Clamped,
+}
+
+/// The role of a system message that follows other messages.
+#[derive(Deserialize, PartialEq, Clone, Copy)]
+#[serde(rename_all = "snake_case")]
+pub enum LateSystem {
+    System,
+    User,
+}
+
+/// The call ids that the upstream takes.
+#[derive(Deserialize, PartialEq, Clone, Copy)]
+#[serde(rename_all = "snake_case")]
+pub enum CallIds {
+    Any,
+    Short,
+    Nine,
+    Plain,
+}
+
+/// Whether the model can be made to call a tool.
+#[derive(Deserialize, PartialEq, Clone, Copy)]
+#[serde(rename_all = "snake_case")]
+pub enum ForcedTools {
+    Yes,
+    No,
+    WithoutThinking,
+}
+
+/// The strongest way to ask the upstream for JSON.
+#[derive(Deserialize, PartialEq, Clone, Copy)]
+#[serde(rename_all = "snake_case")]
+pub enum StructuredOutput {
+    JsonSchema,
+    JsonObject,
+    Prompt,
+}
+
+/// The member in which earlier reasoning goes back on Chat.
+#[derive(Deserialize, PartialEq, Clone, Copy)]
+#[serde(rename_all = "snake_case")]
+pub enum ReasoningField {
+    Auto,
+    Reasoning,
+    ReasoningContent,
+    None,
+}
+
+/// A kind of attachment that the upstream may fetch from a URL.
+#[derive(Deserialize, PartialEq, Clone, Copy)]
+#[serde(rename_all = "snake_case")]
+pub enum UrlMedia {
+    Image,
+    Pdf,
+    Video,
 }
 
 #[derive(Deserialize)]

@@ -6,7 +6,7 @@ use std::borrow::Cow;
 use std::collections::{HashMap, HashSet, VecDeque};
 
 use crate::content::{Part, read_content};
-use crate::dialect::{Dialect, Protocol};
+use crate::dialect::{CallIds, Dialect, LateSystem};
 use crate::fields::{
     Kind, Notes, Result, Shape, TYPED, check_shape, for_each_item, refuse, required, tool_family,
     unknown, unsupported, within_param,
@@ -246,7 +246,7 @@ impl<'a> Reader<'a, '_> {
             turns.push(Turn::new(Role::User, parts));
         } else if only_text && turns.is_empty() {
             system.extend(parts.into_iter().filter(|part| !part.is_blank()));
-        } else if only_text && self.dialect.quirks.late_system == "system" {
+        } else if only_text && self.dialect.quirks.late_system == LateSystem::System {
             turns.push(Turn::new(Role::System, parts));
         } else {
             for part in parts.iter_mut().filter(|part| part.is_text()) {
@@ -287,7 +287,7 @@ impl<'a> Reader<'a, '_> {
     }
 
     fn arguments(&mut self, item: Value<'a>, kind: &str) -> Cow<'a, [u8]> {
-        let (given, as_string) = (item.get("arguments"), self.dialect.protocol == Protocol::Chat);
+        let (given, as_string) = (item.get("arguments"), self.dialect.traits.quotes_arguments);
         let object = if kind == "custom_tool_call" {
             let input = item.get("input").string();
             String::from_utf8(json!(r#"{"input":"#, Quoted(&input), "}"))
@@ -313,19 +313,21 @@ impl<'a> Reader<'a, '_> {
     }
 
     fn fit_id(&mut self, given: &Cow<'a, str>) -> Cow<'a, str> {
-        let style = &*self.dialect.quirks.call_ids;
+        let style = self.dialect.quirks.call_ids;
         let fits = match style {
-            "short" => given.len() <= 40,
-            "nine" => given.len() == 9 && given.bytes().all(|byte| byte.is_ascii_alphanumeric()),
-            "plain" => given.len() <= 64 && given.chars().all(is_safe),
-            _ => true,
+            CallIds::Short => given.len() <= 40,
+            CallIds::Nine => {
+                given.len() == 9 && given.bytes().all(|byte| byte.is_ascii_alphanumeric())
+            }
+            CallIds::Plain => given.len() <= 64 && given.chars().all(is_safe),
+            CallIds::Any => true,
         };
         if fits && !given.is_empty() && self.ids.insert(given.clone()) {
             return given.clone();
         }
         self.notes.repair("call_id");
         let hashed = &digest(&format!("{given}#{}", self.ids.len()))[..9];
-        let fitted = if style == "nine" {
+        let fitted = if style == CallIds::Nine {
             hashed.into()
         } else {
             format!("{}_{hashed}", sanitise(given, 24))

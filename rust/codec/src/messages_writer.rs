@@ -42,16 +42,7 @@ pub fn write(
     let mut preamble_end = None;
     if history.tools.any_enabled() {
         put_list(out, r#","tools":["#, history.tools.enabled(), "]", |out, (name, tool)| {
-            put!(out, r#"{"name":""#, name, "\"");
-            if !tool.description.is_empty() {
-                put!(out, r#","description":"#, tool.description);
-            }
-            put!(
-                out,
-                r#","input_schema":"#,
-                tool.parameters,
-                if tool.strict { r#","strict":true}"# } else { "}" }
-            );
+            tool.put_declaration(out, name, "input_schema")
         });
         preamble_end = Some(out.len() - 2);
     }

@@ -80,7 +80,7 @@ pub struct NativeHistory<'a> {
 impl<'a> NativeHistory<'a> {
     pub fn new(dialect: &'a Dialect) -> Self {
         let (rows, batch_ends, in_batch, calls, waiting, answered, built_in) = Default::default();
-        let (prompts, strict) = (&dialect.prompts, dialect.rejects("input.unpaired_output"));
+        let (prompts, strict) = (&dialect.prompts, dialect.quirks.strict_pairing);
         Self { prompts, strict, rows, batch_ends, in_batch, calls, waiting, answered, built_in }
     }
 

@@ -55,10 +55,16 @@ pub struct NativeOutput {
     kinds: HashMap<String, Lookup>,
     /// The announced call that has it.
     by_call_id: HashMap<String, usize>,
+    /// See `Request::input_tools`.
+    input_tools: Vec<u8>,
     names: Option<ToolNames>,
 }
 
 impl NativeOutput {
+    pub fn new(input_tools: Vec<u8>) -> Self {
+        Self { input_tools, ..Self::default() }
+    }
+
     pub fn has(&self, kind: &str, item_id: &str) -> bool {
         self.kinds.get(kind).is_some_and(|lookup| lookup.by_id.contains_key(item_id))
     }
@@ -178,7 +184,9 @@ impl NativeOutput {
 
     /// Whether the call's name is whole.
     fn name(&mut self, at: usize, builder: &Builder) -> bool {
-        let names = self.names.get_or_insert_with(|| declared(builder.envelope.requested_tools()));
+        let names = self.names.get_or_insert_with(|| {
+            declared([builder.envelope.requested_tools(), &self.input_tools])
+        });
         let item = &mut self.items[at];
         if item.name.is_empty() {
             return false;
@@ -349,9 +357,9 @@ fn is_ready(item: &Item) -> bool {
     item.ended && !item.is_call && !(item.kind == "message" && item.is_empty())
 }
 
-fn declared(tools: &[u8]) -> ToolNames {
-    let (mut origins, tools) = (BTreeMap::new(), Document::parse(tools).ok());
-    for entry in tools.iter().flat_map(|tools| tools.root().items()) {
+fn declared(lists: [&[u8]; 2]) -> ToolNames {
+    let (mut origins, lists) = (BTreeMap::new(), lists.map(Document::parse));
+    for entry in lists.iter().flatten().flat_map(|tools| tools.root().items()) {
         let is_namespace = entry.get("type").string() == "namespace";
         let namespace = if is_namespace { entry.get("name").string() } else { "".into() };
         let members =

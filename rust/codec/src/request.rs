@@ -11,7 +11,7 @@ use crate::fields::{
 use crate::json::{replace_lone_surrogates, unescaped_size};
 use crate::seal::CHECKPOINT;
 use crate::tape::{Document, Invalid, Value};
-use crate::text::put_open_without;
+use crate::text::{close, put_open_without};
 
 const MEDIA_FIELDS: [&str; 4] = ["image_url", "file_data", "audio_url", "video_url"];
 const CACHE_FIELDS: [&str; 3] =
@@ -215,6 +215,27 @@ impl Request {
 
     pub(crate) fn input(&self) -> Value<'_> {
         self.wrapped.as_ref().map_or_else(|| self.root().get("input"), Document::root)
+    }
+
+    /// The tools that input items declare, beside those in `tools`, as a JSON array.
+    pub(crate) fn input_tools(&self) -> Vec<u8> {
+        let mut out = vec![b'['];
+        let mut add = |tool: Value| put!(&mut out, tool.raw(), ",");
+        for item in self.input().items() {
+            match item.get("type").string().as_ref() {
+                "additional_tools" | "tool_search_output" => {
+                    item.get("tools").items().for_each(&mut add)
+                }
+                "configuration_update" => {
+                    let update = item.get("tools");
+                    let entries = update.get("replace").items().chain(update.get("add").items());
+                    entries.for_each(|entry| add(entry.get("definition")));
+                }
+                _ => {}
+            }
+        }
+        close(&mut out, b']');
+        out
     }
 
     pub fn size(&self) -> usize {

@@ -60,6 +60,18 @@ pub struct Tool<'a> {
     enabled: bool,
 }
 
+impl Tool<'_> {
+    /// Writes the tool as Chat and Messages declare one. They differ only in `schema_key`.
+    pub fn put_declaration(&self, out: &mut Vec<u8>, name: &str, schema_key: &str) {
+        put!(out, r#"{"name":""#, name, "\"");
+        if !self.description.is_empty() {
+            put!(out, r#","description":"#, self.description);
+        }
+        put!(out, ",\"", schema_key, "\":", self.parameters);
+        put!(out, if self.strict { r#","strict":true}"# } else { "}" });
+    }
+}
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Choice {
     Auto,

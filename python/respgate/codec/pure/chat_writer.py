@@ -9,7 +9,6 @@ from respgate.codec.pure.content import Part, split_data_url
 from respgate.codec.pure.controls import Controls, Format
 from respgate.codec.pure.history import Call, History, Turn
 from respgate.codec.pure.request import Request
-from respgate.codec.pure.tools import Tool
 
 _SAME_NAME = (
     "temperature",
@@ -26,14 +25,9 @@ _SAME_NAME = (
 _AUDIO_FORMATS = {"mpeg": "mp3", "x-wav": "wav", "wave": "wav", "mp4": "m4a"}
 
 
-def write(
-    request: Request,
-    history: History,
-    controls: Controls,
-    dialect: Dialect,
-    stream: bool,
-    notes: Notes,
-) -> bytes:
+def write(request: Request, history: History, controls: Controls, stream: bool) -> bytes:
+    """The upstream request body."""
+    dialect, notes = controls.dialect, controls.notes
     body: Object = {"model": dialect.model}
     if stream:
         body["stream"] = True
@@ -59,7 +53,9 @@ def write(
             body["parallel_tool_calls"] = parallel
     body |= controls.effort.fields | dialect.body
     if tools:
-        body["tools"] = [_tool(tool) for tool in tools]
+        body["tools"] = [
+            {"type": "function", "function": tool.declaration("parameters")} for tool in tools
+        ]
     body["messages"] = _messages(history, dialect, notes)
     return encode(body)
 
@@ -73,16 +69,6 @@ def _format(wanted: Format) -> Object:
     if wanted.strict is not None:
         schema["strict"] = wanted.strict
     return {"type": "json_schema", "json_schema": schema | {"schema": wanted.schema}}
-
-
-def _tool(tool: Tool) -> Object:
-    function: Object = {"name": tool.name}
-    if tool.description:
-        function["description"] = tool.description
-    function["parameters"] = tool.parameters
-    if tool.strict:
-        function["strict"] = True
-    return {"type": "function", "function": function}
 
 
 def _messages(history: History, dialect: Dialect, notes: Notes) -> list[Object]:
@@ -132,10 +118,10 @@ def _part(part: Part, dialect: Dialect) -> Object:
     if kind == "file":
         value = {"filename": part.label or "file.pdf", "file_data": part.body}
     elif kind == "audio" and (inline := split_data_url(part.body)):
-        encoding = inline[0].removeprefix("audio/")
+        encoding = inline.media_type.removeprefix("audio/")
         kind = "input_audio"
         value = {
-            "data": dialect.quirks.audio_prefix + inline[1],
+            "data": dialect.quirks.audio_prefix + inline.data,
             "format": _AUDIO_FORMATS.get(encoding, encoding),
         }
     elif kind != "text":

@@ -1,6 +1,6 @@
 """Content parts, in a form that belongs to no protocol."""
 
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple, assert_never
 
 from msgspec import Struct
 
@@ -10,7 +10,6 @@ from respgate.codec.json import Object, text_of
 
 _PDF = "application/pdf"
 _MESSAGES_IMAGES = ("image/jpeg", "image/png", "image/gif", "image/webp")
-_MAX_TITLE = 500  # of a document, on Messages
 # Magic numbers as base64 spells them, so that nothing is decoded: offset, text, media type.
 _SIGNATURES = (
     (0, b"iVBORw0KGg", "image/png"),
@@ -31,6 +30,13 @@ class Part(Struct):
     body: str  # the text, or a URL (often a data URL)
     label: str = ""  # an image's detail or a file's name
     cache: Object | None = None
+
+
+class DataUrl(NamedTuple):
+    """The two halves of a data URL."""
+
+    media_type: str
+    data: str  # base64
 
 
 class Audio(Struct):
@@ -111,9 +117,10 @@ def _read_body(wire: WirePart) -> Part:
 
 def _repair_media(part: Part, dialect: Dialect, notes: Notes) -> None:
     """Makes an inline image or PDF say what its bytes are, since providers compare the two."""
-    if part.kind == "file" and dialect.protocol == "messages" and len(part.label) > _MAX_TITLE:
+    limit = dialect.traits.max_filename
+    if part.kind == "file" and limit and len(part.label) > limit:
         notes.repair("filename_shortened")
-        part.label = part.label[:_MAX_TITLE]
+        part.label = part.label[:limit]
     inline = split_data_url(part.body) if part.kind in ("image", "file") else None
     if not inline:
         return
@@ -143,24 +150,36 @@ def _media_type(declared: str, data: str) -> str:
     return "image/jpeg" if lowered == "image/jpg" else lowered
 
 
-def _check_media(part: Part, dialect: Dialect) -> None:
+def _messages_accepts(part: Part) -> bool:
+    """Raises a refusal where it can name a more exact cause."""
     inline = split_data_url(part.body)
-    if dialect.protocol == "chat":
-        is_carried = part.kind != "file" or bool(inline) or "pdf" in dialect.quirks.fetches
-    elif not inline:
-        is_carried = part.kind in ("image", "file") and not part.body.startswith("data:")
-    elif not inline[1]:
+    if not inline:
+        return part.kind in ("image", "file") and not part.body.startswith("data:")
+    media_type, data = inline
+    if not data:
         raise unsupported("", "has a data URL with no data")
-    elif part.kind == "image" and inline[0] not in _MESSAGES_IMAGES:
-        problem = f"is '{inline[0][:64]}'; this model's API takes JPEG, PNG, GIF and WebP images"
+    if part.kind == "image" and media_type not in _MESSAGES_IMAGES:
+        problem = f"is '{media_type[:64]}'; this model's API takes JPEG, PNG, GIF and WebP images"
         raise unsupported("", problem)
-    else:
-        is_carried = part.kind == "image" or part.kind == "file" and inline[0] == _PDF
-    if not is_carried:
+    return part.kind == "image" or part.kind == "file" and media_type == _PDF
+
+
+def _check_media(part: Part, dialect: Dialect) -> None:
+    match dialect.protocol:
+        case "chat":
+            is_file_url = part.kind == "file" and not split_data_url(part.body)
+            is_accepted = not is_file_url or "pdf" in dialect.quirks.fetches
+        case "messages":
+            is_accepted = _messages_accepts(part)
+        case "responses":
+            is_accepted = True
+        case _:
+            assert_never(dialect.protocol)
+    if not is_accepted:
         raise unsupported("", f"is {part.kind} input in a form that this model's API lacks")
 
 
-def split_data_url(url: str) -> tuple[str, str] | None:
-    """The media type and the base64 text."""
+def split_data_url(url: str) -> DataUrl | None:
+    """None unless it is a base64 data URL."""
     end = url.find(";base64,") if url.startswith("data:") else -1
-    return (url[5:end].partition(";")[0], url[end + 8 :]) if end >= 0 else None
+    return DataUrl(url[5:end].partition(";")[0], url[end + 8 :]) if end >= 0 else None

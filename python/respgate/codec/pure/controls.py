@@ -30,8 +30,8 @@ class Controls:
     ) -> None:
         self._target = target
         self._history = history
-        self._notes = notes
-        dialect = target.dialect
+        self.notes = notes
+        self.dialect = dialect = target.dialect
         if (history.effort or "") not in dialect.efforts:
             raise unknown("reasoning.effort", history.effort or "")
         self.effort = dialect.efforts[history.effort or ""]
@@ -50,21 +50,21 @@ class Controls:
         default = None if needs_room else dialect.default_max_tokens
         # The client's limit is for its answer, not for a summary that it did not ask for.
         self.max_tokens = (None if plan.checkpoint else request.max_output_tokens) or default
-        required_limit = dialect.quirks.max_tokens if dialect.protocol == "messages" else None
+        required_limit = dialect.quirks.max_tokens if dialect.traits.requires_output_limit else None
         notes.output_limit = self.max_tokens or required_limit
 
     def keeps(self, name: str) -> bool:
-        if name in self._target.dialect.quirks.rejects:
-            self._notes.drop(name)
+        if name in self.dialect.quirks.rejects:
+            self.notes.drop(name)
             return False
         return True
 
     def stop_thinking(self) -> None:
-        self._notes.drop("reasoning.effort")
-        self.effort = self._target.dialect.efforts["none"]
+        self.notes.drop("reasoning.effort")
+        self.effort = self.dialect.efforts["none"]
 
     def _choose(self, request: Request) -> None:
-        tools, quirks = self._history.tools, self._target.dialect.quirks
+        tools, quirks = self._history.tools, self.dialect.quirks
         tools.choose(request.fields.tool_choice)
         if request.compacts:
             tools.choice, tools.named = "none", ""
@@ -73,8 +73,8 @@ class Controls:
             tools.narrow([tools.named])
             tools.named = ""
         if forced and quirks.forced_tools == "no":
-            self._notes.drop("tool_choice")
-            self._history.system.append(Part("text", self._target.dialect.prompts.must_call))
+            self.notes.drop("tool_choice")
+            self._history.system.append(Part("text", self.dialect.prompts.must_call))
             tools.choice = "auto"
         elif forced and quirks.forced_tools == "without_thinking" and self.effort.thinks:
             self.stop_thinking()
@@ -83,9 +83,9 @@ class Controls:
     def _format(self, value: Object | None) -> Format | None:
         """The format that the upstream enforces; what it cannot is asked for in the prompt."""
         wanted = check_shape(value, Format)
-        dialect, repair = self._target.dialect, self._target.repair
+        dialect, repair = self.dialect, self._target.repair
         support, prompt = dialect.quirks.structured_output, dialect.prompts.json_prompt
-        has_json_mode = support != "prompt" and dialect.protocol == "chat"
+        has_json_mode = support != "prompt" and dialect.traits.has_json_mode
         match required(wanted.type, "type"):
             case "text":
                 return None
@@ -96,33 +96,33 @@ class Controls:
             case "json_schema":
                 schema, enforced = encode(required(wanted.schema, "schema")), True
                 prompt += dialect.prompts.schema_prompt + schema.decode()
-                if repair and dialect.protocol == "messages":
+                if repair and dialect.traits.restricts_output_schema:
                     schema, enforced = repair(schema, True)
                 if enforced and support == "json_schema":
                     wanted.schema = Raw(schema)
                     return wanted
             case other:
                 raise unknown("type", other)
-        self._notes.repair("format_prompted")
+        self.notes.repair("format_prompted")
         self._history.system.append(Part("text", prompt))
         return Format("json_object") if has_json_mode else None
 
     def _name_the_rest(self, request: Request) -> None:
         unnamed = _MAX_NAMED
-        for parent, translated in self._target.dialect.vocabulary.translated.items():
+        for parent, translated in self.dialect.vocabulary.translated.items():
             members = object_of(request.root, parent) if parent else request.root
             for name, value in members.items():
                 if name not in translated and value is not None and unnamed >= 0:
                     # The client chose the name, and it goes in a header.
                     path = f"{parent}.{sanitise(name[:64])}".lstrip(".") or "_"
-                    self._notes.drop(path if unnamed else "...")
+                    self.notes.drop(path if unnamed else "...")
                     unnamed -= 1
         if request.fields.top_logprobs:
-            self._notes.drop("top_logprobs")
+            self.notes.drop("top_logprobs")
         if request.fields.truncation not in (None, "disabled"):
-            self._notes.drop("truncation")
+            self.notes.drop("truncation")
         if "message.output_text.logprobs" in (request.fields.include or []):
-            self._notes.drop("include.logprobs")
+            self.notes.drop("include.logprobs")
         reasoning = request.fields.reasoning or Reasoning()
         if reasoning.context not in (None, "auto", "all_turns"):
-            self._notes.drop("reasoning.context")
+            self.notes.drop("reasoning.context")

@@ -1,5 +1,7 @@
 """Picks the writer and the reader for a route's protocol."""
 
+from typing import assert_never
+
 from respgate.codec.dialect import Plan
 from respgate.codec.fields import Notes, unsupported
 from respgate.codec.pure import chat_writer, messages_writer, responses_writer
@@ -27,18 +29,23 @@ class Convertible(Request):
             notes.repair("lone_surrogate")
         stream = plan.stream or dialect.quirks.always_stream
         reader: Reader
-        if dialect.protocol == "responses":
-            body = responses_writer.write(self, dialect, sealer, stream, plan.checkpoint, notes)
-            origins, reader = {}, ResponsesReader()
-            notes.output_limit = None if plan.checkpoint else self.max_output_tokens
-        else:
-            history = History(self, target, sealer, notes)
-            controls = Controls(self, history, target, plan, notes)
-            is_chat = dialect.protocol == "chat"
-            write = chat_writer.write if is_chat else messages_writer.write
-            body = write(self, history, controls, dialect, stream, notes)
-            origins = history.tools.origins()
-            reader = ChatReader(dialect) if is_chat else MessagesReader(dialect.vocabulary)
+        match dialect.protocol:
+            case "chat":
+                history = History(self, target, sealer, notes)
+                controls = Controls(self, history, target, plan, notes)
+                body = chat_writer.write(self, history, controls, stream)
+                origins, reader = history.tools.origins(), ChatReader(dialect)
+            case "messages":
+                history = History(self, target, sealer, notes)
+                controls = Controls(self, history, target, plan, notes)
+                body = messages_writer.write(self, history, controls, stream)
+                origins, reader = history.tools.origins(), MessagesReader(dialect.vocabulary)
+            case "responses":
+                body = responses_writer.write(self, dialect, sealer, stream, plan.checkpoint, notes)
+                origins, reader = {}, ResponsesReader(self)
+                notes.output_limit = None if plan.checkpoint else self.max_output_tokens
+            case _:
+                assert_never(dialect.protocol)
         envelope = Envelope(self, dialect.public_name, trace_id, now, plan)
         builder = Builder(envelope, sealer, dialect.issuer, origins, self.compacts, plan.checkpoint)
         return body, Reply(reader, builder, notes)

@@ -89,7 +89,6 @@ class Envelope:
         self.meter = Meter()
         self.output_bytes = 0
         self.output: list[Any] = [decode(plan.leading_item)] if plan.leading_item else []
-        self.requested_tools = request.fields.tools or []
         # A native reply's open items by index, for when it fails.
         self.unfinished: Callable[[], dict[int, Object]] = dict
         self._leading_item_due = bool(plan.leading_item)

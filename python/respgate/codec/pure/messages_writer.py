@@ -11,7 +11,6 @@ from respgate.codec.pure.content import Part, split_data_url
 from respgate.codec.pure.controls import Controls
 from respgate.codec.pure.history import Call, History, Turn
 from respgate.codec.pure.request import Request
-from respgate.codec.pure.tools import Tool
 
 _MIN_BUDGET = 1024
 _MAX_BREAKPOINTS = 4
@@ -26,14 +25,9 @@ _NO_EQUIVALENT = (
 )
 
 
-def write(
-    request: Request,
-    history: History,
-    controls: Controls,
-    dialect: Dialect,
-    stream: bool,
-    notes: Notes,
-) -> bytes:
+def write(request: Request, history: History, controls: Controls, stream: bool) -> bytes:
+    """The upstream request body."""
+    dialect, notes = controls.dialect, controls.notes
     max_tokens = controls.max_tokens or dialect.quirks.max_tokens
     if controls.effort.budget and (max_tokens <= _MIN_BUDGET or _began_unthinking(history.turns)):
         controls.stop_thinking()
@@ -50,7 +44,7 @@ def write(
         output["format"] = {"type": "json_schema", "schema": controls.format.schema}
     if output:
         body["output_config"] = output
-    tools = [_tool(tool) for tool in history.tools.enabled()]
+    tools = [tool.declaration("input_schema") for tool in history.tools.enabled()]
     if tools and (choice := _choice(request, history)):
         body["tool_choice"] = choice
     body |= effort.fields | dialect.body
@@ -129,14 +123,6 @@ def _choice(request: Request, history: History) -> Object | None:
     if request.fields.parallel_tool_calls is False and tools.choice != "none":
         return choice | {"disable_parallel_tool_use": True}
     return None if tools.choice == "auto" else choice
-
-
-def _tool(tool: Tool) -> Object:
-    written: Object = {"name": tool.name}
-    if tool.description:
-        written["description"] = tool.description
-    written["input_schema"] = tool.parameters
-    return written | {"strict": True} if tool.strict else written
 
 
 def _cap_breakpoints(history: History, notes: Notes) -> int:
@@ -225,7 +211,7 @@ def _unmarked(part: Part) -> Object:
         return {"type": "text", "text": part.body}
     source = {"type": "url", "url": part.body}
     if inline := split_data_url(part.body):
-        source = {"type": "base64", "media_type": inline[0], "data": inline[1]}
+        source = {"type": "base64", "media_type": inline.media_type, "data": inline.data}
     if part.kind == "image":
         return {"type": "image", "source": source}
     return {"type": "document", "source": source} | ({"title": part.label} if part.label else {})

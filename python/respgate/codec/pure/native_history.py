@@ -43,7 +43,7 @@ class NativeHistory:
     def __init__(self, dialect: Dialect, notes: Notes) -> None:
         self._prompts = dialect.prompts
         self._notes = notes
-        self._strict = "input.unpaired_output" in dialect.quirks.rejects
+        self._strict = dialect.quirks.strict_pairing
         self._rows: list[list[Object]] = []  # each item, then the results that go after it
         self._batch_ends: list[int] = []  # the row of each batch's last call
         self._in_batch = False

@@ -5,12 +5,12 @@ Items are done in order. A call, and so whatever follows it, waits for the reply
 
 from collections import deque
 from collections.abc import Callable, Hashable
-from typing import Any
 
 from respgate.codec.json import Object, array_of, is_blank, text_of
 from respgate.codec.pure.arguments import fingerprint
 from respgate.codec.pure.builder import Builder
 from respgate.codec.pure.native_item import Address, Item, text_said, type_of
+from respgate.codec.pure.request import Request
 from respgate.codec.pure.tool_names import ToolNames
 from respgate.codec.pure.tools import Origin, flat_name
 
@@ -35,7 +35,8 @@ def _is_other_call(item: Item, stated: Object) -> bool:
 class NativeOutput:
     """Every item so far. A call stays unannounced until it has a name and is known to be new."""
 
-    def __init__(self) -> None:
+    def __init__(self, request: Request) -> None:
+        self._request = request
         self.items: list[Item] = []
         self._pending: deque[Item] = deque()  # announced, and not yet done
         self._ids: set[str] = set()
@@ -154,14 +155,14 @@ class NativeOutput:
             if item.index is None:  # it turned out to run on the server
                 self._announce(item, builder)
             return
-        is_named = not item.is_rebuilt or self._name(item, builder)
+        is_named = not item.is_rebuilt or self._name(item)
         is_new = item.given_call_id not in self._by_call_id and (item.given_call_id or item.ended)
         if item.index is None and is_named and is_new:
             self._announce(item, builder)
 
-    def _name(self, item: Item, builder: Builder) -> bool:
+    def _name(self, item: Item) -> bool:
         """Whether the call's name is whole."""
-        names = self._names = self._names or _declared(builder.envelope.requested_tools)
+        names = self._names = self._names or _declared(self._request)
         flat = item.name and names.resolve(item.name)
         if flat and item.namespace in ("", (origin := names.origins[flat]).namespace):
             item.namespace, item.name = origin.namespace, origin.name
@@ -211,7 +212,7 @@ class NativeOutput:
             for part in item.parts:
                 part.settle(builder.envelope)
             if item.is_call and item.is_rebuilt:
-                self._name(item, builder)
+                self._name(item)
                 if not item.name:
                     return "The upstream sent a tool call with no name."
             if item.is_call and item.index is None:
@@ -254,9 +255,9 @@ def _absorbs(owner: Item, item: Item, builder: Builder) -> bool:
     return ours.startswith(theirs) or fingerprint(ours.encode()) == fingerprint(theirs.encode())
 
 
-def _declared(tools: list[Any]) -> ToolNames:
+def _declared(request: Request) -> ToolNames:
     origins = {}
-    for entry in tools:
+    for entry in (*(request.fields.tools or []), *request.input_tools()):
         namespace = text_of(entry, "name") if text_of(entry, "type") == "namespace" else ""
         if len(namespace.encode()) <= _MAX_NAMESPACE:
             for tool in array_of(entry, "tools") if namespace else [entry]:

@@ -167,6 +167,19 @@ class Request:
                         correction += _MEDIA_BYTES - len(media.encode())
         return correction
 
+    def input_tools(self) -> list[Any]:
+        """The tools that input items declare, beside those in `tools`."""
+        tools: list[Any] = []
+        for item in self.input:
+            kind = text_of(item, "type")
+            if kind in ("additional_tools", "tool_search_output"):
+                tools += array_of(item, "tools")
+            elif kind == "configuration_update":
+                update = object_of(item, "tools")
+                entries = array_of(update, "replace") + array_of(update, "add")
+                tools += (object_of(entry, "definition") for entry in entries)
+        return tools
+
     @property
     def references(self) -> list[bytes]:
         return [encode(container[index]) for container, index in self._references]

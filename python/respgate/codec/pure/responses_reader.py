@@ -18,6 +18,7 @@ from respgate.codec.pure.native_part import (
     Kind,
     text_in,
 )
+from respgate.codec.pure.request import Request
 
 _STREAMS = {kind.stem: kind for kind in (TEXT, REFUSAL, REASONING, SUMMARY, ARGUMENTS, INPUT)} | {
     "response.reasoning": REASONING  # as Open Responses spells it
@@ -45,8 +46,8 @@ def _part_index(kind: Kind, event: Object) -> int | None:
 class ResponsesReader:
     """Sorts events by what they say, and decides how the reply ended."""
 
-    def __init__(self) -> None:
-        self._output = NativeOutput()
+    def __init__(self, request: Request) -> None:
+        self._output = NativeOutput(request)
         self._missed_output = False  # something that may have been output was skipped
 
     def event(self, event: Object, builder: Builder) -> None:

@@ -51,6 +51,16 @@ class Tool(Struct):
     strict: bool
     enabled: bool = True
 
+    def declaration(self, schema_key: str) -> Object:
+        """The tool as Chat and Messages declare one. They differ only in `schema_key`."""
+        declared: Object = {"name": self.name}
+        if self.description:
+            declared["description"] = self.description
+        declared[schema_key] = self.parameters
+        if self.strict:
+            declared["strict"] = True
+        return declared
+
 
 class WireTool(Struct):
     name: str | None = None
