@@ -1,13 +1,28 @@
 import functools
+import os
 
 import pytest
 
-from tests.support.codec import Codec
-from tests.support.gateway import ENGINE_NAMES, Gateway, merged, standard_config
+from tests.support.codec import ENGINES, Codec
+from tests.support.gateway import Gateway, merged, standard_config
 from tests.support.upstream import Upstream
+from tests.support.wire import SHARED
 
 
-@pytest.fixture(scope="session", params=ENGINE_NAMES)
+def pytest_configure():
+    """Material that was asked for and is missing is an error, not a reason to skip."""
+    if os.environ.get("RESPGATE_BUILD") == "rust" and "rust" not in ENGINES:
+        raise pytest.UsageError("RESPGATE_BUILD is rust, but the Rust extension is not built")
+    if os.environ.get("RESPGATE_SHARED"):
+        for name in ("clients", "openresponses", "recorded"):
+            if not (SHARED / name).is_dir():
+                raise pytest.UsageError(f"RESPGATE_SHARED is set, but {SHARED / name} is missing")
+
+
+_NEEDS_RUST = [] if "rust" in ENGINES else [pytest.mark.skip("the Rust extension is not built")]
+
+
+@pytest.fixture(scope="session", params=["python", pytest.param("rust", marks=_NEEDS_RUST)])
 def engine(request):
     return request.param
 

@@ -81,7 +81,7 @@ def _validators():
 
 
 def check_schema(value, name=None):
-    """Against Open Responses, where its document is at hand."""
+    """Against Open Responses. Without its document, tests/test_checks.py reports a skip."""
     if SHARED.is_dir():
         _validators()[name or value["type"]].validate(value)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-SHARED = Path(os.environ.get("RESPGATE_SHARED", "/nonexistent"))
+SHARED = Path(os.environ.get("RESPGATE_SHARED") or "/nonexistent")
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="RESPGATE_SHARED is not set")
 
 PNG = base64.b64decode(
