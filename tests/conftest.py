@@ -9,6 +9,14 @@ from tests.support.upstream import Upstream
 from tests.support.wire import SHARED
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--rewrite-golden",
+        action="store_true",
+        help="write what the codec does now into the files under tests/golden",
+    )
+
+
 def pytest_configure():
     """Material that was asked for and is missing is an error, not a reason to skip."""
     if os.environ.get("RESPGATE_BUILD") == "rust" and "rust" not in ENGINES:
@@ -22,6 +30,7 @@ def pytest_configure():
 _NEEDS_RUST = [] if "rust" in ENGINES else [pytest.mark.skip("the Rust extension is not built")]
 
 
+# Python comes first because it is the engine that --rewrite-golden records.
 @pytest.fixture(scope="session", params=["python", pytest.param("rust", marks=_NEEDS_RUST)])
 def engine(request):
     return request.param

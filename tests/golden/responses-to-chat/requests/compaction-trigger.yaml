@@ -1,0 +1,15 @@
+# The trigger becomes a request for a summary.
+request:
+  input: [{role: user, content: Paint the shed.}, {role: assistant, content: Done.}, {type: compaction_trigger}]
+--- # expected
+upstream_request:
+  model: upstream-model
+  stream: true
+  stream_options: {include_usage: true}
+  messages:
+  - {role: user, content: Paint the shed.}
+  - {role: assistant, content: Done.}
+  - role: user
+    content: The context is about to be cleared. Write the summary from which you will carry on. Include the user's goals and constraints, what has been done and decided, the exact names, paths and values that still matter, and what remains to do next. Reply with the summary alone and call no tools.
+dropped: []
+repaired: []

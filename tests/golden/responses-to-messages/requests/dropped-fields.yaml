@@ -1,0 +1,23 @@
+# What the protocol cannot carry is left out and named.
+request:
+  stream: false
+  top_k: 5
+  top_logprobs: 2
+  max_tool_calls: 3
+  frequency_penalty: 0.5
+  text: {verbosity: low}
+  tools: [{type: web_search}, {type: function, name: weather}]
+--- # expected
+upstream_request:
+  model: upstream-model
+  max_tokens: 32000
+  tools: [{name: weather, input_schema: {type: object, properties: {}}}]
+  messages: [{role: user, content: [{type: text, text: Hi}]}]
+dropped:
+- tools.web_search
+- top_k
+- max_tool_calls
+- top_logprobs
+- frequency_penalty
+- text.verbosity
+repaired: []
