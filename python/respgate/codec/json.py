@@ -14,6 +14,7 @@ _decode = msgspec.json.Decoder().decode
 _HIGH, _LOW = rb"\\u[dD][89abAB][0-9a-fA-F]{2}", rb"\\u[dD][c-fC-F][0-9a-fA-F]{2}"
 _ESCAPES = re.compile(rb"%s%s|(%s)|(%s)|\\." % (_HIGH, _LOW, _HIGH, _LOW), re.DOTALL)
 _STRINGS = re.compile(r'"(?:[^"\\]++|\\.)*+(")?', re.DOTALL)
+_OPTIONAL_ESCAPE = re.compile(rb"\\[u/]")
 # Characters of under three bytes (a surrogate is half of four), and then of under two.
 _SHORT_ESCAPES = re.compile(rb"\\u(?:0[0-7]|[dD][89a-fA-F])"), re.compile(rb"\\u00[0-7]")
 
@@ -90,7 +91,7 @@ def fold_case(text: str) -> str:
 
 def unescaped_size(data: bytes) -> int:
     """The size of JSON text without its optional escapes, which are `\\u` and `\\/`."""
-    if b"\\u" not in data and b"\\/" not in data:
+    if not _OPTIONAL_ESCAPE.search(data):
         return len(data)
     escapes = data.replace(b"\\\\", b"")
     saved = escapes.count(b"\\/") + 3 * escapes.count(b"\\u")

@@ -161,6 +161,8 @@ pub struct Envelope {
     pub native: Option<Box<NativeOutput>>,
     /// The request's own, once a native upstream's echo has taken their place.
     requested_tools: Option<Cow<'static, [u8]>>,
+    /// The `tools` of the last response object that was adopted, as the upstream wrote them.
+    adopted_tools: Vec<u8>,
     leading_item_due: bool,
     pub stream: bool,
     out: Vec<u8>,
@@ -200,6 +202,7 @@ impl Envelope {
             output_bytes: 0,
             native: None,
             requested_tools: None,
+            adopted_tools: Vec::new(),
             leading_item_due: !output.is_empty(),
             output,
             stream: plan.stream,
@@ -218,14 +221,26 @@ impl Envelope {
     /// Takes over what a native upstream says of its own response, where the type is right.
     pub fn adopt(&mut self, response: Value) {
         for (key, value) in response.members().filter(|(key, _)| !OURS.contains(key)) {
+            if key == "tools" {
+                // The first and last events repeat them, and they are most of each.
+                if value.raw() == self.adopted_tools {
+                    continue;
+                }
+                value.raw().clone_into(&mut self.adopted_tools);
+            }
             let fitted = match SHAPES.settings.properties.get(key) {
                 Some(shape) => fit(value, shape),
                 None => value.given().map(Value::one_line),
             };
             match (ECHO_DEFAULTS.iter().position(|(known, _)| *known == key), fitted) {
                 (Some(position), Some(fitted)) => {
-                    let Ok(fitted) = Document::parse(fitted) else { continue };
-                    let echo = completed(key, fitted.root());
+                    let echo = match fitted {
+                        Cow::Borrowed(_) => completed(key, value),
+                        Cow::Owned(changed) => {
+                            let Ok(changed) = Document::parse(changed) else { continue };
+                            completed(key, changed.root())
+                        }
+                    };
                     let earlier = std::mem::replace(&mut self.echo[position], echo);
                     if position == TOOLS {
                         self.requested_tools.get_or_insert(earlier);

@@ -107,13 +107,26 @@ pub struct History<'a> {
     pub tools: Toolbox<'a>,
 }
 
-/// A turn's index, and a call's among its blocks.
-type Place = (usize, usize);
+/// Where a call is in the history.
+#[derive(Clone, Copy, Default)]
+struct CallPosition {
+    turn: usize,
+    block: usize,
+}
 
+/// The calls that share one client id.
 #[derive(Default)]
-struct Pairing {
-    waiting: VecDeque<Place>,
-    answered: Option<Place>,
+pub struct Pairing<T> {
+    pub waiting: VecDeque<T>,
+    answered: Option<T>,
+}
+
+impl<T: Copy> Pairing<T> {
+    /// The call that a result belongs to: the first that has none, else the last that got one.
+    pub fn answer(&mut self) -> Option<T> {
+        self.answered = self.waiting.pop_front().or(self.answered);
+        self.answered
+    }
 }
 
 struct Reader<'a, 'n> {
@@ -122,7 +135,7 @@ struct Reader<'a, 'n> {
     sealer: &'n Sealer,
     notes: &'n mut Notes,
     summaries: Vec<Turn<'a>>,
-    pairings: HashMap<Cow<'a, str>, Pairing>,
+    pairings: HashMap<Cow<'a, str>, Pairing<CallPosition>>,
     ids: HashSet<Cow<'a, str>>,
     scratch: Tape,
 }
@@ -279,10 +292,10 @@ impl<'a> Reader<'a, '_> {
         let block = blocks.len() - 1;
         let turn = self.history.turns.len() - 1;
         let waiting = &mut self.pairings.entry(client_id).or_default().waiting;
-        if waiting.front().is_some_and(|earlier| earlier.0 != turn) {
+        if waiting.front().is_some_and(|earlier| earlier.turn != turn) {
             waiting.clear(); // the id was reused, so the earlier call never got its result
         }
-        waiting.push_back((turn, block));
+        waiting.push_back(CallPosition { turn, block });
         Ok(())
     }
 
@@ -296,8 +309,7 @@ impl<'a> Reader<'a, '_> {
             Compact(given).string()
         } else {
             let text = given.string();
-            let source = text.as_bytes();
-            if self.scratch.index(source).is_ok() && self.scratch.root(source).is_object() {
+            if self.scratch.is_object(text.as_bytes()) {
                 return if as_string {
                     given.raw().into()
                 } else {
@@ -337,11 +349,8 @@ impl<'a> Reader<'a, '_> {
     }
 
     fn result(&mut self, item: Value<'a>, mut parts: Vec<Part<'a>>) {
-        let place = self.pairings.get_mut(&item.get("call_id").string()).and_then(|pairing| {
-            pairing.answered = pairing.waiting.pop_front().or(pairing.answered);
-            pairing.answered
-        });
-        let Some((turn, block)) = place else {
+        let place = self.pairings.get_mut(&item.get("call_id").string()).and_then(Pairing::answer);
+        let Some(CallPosition { turn, block }) = place else {
             self.notes.repair("stray_result");
             parts.insert(0, Part::plain(&self.dialect.prompts.stray_result));
             return self.history.turns.push(Turn::new(Role::User, parts));

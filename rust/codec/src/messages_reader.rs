@@ -82,9 +82,9 @@ impl MessagesReader {
             let (index, arguments) = (index.count(), arguments_of(json));
             self.calls.add(&Fragment { index, arguments, ..Fragment::default() }, builder);
         }
-        let kind = delta.get("type").string();
-        if !DELTAS.contains(&&*kind) {
-            self.ending.unread = kind.into();
+        let kind = delta.get("type").name();
+        if !DELTAS.iter().any(|known| *known.as_bytes() == *kind) {
+            self.ending.unread = delta.get("type").string().into();
         }
     }
 

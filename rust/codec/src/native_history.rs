@@ -3,12 +3,14 @@
 //! An upstream refuses the whole request for one unpaired item, and so every later request too.
 
 use std::borrow::Cow;
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
 
 use crate::dialect::{Dialect, Prompts};
 use crate::fields::Notes;
+use crate::history::Pairing;
 use crate::shapes::members_of;
-use crate::tape::{Document, Value};
+use crate::tape::{Tape, Value};
 use crate::text::{Compact, Quoted, Text};
 use crate::tools::digest;
 
@@ -72,16 +74,16 @@ pub struct NativeHistory<'a> {
     batch_ends: Vec<usize>,
     in_batch: bool,
     calls: Vec<Call<'a>>,
-    waiting: HashMap<Cow<'a, str>, VecDeque<usize>>,
-    answered: HashMap<Cow<'a, str>, usize>,
+    pairings: HashMap<Cow<'a, str>, Pairing<usize>>,
+    scratch: Tape,
     built_in: HashSet<Cow<'a, str>>,
 }
 
 impl<'a> NativeHistory<'a> {
     pub fn new(dialect: &'a Dialect) -> Self {
-        let (rows, batch_ends, in_batch, calls, waiting, answered, built_in) = Default::default();
+        let (rows, batch_ends, in_batch, calls, pairings, scratch, built_in) = Default::default();
         let (prompts, strict) = (&dialect.prompts, dialect.quirks.strict_pairing);
-        Self { prompts, strict, rows, batch_ends, in_batch, calls, waiting, answered, built_in }
+        Self { prompts, strict, rows, batch_ends, in_batch, calls, pairings, scratch, built_in }
     }
 
     pub fn len(&self) -> usize {
@@ -108,17 +110,18 @@ impl<'a> NativeHistory<'a> {
     pub fn add_call(&mut self, item: Value<'a>, mut changes: Vec<Change>, notes: &mut Notes) {
         let given = item.get("call_id").string();
         let mut call_id = given.clone();
-        if !(1..=MAX_CALL_ID).contains(&given.len()) || self.waiting.contains_key(&given) {
+        let pairing = self.pairings.entry(given.clone());
+        if !(1..=MAX_CALL_ID).contains(&given.len()) || matches!(pairing, Entry::Occupied(_)) {
             notes.repair("call_id");
             let hashed = digest(&format!("{given}#{}", self.calls.len()));
             call_id = format!("call_{}", &hashed[..9]).into();
             changes.push(("call_id", Some(json!(Quoted(&call_id)))));
         }
         let mut result_type = "custom_tool_call_output";
-        if item.get("type").string() == "function_call" {
+        if *item.get("type").name() == *b"function_call" {
             result_type = "function_call_output";
             let arguments = as_text(item.get("arguments"));
-            let is_bad = self.strict && Document::object(arguments.as_bytes()).is_none();
+            let is_bad = self.strict && !self.scratch.is_object(arguments.as_bytes());
             if is_bad || !item.get("arguments").is_string() {
                 notes.repair("bad_arguments");
                 let arguments = if is_bad { "{}" } else { &arguments };
@@ -130,8 +133,8 @@ impl<'a> NativeHistory<'a> {
         }
         let batch = self.batch_ends.len() - 1;
         self.batch_ends[batch] = self.rows.len();
-        self.add(changed(item, changes), true);
-        let waiting = self.waiting.entry(given).or_default();
+        self.rows.push(Row { item: changed(item, changes), results: Vec::new() });
+        let waiting = &mut pairing.or_default().waiting;
         if waiting.front().is_some_and(|earlier| self.calls[*earlier].batch != batch) {
             waiting.clear(); // the id was reused, so the earlier call never got its result
         }
@@ -149,13 +152,11 @@ impl<'a> NativeHistory<'a> {
             notes.repair("bad_result");
             changes.push(("output", Some(json!(Quoted(&as_text(output))))));
         }
-        if let Some(call) = self.waiting.get_mut(&given).and_then(VecDeque::pop_front) {
-            self.answered.insert(given.clone(), call);
-        }
-        let call = self.answered.get(&given).map(|call| &mut self.calls[*call]);
+        let call = self.pairings.get_mut(&given).and_then(Pairing::answer);
+        let call = call.map(|call| &mut self.calls[call]);
         if let Some(call) = call.filter(|call| !(call.answered && self.strict)) {
             call.answered = true;
-            if item.get("type").string() != call.result_type || given != call.call_id {
+            if *item.get("type").name() != *call.result_type.as_bytes() || given != call.call_id {
                 changes.push(("type", Some(json!(Quoted(call.result_type)))));
                 changes.push(("call_id", Some(json!(Quoted(&call.call_id)))));
             }

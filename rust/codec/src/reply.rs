@@ -70,8 +70,8 @@ impl Decoder {
         } else if self.tape.index(data).is_ok() {
             self.dispatch(data, true, is_error, kind);
         } else {
-            let had_lone_surrogates = replace_lone_surrogates(data, &mut self.half_pair);
-            let text = String::from_utf8_lossy(&had_lone_surrogates);
+            let repaired = replace_lone_surrogates(data, &mut self.half_pair);
+            let text = String::from_utf8_lossy(&repaired);
             let is_json = self.tape.index(text.as_bytes()).is_ok();
             self.dispatch(text.as_bytes(), is_json, is_error, kind);
         }
@@ -80,7 +80,7 @@ impl Decoder {
 
     fn dispatch(&mut self, data: &[u8], is_json: bool, is_error: bool, kind: Payload) {
         let event = if is_json { self.tape.root(data) } else { Value::absent() };
-        let (error, name) = (event.get("error"), event.get("type").string());
+        let (error, name) = (event.get("error"), event.get("type").name());
         if !event.is_object() {
             if is_error {
                 self.builder.break_off(&String::from_utf8_lossy(data));
@@ -90,12 +90,12 @@ impl Decoder {
         } else if is_error
             || error.filled().is_some()
             || !error.text().is_empty()
-            || name == "error"
+            || *name == *b"error"
         {
             self.builder.abort(data.to_vec());
         } else if kind == Payload::Whole {
             self.reader.whole(event, &mut self.builder);
-        } else if !is_ping(name.as_bytes()) {
+        } else if !is_ping(&name) {
             self.reader.event(event, &mut self.builder);
         }
     }

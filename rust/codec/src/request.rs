@@ -222,11 +222,11 @@ impl Request {
         let mut out = vec![b'['];
         let mut add = |tool: Value| put!(&mut out, tool.raw(), ",");
         for item in self.input().items() {
-            match item.get("type").string().as_ref() {
-                "additional_tools" | "tool_search_output" => {
+            match &*item.get("type").name() {
+                b"additional_tools" | b"tool_search_output" => {
                     item.get("tools").items().for_each(&mut add)
                 }
-                "configuration_update" => {
+                b"configuration_update" => {
                     let update = item.get("tools");
                     let entries = update.get("replace").items().chain(update.get("add").items());
                     entries.for_each(|entry| add(entry.get("definition")));

@@ -93,7 +93,7 @@ fn with_output<T>(
 
 impl ResponsesReader {
     fn read(&mut self, name: &str, event: Value, output: &mut NativeOutput, builder: &mut Builder) {
-        let (stem, step) = name.rsplit_once('.').unwrap_or_default();
+        let (stem, step) = name.rsplit_once(['.']).unwrap_or_default();
         let is_done = step == "done";
         if let Some(kind) = stream_kind(stem).filter(|_| is_done || step == "delta") {
             read_text(kind, is_done, event, output, builder);

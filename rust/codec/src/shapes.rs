@@ -50,7 +50,7 @@ pub fn members_of(object: Value<'_>) -> Members<'_> {
     Members(object.members().map(|(key, value)| (key.into(), value.one_line())).collect())
 }
 
-/// The value in that shape, if it can take it.
+/// The value in that shape, if it can take it. It is borrowed only if it needed no change.
 pub fn fit<'a>(value: Value<'a>, shape: &'a Shape) -> Option<Cow<'a, [u8]>> {
     let is_listed = || shape.r#enum.iter().any(|listed| *listed == value.string());
     let fits = match (&*shape.r#type, &shape.items) {
@@ -60,6 +60,9 @@ pub fn fit<'a>(value: Value<'a>, shape: &'a Shape) -> Option<Cow<'a, [u8]>> {
         ("boolean", _) => value.flag().is_some(),
         ("array", Some(items)) if value.is_array() => {
             let entries: Vec<_> = value.items().map(|entry| fit(entry, items)).collect();
+            if entries.iter().all(|entry| matches!(entry, Some(Cow::Borrowed(_)))) {
+                return Some(value.one_line());
+            }
             let mut out = Vec::new();
             put_list(&mut out, "[", entries.iter().flatten(), "]", |out, entry| put!(out, entry));
             return (!items.required || !entries.contains(&None)).then_some(out.into());
@@ -77,15 +80,25 @@ fn fit_object<'a>(value: Value<'a>, shape: &'a Shape) -> Option<Cow<'a, [u8]>> {
     if shape.properties.is_empty() {
         return Some(value.one_line());
     }
-    let mut fitted = members_of(value);
+    let mut rebuilt = None;
     let variant = shape.variants.get(&*value.get("type").string());
     for (name, inner) in [shape].into_iter().chain(variant).flat_map(|shape| &shape.properties) {
         let default = || inner.default.as_ref().map(|raw| raw.get().as_bytes().into());
-        match fit(value.get(name), inner).or_else(default) {
-            Some(member) => fitted.set(name, member),
+        let given = value.get(name);
+        let member = fit(given, inner);
+        let is_unchanged = match &member {
+            Some(member) => matches!(member, Cow::Borrowed(_)),
+            None => !given.exists() && !inner.required && inner.default.is_none(),
+        };
+        if is_unchanged && rebuilt.is_none() {
+            continue;
+        }
+        let members = rebuilt.get_or_insert_with(|| members_of(value));
+        match member.or_else(default) {
+            Some(member) => members.set(name, member),
             None if inner.required => return None,
-            None => drop(fitted.0.shift_remove(name.as_str())),
+            None => drop(members.0.shift_remove(name.as_str())),
         }
     }
-    Some(json!(fitted).into())
+    Some(rebuilt.map_or_else(|| value.one_line(), |members| json!(members).into()))
 }

@@ -95,6 +95,11 @@ impl Tape {
         Ok(())
     }
 
+    /// Whether the text is a JSON object. It replaces what was indexed.
+    pub fn is_object(&mut self, source: &[u8]) -> bool {
+        self.index(source).is_ok() && self.root(source).is_object()
+    }
+
     /// `source` is what was last indexed.
     pub fn root<'a>(&'a self, source: &'a [u8]) -> Value<'a> {
         Value { source, tape: self, at: 0 }
@@ -236,8 +241,20 @@ impl<'a> Value<'a> {
     /// Of repeated keys the last counts, as it does for the upstreams.
     #[inline]
     pub fn get(self, key: &str) -> Self {
-        let found = self.children(b'{').filter(|child| child.key() == key.as_bytes()).last();
-        found.unwrap_or(Self { at: Self::ABSENT, ..self })
+        let mut found = Self::ABSENT;
+        if self.is_object() {
+            let Tape { nodes, keys } = self.tape;
+            let (mut at, end) = (self.at + 1, nodes[self.at].after as usize);
+            while at < end {
+                let node = &nodes[at];
+                let span = node.key_start as usize..node.key_end as usize;
+                if span.end - span.start == key.len() && keys[span] == *key.as_bytes() {
+                    found = at;
+                }
+                at = node.after as usize;
+            }
+        }
+        Self { at: found, ..self }
     }
 
     /// A string, still escaped.
@@ -254,6 +271,15 @@ impl<'a> Value<'a> {
             return Cow::Borrowed(std::str::from_utf8(inner).unwrap_or(""));
         }
         Cow::Owned(Jiter::new(self.raw()).next_str().unwrap_or("").to_owned())
+    }
+
+    /// `string` without its UTF-8 check, for a short name that is only compared.
+    #[inline]
+    pub fn name(self) -> Cow<'a, [u8]> {
+        match self.raw() {
+            [b'"', inner @ .., b'"'] if !inner.contains(&b'\\') => Cow::Borrowed(inner),
+            _ => Cow::Owned(self.string().into_owned().into_bytes()),
+        }
     }
 
     pub fn flag(self) -> Option<bool> {

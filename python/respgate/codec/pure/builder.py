@@ -76,12 +76,9 @@ class Builder:
         return text_item
 
     def _open_part(self, text_item: TextItem) -> None:
-        if not text_item.has_part:
-            text_item.has_part = True
-            self.envelope.emit(
-                f"response.{text_item.part_event}.added",
-                text_item.place | {"part": text_item.part()},
-            )
+        text_item.has_part = True
+        fields = text_item.place | {"part": text_item.part()}
+        self.envelope.emit(f"response.{text_item.part_event}.added", fields)
 
     def write(self, kind: TextKind, text: str) -> None:
         if not text:
@@ -97,7 +94,8 @@ class Builder:
             self._append(self._open(kind), text)
 
     def _append(self, text_item: TextItem, text: str) -> None:
-        self._open_part(text_item)
+        if not text_item.has_part:
+            self._open_part(text_item)
         text_item.pieces.append(text)
         fields = {**text_item.place, "delta": text, **text_item.logprobs}
         self.envelope.emit(f"response.{text_item.kind}.delta", fields)

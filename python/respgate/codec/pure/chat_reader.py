@@ -54,12 +54,14 @@ class ChatReader:
 
     def _read(self, event: Object, is_whole: bool, builder: Builder) -> None:
         choices = array_of(event, "choices")
-        choice = choices[0] if choices else None
-        usage = object_of(event, "usage") or object_of(choice, "usage")
-        meter = builder.envelope.meter
-        meter.read_openai(usage or object_of(event.get("x_groq"), "usage"))
-        meter.read_tier(event)
-        self._citations = array_of(event, "citations") or self._citations
+        first, meter = choices[0] if choices else None, builder.envelope.meter
+        usage = object_of(event, "usage") or object_of(first, "usage")
+        if usage or "x_groq" in event:
+            meter.read_openai(usage or object_of(event["x_groq"], "usage"))
+        if "service_tier" in event:
+            meter.read_tier(event)
+        if "citations" in event:
+            self._citations = array_of(event, "citations") or self._citations
         for choice in choices:
             if type(choice) is dict and builder.envelope.status == "in_progress":
                 self._choice(choice, is_whole, builder)
@@ -67,7 +69,8 @@ class ChatReader:
     def _choice(self, choice: Object, is_whole: bool, builder: Builder) -> None:
         self._saw_choice = True
         self._ending.record(choice.get("finish_reason"))
-        self._ending.record(choice.get("native_finish_reason"), if_unknown="")
+        if "native_finish_reason" in choice:
+            self._ending.record(choice["native_finish_reason"], if_unknown="")
         if choice.get("error") and type(choice["error"]) in (dict, str):
             builder.abort(encode({"error": choice["error"]}))
             return

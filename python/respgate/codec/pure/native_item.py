@@ -111,7 +111,8 @@ class Item:
             part = latest
         if not part or opens and part.ended:
             part = self._new_part(kind, given)
-        self._show(part, envelope)
+        if not part.place:
+            self._show(part, envelope)
         return part
 
     def _new_part(self, kind: Kind, given: int | None) -> Part:

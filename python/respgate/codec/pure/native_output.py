@@ -54,6 +54,10 @@ class NativeOutput:
 
     def find(self, kind: str, address: Address) -> Item | None:
         """The item of this type that an event means."""
+        # Nearly every delta is for the last item, which needs no lookup.
+        last = self.items[-1] if self.items else None
+        if last and last.kind == kind and last.address == address and not last.ended:
+            return last
         by_id = self._by_id.get((kind, address.id))
         by_index = self._by_index.get((kind, address.index))
         if by_index and (not by_id or by_index.address.id == address.id):

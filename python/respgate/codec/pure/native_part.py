@@ -69,9 +69,10 @@ class Part:
         """Takes a delta from the upstream."""
         if self.closed or not delta:
             return
-        opening, self.opening = self.opening, ""
-        if not (opening.startswith(delta) or delta.startswith(opening)):
-            self._feed(opening, {}, envelope)
+        if opening := self.opening:
+            self.opening = ""
+            if not (opening.startswith(delta) or delta.startswith(opening)):
+                self._feed(opening, {}, envelope)
         self._feed(delta, event, envelope)
 
     def _feed(self, delta: str, event: Object, envelope: Envelope) -> None:
@@ -94,7 +95,7 @@ class Part:
             given = array_of(event, "logprobs")
             fields["logprobs"] = given and fit(given, SHAPES.logprobs)
             self._logprobs += fields["logprobs"]
-        if padding := text_of(event, "obfuscation"):
+        if "obfuscation" in event and (padding := text_of(event, "obfuscation")):
             fields["obfuscation"] = padding
         envelope.emit(f"{self.kind.stem}.delta", fields)
 

@@ -11,7 +11,7 @@ from respgate.codec.sse import PINGS, Splitter
 
 _MAX_EVENT = 64 << 20
 _MAX_REPLY = 512 << 20
-_PADDING = (b"null", b'""', b"[]", b"{}", *PINGS)
+_PADDING = {b"null", b'""', b"[]", b"{}", *PINGS}
 _PING_TYPES = tuple(name.decode() for name in PINGS)
 
 
@@ -98,8 +98,8 @@ class Reply:
             elif not may_be_cut:
                 self._builder.break_off("The upstream sent something that is not a JSON object.")
             return None
-        failure = json.object_of(event, "error") or json.text_of(event, "error")
-        if is_error or failure or event.get("type") == "error":
+        error = event.get("error")
+        if is_error or error and type(error) in (dict, str) or event.get("type") == "error":
             self._builder.abort(json.encode(event))
             return None
         return event

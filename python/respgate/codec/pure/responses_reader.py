@@ -35,7 +35,7 @@ _EVENT_NAME = re.compile(r"[A-Za-z0-9._:-]{1,128}")
 
 
 def _address(event: Object) -> Address:
-    item_id = text_of(event.get("item"), "id") or text_of(event, "item_id")
+    item_id = "item" in event and text_of(event["item"], "id") or text_of(event, "item_id")
     return Address(item_id, count_of(event, "output_index"))
 
 
