@@ -57,6 +57,8 @@ class Effort(Struct, frozen=True):
 
 
 class Dialect(Struct, frozen=True):
+    """A route as the engines see it: the protocol, the model and their quirks."""
+
     protocol: Protocol
     model: str
     public_name: str

@@ -44,6 +44,7 @@ def decode_body(body: bytes) -> tuple[Any, bool]:
 
 
 def check_shape(value: Any, shape: type[T]) -> T:
+    """The value as that struct, or a refusal that names the field of the wrong type."""
     try:
         return msgspec.convert(value, shape)
     except msgspec.ValidationError as error:
@@ -53,20 +54,24 @@ def check_shape(value: Any, shape: type[T]) -> T:
 
 
 def required(value: T | None, param: str) -> T:
+    """The value, or a refusal if it is absent or null."""
     if value is None:
         raise Refusal("missing_required_parameter", param, "is required")
     return value
 
 
 def unsupported(param: str, problem: str) -> Refusal:
+    """The refusal of a value that is well formed but cannot be served."""
     return Refusal("unsupported_value", param, problem)
 
 
 def unknown(param: str, value: str) -> Refusal:
+    """The refusal of a name that the API does not have."""
     return unsupported(param, f"has the unknown value '{value[:64]}'")
 
 
 def for_each_item(values: list[Any], param: str, read: Callable[[Any], object]) -> None:
+    """Reads each entry of an array. A refusal's `param` gets the entry's index."""
     for index, value in enumerate(values):
         try:
             read(value)
@@ -75,6 +80,7 @@ def for_each_item(values: list[Any], param: str, read: Callable[[Any], object]) 
 
 
 def within_param(param: str, read: Callable[[], T]) -> T:
+    """Puts a parent's name before the `param` of any refusal."""
     try:
         return read()
     except Refusal as refusal:
@@ -87,6 +93,8 @@ def tool_family(kind: str, families: tuple[str, ...]) -> str | None:
 
 
 class Typed(msgspec.Struct):
+    """Any object with a `type`."""
+
     type: str | None = None
 
 
@@ -100,9 +108,11 @@ class Notes:
         self.output_limit: int | None = None
 
     def drop(self, name: str) -> None:
+        """Reports, once, that something was left out."""
         if name not in self.dropped:
             self.dropped.append(name)
 
     def repair(self, name: str) -> None:
+        """Reports, once, that something was changed."""
         if name not in self.repaired:
             self.repaired.append(name)

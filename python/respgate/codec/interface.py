@@ -18,6 +18,7 @@ class Usage(Struct, gc=False):
     estimated: bool = False
 
     def plus(self, other: "Usage") -> "Usage":
+        """The sum of both, which is an estimate if either is."""
         return Usage(
             self.input_tokens + other.input_tokens,
             self.cached_tokens + other.cached_tokens,
@@ -43,7 +44,8 @@ class Reply(Protocol):
     sequence: int  # events sent so far; a later attempt goes on from an earlier one's
 
     @property
-    def ended(self) -> bool: ...
+    def ended(self) -> bool:
+        """Whether it has completed, been cut short or failed."""
 
     @property
     def error(self) -> bytes | None:
@@ -52,14 +54,17 @@ class Reply(Protocol):
     def feed(self, data: bytes, last: bool, /) -> bytes:
         """Returns the events that are due; none until the first output, and no terminal one."""
 
-    def heartbeat(self) -> bytes: ...
+    def heartbeat(self) -> bytes:
+        """An event that keeps a stream open, after the opening one if none was sent."""
 
-    def fail(self, kind: str, code: str, message: str, /) -> None: ...
+    def fail(self, kind: str, code: str, message: str, /) -> None:
+        """Fails the response, with this error for the client."""
 
     def end(self) -> bytes:
         """The terminal events of a stream, or the body of an unstreamed reply."""
 
-    def outcome(self) -> Outcome: ...
+    def outcome(self) -> Outcome:
+        """What there is to bill so far."""
 
     def output(self) -> bytes:
         """The output items so far, joined by commas."""
@@ -105,13 +110,15 @@ class Request(Protocol):
     def store(self) -> bool: ...
 
     @property
-    def generate(self) -> bool: ...
+    def generate(self) -> bool:
+        """False for a warm-up, which asks no upstream."""
 
     @property
     def previous_response_id(self) -> str | None: ...
 
     @property
-    def metadata(self) -> bytes | None: ...
+    def metadata(self) -> bytes | None:
+        """The `metadata` as JSON, unless it is empty."""
 
     @property
     def compacts(self) -> bool:
@@ -122,7 +129,8 @@ class Request(Protocol):
         """The input holds a summary that stands in for the items before it."""
 
     @property
-    def compact_threshold(self) -> int | None: ...
+    def compact_threshold(self) -> int | None:
+        """From `context_management`: None without it, and 0 if it names no number."""
 
     @property
     def service_tier(self) -> str | None: ...
@@ -132,7 +140,8 @@ class Request(Protocol):
         """The longest cache lifetime asked for, if it is "1h" or "12h"; else empty."""
 
     @property
-    def size(self) -> int: ...
+    def size(self) -> int:
+        """The body's length in bytes."""
 
     @property
     def estimate(self) -> int:
@@ -148,7 +157,8 @@ class Request(Protocol):
     def items(self, replacements: list[bytes] | None = None, /) -> bytes:
         """The input items joined by commas, each reference swapped for its replacement."""
 
-    def with_items(self, items: bytes, /) -> "Request": ...
+    def with_items(self, items: bytes, /) -> "Request":
+        """The same request with these input items, joined by commas."""
 
     def convert(
         self, target: Any, sealer: Any, trace_id: str, now: int, plan: Plan, /
@@ -159,9 +169,11 @@ class Request(Protocol):
 class Engine(Protocol):
     """An implementation of the codec: the Rust extension, or `respgate.codec.pure`."""
 
-    def parse(self, body: bytes, /) -> Request: ...
+    def parse(self, body: bytes, /) -> Request:
+        """Validates a request's top level. Raises `Refusal`."""
 
-    def make_target(self, dialect: Dialect, repair: SchemaRepair | None, /) -> object: ...
+    def make_target(self, dialect: Dialect, repair: SchemaRepair | None, /) -> object:
+        """Prepares a route for `Request.convert`."""
 
     def make_sealer(self, keys: list[bytes], /) -> object:
         """Seals with the first key and opens with any."""

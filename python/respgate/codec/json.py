@@ -20,7 +20,7 @@ _SHORT_ESCAPES = re.compile(rb"\\u(?:0[0-7]|[dD][89a-fA-F])"), re.compile(rb"\\u
 
 
 class TooDeep(ValueError):
-    pass
+    """The JSON nests deeper than `MAX_DEPTH`."""
 
 
 def decode(data: bytes) -> Any:
@@ -47,6 +47,7 @@ def _check_depth(value: Any) -> None:
 
 
 def decode_object(text: str) -> Object | None:
+    """The object, or None if the text is anything else."""
     try:
         value = decode(text.encode())
     except ValueError:
@@ -99,24 +100,29 @@ def unescaped_size(data: bytes) -> int:
 
 
 def is_blank(text: str) -> bool:
+    """Whether it is empty or all white space."""
     return not text or text.isspace()
 
 
 def text_of(source: Any, key: str) -> str:
+    """The member if it is a string, else an empty one."""
     value = source.get(key) if type(source) is dict else None
     return value if type(value) is str else ""
 
 
 def object_of(source: Any, key: str) -> Object:
+    """The member if it is an object, else an empty one."""
     value = source.get(key) if type(source) is dict else None
     return value if type(value) is dict else {}
 
 
 def array_of(source: Any, key: str) -> list[Any]:
+    """The member if it is an array, else an empty one."""
     value = source.get(key) if type(source) is dict else None
     return value if type(value) is list else []
 
 
 def count_of(source: Any, key: str) -> int | None:
+    """The member if it is an integer that fits 32 unsigned bits."""
     value = source.get(key) if type(source) is dict else None
     return value if type(value) is int and 0 <= value < 2**32 else None

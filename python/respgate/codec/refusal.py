@@ -12,6 +12,7 @@ class Refusal(Exception):
         self.problem = problem
 
     def within(self, parent: str) -> Self:
+        """Puts a parent's name before `param`."""
         self.param = f"{parent}.{self.param}" if self.param else parent
         return self
 

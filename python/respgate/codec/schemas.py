@@ -42,7 +42,7 @@ _MAX_DEPTH = 100
 
 
 class Inexpressible(Exception):
-    pass
+    """The schema cannot be written in the form that the upstream needs."""
 
 
 def _map_children(schema: Schema, change: Callable[[Schema], Schema]) -> Schema:
@@ -208,6 +208,8 @@ _cached_repair = functools.lru_cache(maxsize=1024)(_repair)
 
 
 def repairer(style: str) -> SchemaRepair | None:
+    """The repair for a value of the `schemas` quirk; None if it needs none."""
+
     def repair(raw: bytes, strict: bool) -> tuple[bytes, bool]:
         return (_cached_repair if len(raw) <= _CACHED_BYTES else _repair)(style, raw, strict)
 

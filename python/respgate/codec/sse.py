@@ -7,6 +7,8 @@ PINGS = (b"ping", b"pong", b"keepalive", b"keep-alive", b"keep_alive", b"heartbe
 
 
 class Splitter:
+    """Turns the reads of one stream into events."""
+
     def __init__(self) -> None:
         self._line = bytearray()
         self._data: list[bytes] = []
@@ -16,6 +18,7 @@ class Splitter:
 
     @property
     def held(self) -> int:
+        """The bytes of the event that is not yet complete."""
         return len(self._line) + self._data_size
 
     def feed(self, chunk: bytes) -> Iterator[tuple[bytes, bool]]:

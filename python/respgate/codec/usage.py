@@ -122,6 +122,7 @@ class Meter:
             self._report["tool_usage"] = tools
 
     def read_tier(self, source: Any) -> None:
+        """Keeps the `service_tier` of an event or a response, if it has one."""
         if tier := text_of(source, "service_tier"):
             self._report["service_tier"] = tier
 
@@ -133,6 +134,7 @@ class Meter:
         return encode(self._report)
 
     def for_client(self) -> Object:
+        """The `usage` of the response object."""
         usage = self.usage or Usage()
         details: Object = {
             "cached_tokens": usage.cached_tokens,

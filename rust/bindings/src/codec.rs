@@ -21,9 +21,11 @@ fn raised<T>(result: Result<T, Box<codec::Refusal>>) -> PyResult<T> {
     result.map_err(|refusal| Refusal::new_err((refusal.code, refusal.param, refusal.problem)))
 }
 
+/// A route's dialect, ready for `Request.convert`.
 #[pyclass(frozen)]
 pub struct Target(codec::Target);
 
+/// Copies a `Dialect` into the engine.
 #[pyfunction]
 pub fn make_target(dialect: &Bound<PyAny>, repair: Option<Py<PyAny>>) -> PyResult<Target> {
     let json = dialect.py().import("msgspec.json")?.call_method1("encode", (dialect,))?;
@@ -42,17 +44,21 @@ pub fn make_target(dialect: &Bound<PyAny>, repair: Option<Py<PyAny>>) -> PyResul
     target.map(Target).map_err(|error| PyValueError::new_err(error.to_string()))
 }
 
+/// The keys for one owner's `encrypted_content`.
 #[pyclass(frozen)]
 pub struct Sealer(codec::Sealer);
 
+/// Seals with the first key and opens with any.
 #[pyfunction]
 pub fn make_sealer(keys: Vec<Vec<u8>>) -> Sealer {
     Sealer(codec::Sealer::new(&keys))
 }
 
+/// A validated request body.
 #[pyclass(frozen)]
 pub struct Request(codec::Request);
 
+/// Validates a request's top level, or raises `Refusal`.
 #[pyfunction]
 pub fn parse(py: Python, body: PyBackedBytes) -> PyResult<Request> {
     raised(detach_if_large(py, body.len(), || codec::Request::parse(Bytes::from_owner(body))))
@@ -173,6 +179,7 @@ impl Request {
     }
 }
 
+/// Reads one upstream reply, and writes what the client gets.
 #[pyclass]
 pub struct Reply(codec::Reply);
 

@@ -156,14 +156,14 @@ pub fn remainder(start: &str, whole: &str) -> Option<String> {
 
 fn without_spacing(text: &str) -> String {
     let (mut in_string, mut is_escaped) = (false, false);
-    let keeps = |character: &char| {
+    let allow_or_drop = |character: &char| {
         if !std::mem::take(&mut is_escaped) {
             in_string ^= *character == '"';
             is_escaped = in_string && *character == '\\';
         }
         in_string || !SPACE.contains(character)
     };
-    text.chars().filter(keeps).collect()
+    text.chars().filter(allow_or_drop).collect()
 }
 
 /// Equal for objects that differ only in spacing, escapes or the order of keys.

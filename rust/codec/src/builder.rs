@@ -5,14 +5,14 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use crate::calls::Call;
+use crate::calls::OutputCall;
 use crate::envelope::{Envelope, Status};
 use crate::json::is_blank;
 use crate::seal::{CHECKPOINT, REASONING, SUMMARY, Sealer};
 use crate::text::{Quoted, Text};
 use crate::text_item::{ReasoningState, TextItem, TextKind};
 use crate::tool_names::ToolNames;
-use crate::tools::{Form, Origin};
+use crate::tools::{ClientTool, ToolType};
 
 /// A reasoning item that waits for the message before it to close.
 #[derive(Default)]
@@ -25,7 +25,7 @@ struct QueuedReasoning {
 pub struct Builder {
     pub envelope: Envelope,
     pub compacts: bool,
-    pub calls: Vec<Call>,
+    pub calls: Vec<OutputCall>,
     pub has_call: bool,
     pub tools: ToolNames,
     sealer: Sealer,
@@ -43,7 +43,7 @@ impl Builder {
         envelope: Envelope,
         sealer: Sealer,
         issuer: &str,
-        origins: BTreeMap<String, Origin>,
+        client_tools: BTreeMap<String, ClientTool>,
         compacts: bool,
         checkpoint: bool,
     ) -> Self {
@@ -52,7 +52,7 @@ impl Builder {
             compacts,
             calls: Vec::new(),
             has_call: false,
-            tools: ToolNames::new(origins),
+            tools: ToolNames::new(client_tools),
             sealer,
             issuer: issuer.into(),
             summary_prefix: if checkpoint { CHECKPOINT } else { SUMMARY },
@@ -93,6 +93,7 @@ impl Builder {
         (self.text_item.as_mut().expect("just opened"), &mut self.envelope)
     }
 
+    /// Appends text to the open item of this kind, or to a new one.
     pub fn write(&mut self, kind: TextKind, text: &Text) {
         if text.is_empty() {
             return;
@@ -118,7 +119,7 @@ impl Builder {
     fn awaits_phase(&self) -> bool {
         let is_message =
             self.text_item.as_ref().is_some_and(|item| item.kind != TextKind::Reasoning);
-        is_message && !self.has_call && !self.tools.origins.is_empty()
+        is_message && !self.has_call && !self.tools.client_tools.is_empty()
     }
 
     fn queued(&mut self) -> &mut QueuedReasoning {
@@ -163,6 +164,7 @@ impl Builder {
         self.sealer.seal(REASONING, json!(r#"{"issuer":"#, Quoted(&self.issuer), members, "}"))
     }
 
+    /// Adds a URL citation to the open message, if there is one.
     pub fn cite(&mut self, url: &Text, title: &Text, start: u64, end: u64) {
         if let Some(text_item) = self
             .text_item
@@ -200,6 +202,7 @@ impl Builder {
         self.deliver(text_item.index, text_item.item(status, self.phase(), sealed.as_deref()));
     }
 
+    /// The upstream's call id, or a new one if that is empty or taken.
     pub fn claim_call_id(&mut self, given: &str) -> String {
         let mut id = given.to_owned();
         if id.is_empty() || self.call_ids.contains(given) {
@@ -228,30 +231,33 @@ impl Builder {
             return None;
         }
         self.close_text_item(Status::Completed);
-        let origin = self.tools.origin(name);
-        let item_id = self.item_id(match origin.form {
-            Form::Function => "fc",
-            Form::Custom => "ctc",
-            Form::Search => "tsc",
+        let client_tool = self.tools.client_tool(name);
+        let item_id = self.item_id(match client_tool.kind {
+            ToolType::Function => "fc",
+            ToolType::Custom => "ctc",
+            ToolType::Search => "tsc",
         });
-        let call = Call::new(self.envelope.output.len(), item_id, call_id, origin, is_raw);
+        let call =
+            OutputCall::new(self.envelope.output.len(), item_id, call_id, client_tool, is_raw);
         self.announce(call.item(Status::InProgress));
         self.calls.push(call);
         Some(self.calls.len() - 1)
     }
 
+    /// Sends more of a call's arguments.
     pub fn extend_call(&mut self, call: Option<usize>, fragment: &str) {
         if let Some(position) = call.filter(|_| !fragment.is_empty()) {
             self.calls[position].extend(fragment, &mut self.envelope);
         }
     }
 
+    /// Ends every item, and the response. An empty reason means that it is complete.
     pub fn close(&mut self, mut incomplete_reason: &str) {
         if self.compacts {
             return self.close_compaction(incomplete_reason);
         }
         // Some servers report a cut call as a finished one.
-        if incomplete_reason.is_empty() && self.calls.iter().any(Call::is_truncated) {
+        if incomplete_reason.is_empty() && self.calls.iter().any(OutputCall::is_truncated) {
             incomplete_reason = "max_output_tokens";
         }
         let status =
@@ -275,12 +281,12 @@ impl Builder {
             self.close_text_item(status);
         }
         self.envelope.incomplete_reason = incomplete_reason.into();
-        self.envelope.settle(status);
+        self.envelope.finalize(status);
     }
 
     fn close_compaction(&mut self, incomplete_reason: &str) {
         if !incomplete_reason.is_empty() || self.summary.is_blank() {
-            return self.break_off("The model's summary was cut short or empty.");
+            return self.abort_with_message("The model's summary was cut short or empty.");
         }
         let sealed = self.sealer.seal(self.summary_prefix, json!(r#"{"text":"#, self.summary, "}"));
         let item = json!(
@@ -292,7 +298,7 @@ impl Builder {
         );
         self.announce(item.clone());
         self.deliver(self.envelope.output.len() - 1, item);
-        self.envelope.settle(Status::Completed);
+        self.envelope.finalize(Status::Completed);
     }
 
     /// Fails the response. Open items get no `done` event.
@@ -304,15 +310,17 @@ impl Builder {
             self.envelope.output[text_item.index] =
                 text_item.item(Status::Incomplete, self.phase(), None);
         }
-        self.envelope.settle(Status::Failed);
+        self.envelope.finalize(Status::Failed);
     }
 
+    /// Fails the response. `cause` is an upstream-style error body.
     pub fn abort(&mut self, cause: Vec<u8>) {
         self.mark_failed();
         self.envelope.cause = Some(cause);
     }
 
-    pub fn break_off(&mut self, message: &str) {
+    /// Fails the response for a fault that the gateway found in the reply.
+    pub fn abort_with_message(&mut self, message: &str) {
         self.abort(json!(r#"{"error":{"message":"#, Quoted(message), "}}"));
     }
 }

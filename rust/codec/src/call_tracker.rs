@@ -195,7 +195,7 @@ impl CallTracker {
             }
             call.forward(builder);
             if let Some(position) = call.call.filter(|_| call.name != call.announced_name)
-                && !builder.calls[position].rename(builder.tools.origin(&call.name))
+                && !builder.calls[position].rename(builder.tools.client_tool(&call.name))
             {
                 problem = Some("The upstream changed a tool call's name after its arguments.");
             }
@@ -247,7 +247,7 @@ fn join(name: &str, piece: &str, tools: &ToolNames) -> String {
     if is_cumulative { piece.into() } else { joined }
 }
 
-fn fits(name: &str, tools: &ToolNames) -> bool {
+fn may_be_declared(name: &str, tools: &ToolNames) -> bool {
     tools.resolve(name).is_some() || tools.is_prefix(name)
 }
 
@@ -260,7 +260,7 @@ impl UpstreamCall {
         } else if !self.arguments.text.is_empty() {
             tools.resolve(&self.name).is_some() || !tools.is_prefix(&self.name)
         } else {
-            tools.origins.contains_key(&self.name) && !tools.is_prefix(&self.name)
+            tools.client_tools.contains_key(&self.name) && !tools.is_prefix(&self.name)
         }
     }
 
@@ -281,7 +281,7 @@ impl UpstreamCall {
             self.name = piece.into();
         } else if !self.is_same_name(piece, tools) {
             let joined = join(&self.name, piece, tools);
-            if tools.resolve(&self.name).is_none() || fits(&joined, tools) {
+            if tools.resolve(&self.name).is_none() || may_be_declared(&joined, tools) {
                 self.name = joined;
             }
         }
@@ -305,7 +305,7 @@ impl UpstreamCall {
             tools.resolve(&self.name).is_some() && tools.resolve(&fragment.name).is_some();
         let is_finished =
             arguments.is_closed || arguments.has_placeholder && arguments.text.is_empty();
-        if fits(&join(&self.name, &fragment.name, tools), tools) {
+        if may_be_declared(&join(&self.name, &fragment.name, tools), tools) {
             return is_finished && are_both_declared;
         }
         is_finished || are_both_declared

@@ -4,7 +4,7 @@ use crate::envelope::{Envelope, Status};
 use crate::json::{SPACE, is_blank, is_truncated, unit_at};
 use crate::tape::Document;
 use crate::text::{Quoted, Text};
-use crate::tools::{Form, Origin};
+use crate::tools::{ClientTool, ToolType};
 
 const OPENING: [&str; 3] = ["{", "input", ":"];
 const OPENING_LIMIT: usize = 64;
@@ -77,26 +77,32 @@ impl InputStream {
 }
 
 /// One call item, and the events that carry its arguments.
-pub struct Call {
+pub struct OutputCall {
     pub index: usize,
     pub arguments: String,
     item_id: String,
     call_id: String,
-    origin: Origin,
+    client_tool: ClientTool,
     /// The arguments are a custom tool's input itself.
     is_raw: bool,
     unwrapped: String,
     input: InputStream,
 }
 
-impl Call {
-    pub fn new(index: usize, item_id: String, call_id: &str, origin: Origin, is_raw: bool) -> Self {
+impl OutputCall {
+    pub fn new(
+        index: usize,
+        item_id: String,
+        call_id: &str,
+        client_tool: ClientTool,
+        is_raw: bool,
+    ) -> Self {
         let (arguments, unwrapped, input) = Default::default();
         Self {
             index,
             item_id,
             call_id: call_id.into(),
-            origin,
+            client_tool,
             is_raw,
             arguments,
             unwrapped,
@@ -112,19 +118,20 @@ impl Call {
     }
 
     fn emit_delta(&self, envelope: &mut Envelope, delta: &str) {
-        let kind = match self.origin.form {
-            Form::Function => "response.function_call_arguments.delta",
-            Form::Custom => "response.custom_tool_call_input.delta",
-            Form::Search => return,
+        let kind = match self.client_tool.kind {
+            ToolType::Function => "response.function_call_arguments.delta",
+            ToolType::Custom => "response.custom_tool_call_input.delta",
+            ToolType::Search => return,
         };
         if !delta.is_empty() {
             self.emit(envelope, kind, |out| put!(out, r#","delta":"#, Quoted(delta)));
         }
     }
 
+    /// Adds a fragment of the arguments, and sends its delta.
     pub fn extend(&mut self, fragment: &str, envelope: &mut Envelope) {
         self.arguments.push_str(fragment);
-        if self.origin.form == Form::Custom {
+        if self.client_tool.kind == ToolType::Custom {
             let text = if self.is_raw { fragment.into() } else { self.input.feed(fragment) };
             self.unwrapped.push_str(&text);
             self.emit_delta(envelope, &text);
@@ -134,18 +141,19 @@ impl Call {
     }
 
     /// Takes a name that was completed late, unless that would change the item's type.
-    pub fn rename(&mut self, origin: Origin) -> bool {
-        let is_same_type = origin.form == self.origin.form;
+    pub fn rename(&mut self, client_tool: ClientTool) -> bool {
+        let is_same_type = client_tool.kind == self.client_tool.kind;
         if is_same_type {
-            self.origin = origin;
+            self.client_tool = client_tool;
         }
         is_same_type
     }
 
+    /// Whether the arguments stop inside a string or a bracket.
     pub fn is_truncated(&self) -> bool {
         // A model may ignore the wrapper and write a custom tool's text bare.
         let is_bare = self.is_raw || !self.arguments.trim_start_matches(SPACE).starts_with('{');
-        !(is_bare && self.origin.form == Form::Custom) && is_truncated(&self.arguments)
+        !(is_bare && self.client_tool.kind == ToolType::Custom) && is_truncated(&self.arguments)
     }
 
     /// The whole input, which always starts with what was streamed.
@@ -171,9 +179,9 @@ impl Call {
 
     /// Sends the events that close the arguments.
     pub fn complete(&mut self, envelope: &mut Envelope) {
-        match self.origin.form {
-            Form::Search => {}
-            Form::Custom => {
+        match self.client_tool.kind {
+            ToolType::Search => {}
+            ToolType::Custom => {
                 let text = self.custom_input();
                 self.emit_delta(envelope, &text[self.unwrapped.len()..]);
                 self.emit(envelope, "response.custom_tool_call_input.done", |out| {
@@ -181,7 +189,7 @@ impl Call {
                 });
                 self.unwrapped = text;
             }
-            Form::Function => {
+            ToolType::Function => {
                 if is_blank(&self.arguments) {
                     self.extend("{}", envelope);
                 }
@@ -189,7 +197,7 @@ impl Call {
                     put!(
                         out,
                         r#","name":"#,
-                        Quoted(&self.origin.name),
+                        Quoted(&self.client_tool.name),
                         r#","arguments":"#,
                         Quoted(&self.arguments)
                     );
@@ -198,12 +206,13 @@ impl Call {
         }
     }
 
+    /// The output item as it stands.
     pub fn item(&self, status: Status) -> Vec<u8> {
-        let origin = &self.origin;
-        let kind = match origin.form {
-            Form::Function => "function_call",
-            Form::Custom => "custom_tool_call",
-            Form::Search => "tool_search_call",
+        let client_tool = &self.client_tool;
+        let kind = match client_tool.kind {
+            ToolType::Function => "function_call",
+            ToolType::Custom => "custom_tool_call",
+            ToolType::Search => "tool_search_call",
         };
         let mut item = json!(
             r#"{"type":""#,
@@ -214,19 +223,19 @@ impl Call {
             status.name()
         );
         put!(&mut item, r#"","call_id":"#, Quoted(&self.call_id));
-        if origin.form == Form::Search {
+        if client_tool.kind == ToolType::Search {
             let arguments = Document::object(&self.arguments);
             let arguments =
                 arguments.as_ref().map_or(b"{}".into(), |document| document.root().one_line());
             put!(&mut item, r#","execution":"client","arguments":"#, arguments, "}");
             return item;
         }
-        put!(&mut item, r#","name":"#, Quoted(&origin.name));
-        if !origin.namespace.is_empty() {
-            put!(&mut item, r#","namespace":"#, Quoted(&origin.namespace));
+        put!(&mut item, r#","name":"#, Quoted(&client_tool.name));
+        if !client_tool.namespace.is_empty() {
+            put!(&mut item, r#","namespace":"#, Quoted(&client_tool.namespace));
         }
-        match origin.form {
-            Form::Custom => put!(&mut item, r#","input":"#, Quoted(&self.unwrapped), "}"),
+        match client_tool.kind {
+            ToolType::Custom => put!(&mut item, r#","input":"#, Quoted(&self.unwrapped), "}"),
             _ => put!(&mut item, r#","arguments":"#, Quoted(&self.arguments), "}"),
         }
         item

@@ -6,7 +6,7 @@ use crate::dialect::Dialect;
 use crate::ending::{Ending, Meaning, fail_unreadable};
 use crate::envelope::Status;
 use crate::json::SPACE;
-use crate::reply::Reader;
+use crate::reply::ReplyReader;
 use crate::tape::{Document, Value};
 use crate::text::{Members, Text};
 use crate::text_item::TextKind;
@@ -16,13 +16,13 @@ const REASONING: [&str; 4] = ["reasoning_content", "reasoning", "reasoning_text"
 
 /// The text so far of one member, against which a restatement of it is checked.
 #[derive(Default)]
-struct Streamed {
+struct StreamedText {
     decoded: String,
     /// What follows `decoded`. Most streams never need it decoded.
     recent: Text<'static>,
 }
 
-impl Streamed {
+impl StreamedText {
     /// The part of `text` that the client lacks.
     fn take<'a>(&mut self, mut text: Text<'a>, restates: bool) -> Text<'a> {
         if restates {
@@ -47,9 +47,9 @@ pub struct ChatReader {
     tags: ThinkTags,
     calls: CallTracker,
     ending: Ending,
-    content: Streamed,
-    reasoning: Streamed,
-    refusal: Streamed,
+    content: StreamedText,
+    reasoning: StreamedText,
+    refusal: StreamedText,
     citations: Vec<u8>,
     saw_choice: bool,
     saw_details: bool,
@@ -57,9 +57,9 @@ pub struct ChatReader {
 }
 
 /// The name of output that cannot be delivered.
-type Lost = String;
+type Undeliverable = String;
 
-impl Reader for ChatReader {
+impl ReplyReader for ChatReader {
     fn event(&mut self, event: Value, builder: &mut Builder) {
         self.read(event, false, builder);
     }
@@ -89,9 +89,9 @@ impl ChatReader {
             tags: ThinkTags::new(dialect.quirks.think_tags),
             calls: CallTracker::new(false),
             ending: Ending::new(&dialect.vocabulary, "finish_reason"),
-            content: Streamed::default(),
-            reasoning: Streamed::default(),
-            refusal: Streamed::default(),
+            content: StreamedText::default(),
+            reasoning: StreamedText::default(),
+            refusal: StreamedText::default(),
             citations: Vec::new(),
             saw_choice: false,
             saw_details: false,
@@ -138,8 +138,8 @@ impl ChatReader {
         if !text.is_empty() && ![delta, message].iter().any(|one| one.get("content").is_filled()) {
             self.write_content(text, false, builder);
         }
-        if let Err(lost) = read {
-            fail_unreadable(&lost, builder);
+        if let Err(undeliverable) = read {
+            fail_unreadable(&undeliverable, builder);
         } else if self.ending.unread.is_empty() && !builder.has_answer() {
             self.ending.unread = self.unread(choice, delta, message).into();
         }
@@ -177,7 +177,7 @@ impl ChatReader {
         is_whole: bool,
         beside: Option<Value>,
         builder: &mut Builder,
-    ) -> Result<(), Lost> {
+    ) -> Result<(), Undeliverable> {
         let (restates, content) = (beside.is_some(), message.get("content"));
         // Nearly every chunk is text alone, which needs none of the look-ups below.
         if !restates && content.is_string() && message.members().count() == 1 {
@@ -267,30 +267,31 @@ impl ChatReader {
         part: Value,
         restates: bool,
         builder: &mut Builder,
-    ) -> Result<(), Lost> {
+    ) -> Result<(), Undeliverable> {
         if part.is_string() {
             self.write_content(part.text(), restates, builder);
             return Ok(());
         }
         let (kind, thinking) = (part.get("type").string(), part.get("thinking"));
         let mut text = part.get("text").text();
-        let mut thought = thinking.text();
-        thinking.items().for_each(|piece| thought.push(&piece.get("text").text()));
+        let mut reasoning = thinking.text();
+        thinking.items().for_each(|piece| reasoning.push(&piece.get("text").text()));
         match &*kind {
             "thinking" | "reasoning" | "reasoning_text" => {
-                thought = thought.or(std::mem::take(&mut text)).or(part.get("reasoning").text());
+                reasoning =
+                    reasoning.or(std::mem::take(&mut text)).or(part.get("reasoning").text());
             }
             "refusal" => {
                 let refusal = self.refusal.take(part.get("refusal").text(), restates);
                 builder.write(TextKind::Refusal, &refusal);
             }
             "text" | "output_text" | "reference" => {}
-            _ if !text.is_empty() || !thought.is_empty() => {}
+            _ if !text.is_empty() || !reasoning.is_empty() => {}
             "" if !part.is_filled() || part.get("text").exists() || thinking.exists() => {}
             "" => return Err("content".into()),
             _ => return Err(kind.into()),
         }
-        builder.write_reasoning("parts", &self.reasoning.take(thought, restates));
+        builder.write_reasoning("parts", &self.reasoning.take(reasoning, restates));
         self.write_content(text, restates, builder);
         Ok(())
     }

@@ -25,6 +25,7 @@ const SAME_NAME: [&str; 10] = [
     "prompt_cache_options",
 ];
 
+/// Writes the upstream request body.
 pub fn write(
     out: &mut Vec<u8>,
     request: &Request,
@@ -45,12 +46,15 @@ pub fn write(
         body.set(&dialect.quirks.max_tokens_field, json!(limit));
     }
     for name in SAME_NAME {
-        if let Some(value) = root.get(name).given().filter(|_| controls.keeps(name)) {
+        if let Some(value) = root.get(name).given().filter(|_| controls.allow_or_drop(name)) {
             body.set(name, value.raw());
         }
     }
-    if let Some(verbosity) =
-        root.get("text").get("verbosity").given().filter(|_| controls.keeps("text.verbosity"))
+    if let Some(verbosity) = root
+        .get("text")
+        .get("verbosity")
+        .given()
+        .filter(|_| controls.allow_or_drop("text.verbosity"))
     {
         body.set("verbosity", verbosity.raw());
     }
@@ -74,7 +78,7 @@ pub fn write(
         if let Some(parallel) = root
             .get("parallel_tool_calls")
             .given()
-            .filter(|_| controls.keeps("parallel_tool_calls"))
+            .filter(|_| controls.allow_or_drop("parallel_tool_calls"))
         {
             body.set("parallel_tool_calls", parallel.raw());
         }
@@ -89,7 +93,7 @@ pub fn write(
         });
     }
     put!(out, r#","messages":["#);
-    Messages { out, dialect, last: "" }.write(history, controls.notes);
+    ChatMessages { out, dialect, last: "" }.write(history, controls.notes);
     close(out, b']');
     out.push(b'}');
 }
@@ -112,21 +116,22 @@ fn put_tool(out: &mut Vec<u8>, name: &str, tool: &Tool) {
     out.push(b'}');
 }
 
-struct Messages<'o> {
+/// Writes the `messages` array. `last` is the role of the latest message.
+struct ChatMessages<'o> {
     out: &'o mut Vec<u8>,
     dialect: &'o Dialect,
     last: &'static str,
 }
 
-impl Messages<'_> {
+impl ChatMessages<'_> {
     fn write(mut self, history: &History, notes: &mut Notes) {
         if !history.system.is_empty() {
-            self.say("system", history.system.iter(), r"\n\n");
+            self.add_message("system", history.system.iter(), r"\n\n");
         }
         for turn in &history.turns {
             match turn.role {
-                Role::System => self.say("system", turn.parts(), r"\n"),
-                Role::User => self.say("user", turn.parts(), r"\n"),
+                Role::System => self.add_message("system", turn.parts(), r"\n"),
+                Role::User => self.add_message("user", turn.parts(), r"\n"),
                 Role::Assistant => {
                     self.assistant(turn, notes);
                     self.results(turn);
@@ -136,11 +141,11 @@ impl Messages<'_> {
         if self.last.is_empty()
             || self.last == "assistant" && !self.dialect.quirks.trailing_assistant
         {
-            self.say("user", [Part::plain(&self.dialect.prompts.carry_on)].iter(), "");
+            self.add_message("user", [Part::plain(&self.dialect.prompts.continuation)].iter(), "");
         }
     }
 
-    fn say<'p>(
+    fn add_message<'p>(
         &mut self,
         role: &'static str,
         parts: impl Iterator<Item = &'p Part<'p>> + Clone,
@@ -196,19 +201,19 @@ impl Messages<'_> {
         if !attached.is_empty() {
             let parts =
                 attached.iter().flat_map(|(intro, media)| [intro].into_iter().chain(media.clone()));
-            self.say("user", parts, r"\n");
+            self.add_message("user", parts, r"\n");
         }
     }
 
     fn assistant(&mut self, turn: &Turn, notes: &mut Notes) {
         let quirks = &self.dialect.quirks;
         let (mut reasoning, mut spelling) = (Text::default(), "".into());
-        for thought in turn.thoughts() {
-            let text = thought.get("text").text();
+        for opened in turn.reasoning_blocks() {
+            let text = opened.get("text").text();
             if !reasoning.is_empty() {
                 reasoning.push(&text);
             } else if !text.is_empty() {
-                (reasoning, spelling) = (text, thought.get("kind").string());
+                (reasoning, spelling) = (text, opened.get("kind").string());
             }
         }
         let spelling = match quirks.reasoning_field {
@@ -250,7 +255,7 @@ impl Messages<'_> {
             _ => {}
         }
         let mut details =
-            turn.thoughts().flat_map(|thought| thought.get("details").items()).peekable();
+            turn.reasoning_blocks().flat_map(|opened| opened.get("details").items()).peekable();
         if details.peek().is_some() {
             put_list(self.out, r#","reasoning_details":["#, details, "]", |out, detail| {
                 put!(out, detail)
@@ -265,7 +270,7 @@ impl Messages<'_> {
 
     fn calls(&mut self, turn: &Turn) {
         let mut extras: HashMap<_, _> =
-            turn.thoughts().flat_map(|thought| thought.get("extras").members()).collect();
+            turn.reasoning_blocks().flat_map(|opened| opened.get("extras").members()).collect();
         let placeholder = &self.dialect.quirks.missing_signature;
         let mut needs_placeholder = !placeholder.is_empty() && extras.is_empty();
         put_list(self.out, r#","tool_calls":["#, turn.calls(), "]", |out, call| {

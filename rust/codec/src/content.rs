@@ -2,8 +2,8 @@
 
 use crate::dialect::{Dialect, Protocol, UrlMedia};
 use crate::fields::{
-    Kind, Notes, Result, Shape, check_shape, for_each_item, required, unknown, unsupported,
-    within_param,
+    FieldType, FieldTypes, Notes, Result, check_shape, for_each_item, required, unknown,
+    unsupported, within_param,
 };
 use crate::tape::Value;
 use crate::text::Text;
@@ -24,6 +24,7 @@ const SIGNATURES: [(usize, &[&str], &str); 10] = [
     (0, &["PHN2Z"], "image/svg+xml"),
 ];
 
+/// What a content part holds.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Media {
     Text,
@@ -34,6 +35,7 @@ pub enum Media {
 }
 
 impl Media {
+    /// As the API spells it.
     pub fn name(self) -> &'static str {
         match self {
             Self::Text => "text",
@@ -45,6 +47,7 @@ impl Media {
     }
 }
 
+/// One content part of a message or a tool result.
 pub struct Part<'a> {
     pub kind: Media,
     /// The text, or a URL (often a data URL).
@@ -55,10 +58,12 @@ pub struct Part<'a> {
 }
 
 impl<'a> Part<'a> {
+    /// A text part.
     pub fn text(body: Text<'a>) -> Self {
         Self::media(Media::Text, body, Text::default())
     }
 
+    /// A text part, from text that is not yet escaped.
     pub fn plain(text: &str) -> Self {
         Self::text(Text::plain(text))
     }
@@ -67,10 +72,12 @@ impl<'a> Part<'a> {
         Self { kind, body, label, cache: None }
     }
 
+    /// Whether it is text, and not an attachment.
     pub fn is_text(&self) -> bool {
         self.kind == Media::Text
     }
 
+    /// Whether it is text with nothing but white space.
     pub fn is_blank(&self) -> bool {
         self.is_text() && self.body.is_blank()
     }
@@ -84,22 +91,26 @@ impl<'a> Part<'a> {
     }
 }
 
-const PART: Shape = &[
-    ("type", Kind::String),
-    ("text", Kind::String),
-    ("refusal", Kind::String),
-    ("encrypted_content", Kind::String),
-    ("image_url", Kind::String),
-    ("detail", Kind::String),
-    ("file_data", Kind::String),
-    ("file_url", Kind::String),
-    ("filename", Kind::String),
-    ("audio_url", Kind::String),
-    ("video_url", Kind::String),
-    ("input_audio", Kind::Shaped(&[("data", Kind::String), ("format", Kind::String)])),
-    ("cache_control", Kind::Object),
+const PART: FieldTypes = &[
+    ("type", FieldType::String),
+    ("text", FieldType::String),
+    ("refusal", FieldType::String),
+    ("encrypted_content", FieldType::String),
+    ("image_url", FieldType::String),
+    ("detail", FieldType::String),
+    ("file_data", FieldType::String),
+    ("file_url", FieldType::String),
+    ("filename", FieldType::String),
+    ("audio_url", FieldType::String),
+    ("video_url", FieldType::String),
+    (
+        "input_audio",
+        FieldType::Nested(&[("data", FieldType::String), ("format", FieldType::String)]),
+    ),
+    ("cache_control", FieldType::Object),
 ];
 
+/// Reads a string or a list of parts, and refuses media that the route cannot take.
 pub fn read_content<'a>(
     item: Value<'a>,
     key: &str,

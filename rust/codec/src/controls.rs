@@ -1,20 +1,22 @@
-//! Settles what Chat and Messages share: effort, forced tools, output format and output limit.
+//! Decides what Chat and Messages share: effort, forced tools, output format and output limit.
 
 use crate::content::Part;
 use crate::dialect::{Dialect, Effort, EffortChange, ForcedTools, Plan, StructuredOutput, Target};
-use crate::fields::{Kind, Notes, Result, Shape, check_shape, required, unknown, within_param};
+use crate::fields::{
+    FieldType, FieldTypes, Notes, Result, check_shape, required, unknown, within_param,
+};
 use crate::history::History;
 use crate::request::Request;
 use crate::tape::Value;
 use crate::text::Compact;
 use crate::tools::{Choice, sanitise};
 
-const MAX_NAMED: usize = 32;
-const FORMAT: Shape = &[
-    ("type", Kind::String),
-    ("name", Kind::String),
-    ("description", Kind::String),
-    ("strict", Kind::Boolean),
+const MAX_REPORTED: usize = 32;
+const FORMAT: FieldTypes = &[
+    ("type", FieldType::String),
+    ("name", FieldType::String),
+    ("description", FieldType::String),
+    ("strict", FieldType::Boolean),
 ];
 
 /// The format that the upstream enforces.
@@ -24,6 +26,7 @@ pub enum Format {
     Schema(Vec<u8>),
 }
 
+/// A request's settings, reduced to what the route can honour.
 pub struct Controls<'a> {
     pub dialect: &'a Dialect,
     pub notes: &'a mut Notes,
@@ -33,7 +36,8 @@ pub struct Controls<'a> {
 }
 
 impl<'a> Controls<'a> {
-    pub fn settle(
+    /// Decides them all. What the upstream cannot enforce goes into the history's prompt.
+    pub fn resolve(
         request: &Request,
         history: &mut History,
         target: &'a Target,
@@ -55,7 +59,7 @@ impl<'a> Controls<'a> {
         if history.format.is_given() && !request.compacts {
             controls.format = within_param("text.format", controls.format(history, target))?;
         }
-        controls.name_the_rest(root);
+        controls.report_untranslated(root);
         let reasons = root.get("reasoning").get("summary").is_given()
             || history.effort.is_given() && named_effort != "none";
         let needs_room = request.compacts
@@ -72,7 +76,8 @@ impl<'a> Controls<'a> {
         Ok(controls)
     }
 
-    pub fn keeps(&mut self, name: &str) -> bool {
+    /// Whether the upstream takes this field. If not, it is reported as dropped.
+    pub fn allow_or_drop(&mut self, name: &str) -> bool {
         let rejected = self.dialect.rejects(name);
         if rejected {
             self.notes.drop(name);
@@ -80,7 +85,8 @@ impl<'a> Controls<'a> {
         !rejected
     }
 
-    pub fn stop_thinking(&mut self) {
+    /// Turns reasoning off, and reports the effort as dropped.
+    pub fn disable_thinking(&mut self) {
         self.notes.drop("reasoning.effort");
         self.effort = &self.dialect.efforts["none"];
     }
@@ -105,9 +111,9 @@ impl<'a> Controls<'a> {
             && quirks.forced_tools == ForcedTools::WithoutThinking
             && self.effort.thinks
         {
-            self.stop_thinking();
+            self.disable_thinking();
         }
-        tools.fit(target, self.notes);
+        tools.repair_schemas(target, self.notes);
         Ok(())
     }
 
@@ -142,18 +148,18 @@ impl<'a> Controls<'a> {
         Ok(if has_json_mode { Format::Json } else { Format::Text })
     }
 
-    fn name_the_rest(&mut self, root: Value) {
+    fn report_untranslated(&mut self, root: Value) {
         let unknown = self.dialect.vocabulary.translated.iter().flat_map(|(parent, translated)| {
             let members = if parent.is_empty() { root } else { root.get(parent) }.members();
             members
                 .filter(|(name, value)| value.is_given() && !translated.iter().any(|t| t == name))
                 .map(move |(name, _)| (parent, name))
         });
-        for (position, (parent, name)) in unknown.take(MAX_NAMED + 1).enumerate() {
+        for (position, (parent, name)) in unknown.take(MAX_REPORTED + 1).enumerate() {
             // The client chose the name, and it goes in a header.
             let path = format!("{parent}.{}", sanitise(name, 64));
             self.notes.drop(match path.trim_start_matches('.') {
-                _ if position == MAX_NAMED => "...",
+                _ if position == MAX_REPORTED => "...",
                 "" => "_",
                 path => path,
             });

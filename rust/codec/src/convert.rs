@@ -11,7 +11,7 @@ use crate::fields::{Notes, Result, unsupported};
 use crate::history::History;
 use crate::messages_reader::MessagesReader;
 use crate::native_output::NativeOutput;
-use crate::reply::{Reader, Reply};
+use crate::reply::{Reply, ReplyReader};
 use crate::request::Request;
 use crate::responses_reader::ResponsesReader;
 use crate::seal::Sealer;
@@ -41,16 +41,16 @@ impl Request {
         }
         let stream = plan.stream || dialect.quirks.always_stream;
         let mut body = Vec::with_capacity(self.size() + self.size() / 8 + 256);
-        let mut origins = BTreeMap::new();
+        let mut client_tools = BTreeMap::new();
         let mut translate = |write: Writer| -> Result {
             let mut history = History::read(self, dialect, sealer, &mut notes)?;
-            let controls = Controls::settle(self, &mut history, target, plan, &mut notes)?;
+            let controls = Controls::resolve(self, &mut history, target, plan, &mut notes)?;
             write(&mut body, self, &mut history, controls, stream);
-            origins = history.tools.origins();
+            client_tools = history.tools.client_tools();
             Ok(())
         };
         let mut envelope = Envelope::new(self.root(), &dialect.public_name, trace_id, now, plan);
-        let reader: Box<dyn Reader> = match dialect.protocol {
+        let reader: Box<dyn ReplyReader> = match dialect.protocol {
             Protocol::Chat => {
                 translate(chat_writer::write)?;
                 Box::new(ChatReader::new(dialect))
@@ -80,7 +80,7 @@ impl Request {
             envelope,
             sealer.clone(),
             &dialect.issuer,
-            origins,
+            client_tools,
             self.compacts,
             plan.checkpoint,
         );

@@ -13,6 +13,7 @@ use crate::text::Members;
 /// (schema, must be enforced) to (rewritten schema, can be enforced).
 pub type SchemaRepair = Box<dyn Fn(&[u8], bool) -> (Vec<u8>, bool) + Send + Sync>;
 
+/// A dialect that is ready for use. It is made once for each route.
 pub struct Target {
     pub(crate) dialect: Dialect,
     pub(crate) repair: Option<SchemaRepair>,
@@ -24,6 +25,7 @@ impl Target {
     }
 }
 
+/// What the gateway decided about one attempt.
 pub struct Plan<'a> {
     pub stream: bool,
     pub store: bool,
@@ -31,6 +33,7 @@ pub struct Plan<'a> {
     pub checkpoint: bool,
 }
 
+/// The API that an upstream speaks. Match it without a wildcard arm.
 #[derive(Deserialize, Clone, Copy)]
 #[serde(rename_all = "lowercase")]
 pub enum Protocol {
@@ -39,6 +42,7 @@ pub enum Protocol {
     Responses,
 }
 
+/// A route as the engines see it: the protocol, the model and their quirks.
 #[derive(Deserialize)]
 pub struct Dialect {
     pub protocol: Protocol,
@@ -49,7 +53,7 @@ pub struct Dialect {
     pub efforts: HashMap<String, Effort>,
     pub default_max_tokens: Option<u64>,
     pub cache_ttls: Vec<String>,
-    pub body: Extra,
+    pub body: BodyOverrides,
     pub prompts: Prompts,
     pub vocabulary: Arc<Vocabulary>,
     pub traits: ProtocolTraits,
@@ -66,10 +70,12 @@ pub struct ProtocolTraits {
 }
 
 impl Dialect {
+    /// Whether the upstream refuses this request field.
     pub fn rejects(&self, name: &str) -> bool {
         self.quirks.rejects.iter().any(|rejected| rejected == name)
     }
 
+    /// Whether the model has a prompt cache with this lifetime.
     pub fn offers_ttl(&self, ttl: &str) -> bool {
         self.cache_ttls.iter().any(|offered| offered == ttl)
     }
@@ -77,9 +83,10 @@ impl Dialect {
 
 /// Fields that override a request's own.
 #[derive(Deserialize)]
-pub struct Extra(IndexMap<String, Box<RawValue>>);
+pub struct BodyOverrides(IndexMap<String, Box<RawValue>>);
 
-impl Extra {
+impl BodyOverrides {
+    /// Sets the fields in a body, over any that it has.
     pub fn apply<'a>(&'a self, body: &mut Members<'a>) {
         for (key, value) in &self.0 {
             body.set(key, value.get().as_bytes());
@@ -87,15 +94,17 @@ impl Extra {
     }
 }
 
+/// How one value of `reasoning.effort` is spelled upstream.
 #[derive(Deserialize)]
 pub struct Effort {
-    pub fields: Extra,
+    pub fields: BodyOverrides,
     pub level: String,
     pub budget: u64,
     pub thinks: bool,
     pub note: EffortChange,
 }
 
+/// The settings that the engines read. docs/providers.md explains each.
 #[derive(Deserialize)]
 pub struct Quirks {
     pub rejects: Vec<String>,
@@ -185,6 +194,7 @@ pub enum UrlMedia {
     Video,
 }
 
+/// Text that the gateway adds to prompts, from `codec/prompts.py`.
 #[derive(Deserialize)]
 pub struct Prompts {
     pub summarise: String,
@@ -198,7 +208,7 @@ pub struct Prompts {
     pub media_intro: String,
     pub media_omitted: String,
     pub acknowledge: String,
-    pub carry_on: String,
+    pub continuation: String,
     pub json_prompt: String,
     pub schema_prompt: String,
     pub must_call: String,
@@ -207,6 +217,7 @@ pub struct Prompts {
     pub tools_loaded: String,
 }
 
+/// The names that the engine recognises, from `codec/vocabulary.py`.
 #[derive(Deserialize)]
 pub struct Vocabulary {
     pub finish_reasons: HashMap<String, Meaning>,

@@ -60,14 +60,14 @@ impl Ending {
     pub fn close(&self, calls: &mut CallTracker, builder: &mut Builder) {
         let stopped = || format!("The upstream stopped with {} '{}'", self.field, self.reason);
         if self.meaning == Meaning::Failed {
-            return builder.break_off(&(stopped() + "."));
+            return builder.abort_with_message(&(stopped() + "."));
         }
         match (self.meaning, calls.finish(builder)) {
             (Meaning::MaxOutputTokens, _) => builder.close("max_output_tokens"),
             (Meaning::ContentFilter, _) => builder.close("content_filter"),
-            (_, Some(problem)) => builder.break_off(problem),
+            (_, Some(problem)) => builder.abort_with_message(problem),
             (Meaning::ToolCalls, _) if !builder.has_call => {
-                builder.break_off(&(stopped() + " but sent no tool call."))
+                builder.abort_with_message(&(stopped() + " but sent no tool call."))
             }
             _ if !self.unread.is_empty() && !builder.has_answer() => {
                 fail_unreadable(&self.unread, builder)
@@ -78,8 +78,8 @@ impl Ending {
 }
 
 /// Fails a response whose output cannot be delivered.
-pub fn fail_unreadable(place: &str, builder: &mut Builder) {
-    builder.break_off(&format!(
-        "The upstream sent output as '{place:.QUOTED_CHARS$}', which the gateway cannot deliver."
+pub fn fail_unreadable(location: &str, builder: &mut Builder) {
+    builder.abort_with_message(&format!(
+        "The upstream sent output as '{location:.QUOTED_CHARS$}', which the gateway cannot deliver."
     ));
 }

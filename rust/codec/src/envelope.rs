@@ -5,7 +5,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use crate::dialect::Plan;
 use crate::native_output::NativeOutput;
-use crate::shapes::{SHAPES, fit};
+use crate::shapes::{SHAPES, coerce};
 use crate::tape::{Document, Value};
 use crate::text::{Members, Quoted, close, put_list, put_open_without};
 use crate::usage::Meter;
@@ -32,7 +32,7 @@ const ECHO_DEFAULTS: [(&str, &str); 18] = [
 ];
 /// Where `tools` is among them.
 const TOOLS: usize = 1;
-const OURS: [&str; 16] = [
+const GATEWAY_MEMBERS: [&str; 16] = [
     "id",
     "object",
     "created_at",
@@ -51,6 +51,7 @@ const OURS: [&str; 16] = [
     "output_text",
 ];
 
+/// The status of a response or of an item.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Status {
     InProgress,
@@ -60,6 +61,7 @@ pub enum Status {
 }
 
 impl Status {
+    /// As the API spells it.
     pub fn name(self) -> &'static str {
         match self {
             Self::InProgress => "in_progress",
@@ -70,13 +72,14 @@ impl Status {
     }
 }
 
-pub struct Failure {
+/// The `error` that the client gets in a failed response.
+pub struct ErrorObject {
     pub kind: String,
     pub code: String,
     pub message: String,
 }
 
-impl Failure {
+impl ErrorObject {
     fn members(&self) -> Vec<u8> {
         json!(
             r#""code":"#,
@@ -93,7 +96,7 @@ impl Failure {
 }
 
 /// Writes the object with a default after its own members for each that is absent or null.
-fn put_filled(out: &mut Vec<u8>, object: Value, defaults: &[(&str, &str)]) {
+fn put_with_defaults(out: &mut Vec<u8>, object: Value, defaults: &[(&str, &str)]) {
     let missing = || defaults.iter().filter(|(key, _)| !object.get(key).is_given());
     if missing().next().is_none() {
         return put!(out, object);
@@ -104,19 +107,19 @@ fn put_filled(out: &mut Vec<u8>, object: Value, defaults: &[(&str, &str)]) {
 }
 
 /// A setting with the members that the specification requires of its echo.
-fn completed(key: &str, value: Value) -> Cow<'static, [u8]> {
+fn echo_of(key: &str, value: Value) -> Cow<'static, [u8]> {
     let mut buffer = Vec::with_capacity(value.raw().len() * 9 / 8);
     let out = &mut buffer;
     match key {
         "tool_choice" if value.get("type").string() == "allowed_tools" => {
-            put_filled(out, value, &[("mode", "\"auto\"")])
+            put_with_defaults(out, value, &[("mode", "\"auto\"")])
         }
         "reasoning" if value.is_object() => {
-            put_filled(out, value, &[("effort", "null"), ("summary", "null")])
+            put_with_defaults(out, value, &[("effort", "null"), ("summary", "null")])
         }
         "tools" if value.is_array() => {
             put_list(out, "[", value.items(), "]", |out, tool| match &*tool.get("type").string() {
-                "function" => put_filled(
+                "function" => put_with_defaults(
                     out,
                     tool,
                     &[("description", "null"), ("parameters", "null"), ("strict", "false")],
@@ -128,7 +131,7 @@ fn completed(key: &str, value: Value) -> Cow<'static, [u8]> {
             put!(out, r#"{"format":"#);
             match value.get("format").filled() {
                 Some(wanted) if wanted.get("type").string() == "json_schema" => {
-                    put_filled(
+                    put_with_defaults(
                         out,
                         wanted,
                         &[("name", "\"response\""), ("description", "null"), ("strict", "false")],
@@ -147,13 +150,14 @@ fn completed(key: &str, value: Value) -> Cow<'static, [u8]> {
     buffer.into()
 }
 
+/// One response object, and the events that the client has yet to get.
 pub struct Envelope {
     pub trace_id: String,
     pub sequence: u64,
     pub status: Status,
     pub incomplete_reason: String,
     pub cause: Option<Vec<u8>>,
-    pub failure: Option<Failure>,
+    pub failure: Option<ErrorObject>,
     pub meter: Meter,
     pub output_bytes: usize,
     pub output: Vec<Vec<u8>>,
@@ -210,9 +214,7 @@ impl Envelope {
             completed_at: 0,
             head,
             echo: ECHO_DEFAULTS.map(|(key, default)| {
-                root.get(key)
-                    .given()
-                    .map_or(default.as_bytes().into(), |given| completed(key, given))
+                root.get(key).given().map_or(default.as_bytes().into(), |given| echo_of(key, given))
             }),
             extras: Members::default(),
         }
@@ -220,7 +222,7 @@ impl Envelope {
 
     /// Takes over what a native upstream says of its own response, where the type is right.
     pub fn adopt(&mut self, response: Value) {
-        for (key, value) in response.members().filter(|(key, _)| !OURS.contains(key)) {
+        for (key, value) in response.members().filter(|(key, _)| !GATEWAY_MEMBERS.contains(key)) {
             if key == "tools" {
                 // The first and last events repeat them, and they are most of each.
                 if value.raw() == self.adopted_tools {
@@ -228,17 +230,17 @@ impl Envelope {
                 }
                 value.raw().clone_into(&mut self.adopted_tools);
             }
-            let fitted = match SHAPES.settings.properties.get(key) {
-                Some(shape) => fit(value, shape),
+            let coerced = match SHAPES.settings.properties.get(key) {
+                Some(shape) => coerce(value, shape),
                 None => value.given().map(Value::one_line),
             };
-            match (ECHO_DEFAULTS.iter().position(|(known, _)| *known == key), fitted) {
-                (Some(position), Some(fitted)) => {
-                    let echo = match fitted {
-                        Cow::Borrowed(_) => completed(key, value),
+            match (ECHO_DEFAULTS.iter().position(|(known, _)| *known == key), coerced) {
+                (Some(position), Some(coerced)) => {
+                    let echo = match coerced {
+                        Cow::Borrowed(_) => echo_of(key, value),
                         Cow::Owned(changed) => {
                             let Ok(changed) = Document::parse(changed) else { continue };
-                            completed(key, changed.root())
+                            echo_of(key, changed.root())
                         }
                     };
                     let earlier = std::mem::replace(&mut self.echo[position], echo);
@@ -246,7 +248,7 @@ impl Envelope {
                         self.requested_tools.get_or_insert(earlier);
                     }
                 }
-                (None, Some(fitted)) => self.extras.set(key.to_owned(), fitted.into_owned()),
+                (None, Some(coerced)) => self.extras.set(key.to_owned(), coerced.into_owned()),
                 (None, None) if !self.extras.0.contains_key(key) => {
                     self.extras.set(key.to_owned(), b"null")
                 }
@@ -255,6 +257,7 @@ impl Envelope {
         }
     }
 
+    /// The request's `tools`, whatever the upstream has echoed since.
     pub fn requested_tools(&self) -> &[u8] {
         self.requested_tools.as_ref().unwrap_or(&self.echo[TOOLS])
     }
@@ -272,6 +275,7 @@ impl Envelope {
         }
     }
 
+    /// Queues an event that holds the output item at `index`.
     pub fn emit_item(&mut self, kind: &str, index: usize) {
         if self.stream {
             self.open();
@@ -317,10 +321,12 @@ impl Envelope {
         });
     }
 
+    /// Removes and returns the queued events.
     pub fn take(&mut self) -> Vec<u8> {
         std::mem::take(&mut self.out)
     }
 
+    /// Queues `response.in_progress`, after `response.created` if nothing was sent yet.
     pub fn heartbeat(&mut self) {
         self.out.reserve(2 * self.echo_size());
         if self.sequence == 0 {
@@ -329,7 +335,8 @@ impl Envelope {
         self.write_response("response.in_progress", Status::InProgress);
     }
 
-    pub fn settle(&mut self, status: Status) {
+    /// Sets the final status. A failed response keeps its unfinished items.
+    pub fn finalize(&mut self, status: Status) {
         self.status = status;
         if let Some(native) = self.native.as_ref().filter(|_| status == Status::Failed) {
             native.unfinished().for_each(|(index, item)| self.output[index] = item);
@@ -338,6 +345,7 @@ impl Envelope {
             SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs());
     }
 
+    /// The terminal events of a stream, or the body of an unstreamed reply.
     pub fn end(&mut self) -> Vec<u8> {
         if !self.stream {
             return self.body();
@@ -354,13 +362,14 @@ impl Envelope {
         self.take()
     }
 
+    /// The response object, and its output items joined by commas.
     pub fn snapshot(&mut self) -> (Vec<u8>, Vec<u8>) {
         (self.body(), self.output.join(&b','))
     }
 
     fn final_status(&mut self) -> Status {
         if self.status == Status::InProgress {
-            self.settle(Status::Completed); // a warm-up, which asks no upstream
+            self.finalize(Status::Completed); // a warm-up, which asks no upstream
         }
         self.status
     }

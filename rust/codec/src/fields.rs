@@ -10,21 +10,26 @@ pub struct Refusal {
     pub problem: String,
 }
 
+/// A value, or the refusal of the request.
 pub type Result<T = ()> = std::result::Result<T, Box<Refusal>>;
 
+/// A refusal with this error code.
 pub fn refuse<T>(code: &'static str, param: &str, problem: impl Into<String>) -> Result<T> {
     Err(Box::new(Refusal { code, param: param.into(), problem: problem.into() }))
 }
 
+/// The refusal of a value that is well formed but cannot be served.
 pub fn unsupported<T>(param: &str, problem: impl Into<String>) -> Result<T> {
     refuse("unsupported_value", param, problem)
 }
 
+/// The refusal of a name that the API does not have.
 pub fn unknown<T>(param: &str, value: &str) -> Result<T> {
     let shown: String = value.chars().take(64).collect();
     unsupported(param, format!("has the unknown value '{shown}'"))
 }
 
+/// Puts a parent's name before the `param` of any refusal.
 pub fn within_param<T>(parent: &str, result: Result<T>) -> Result<T> {
     result.map_err(|mut refusal| {
         let separator = if refusal.param.is_empty() { "" } else { "." };
@@ -33,6 +38,7 @@ pub fn within_param<T>(parent: &str, result: Result<T>) -> Result<T> {
     })
 }
 
+/// Reads each entry of an array. A refusal's `param` gets the entry's index.
 pub fn for_each_item<'a>(
     array: Value<'a>,
     param: &str,
@@ -46,6 +52,7 @@ pub fn for_each_item<'a>(
     Ok(())
 }
 
+/// The value, or a refusal if it is absent or null.
 #[inline]
 pub fn required<'a>(object: Value<'a>, key: &str) -> Result<Value<'a>> {
     match object.get(key).given() {
@@ -54,8 +61,9 @@ pub fn required<'a>(object: Value<'a>, key: &str) -> Result<Value<'a>> {
     }
 }
 
+/// The JSON type that a field must have.
 #[derive(Clone, Copy)]
-pub enum Kind {
+pub enum FieldType {
     String,
     Boolean,
     Integer,
@@ -64,38 +72,41 @@ pub enum Kind {
     Object,
     StringOrArray,
     StringOrObject,
-    Shaped(Shape),
+    Nested(FieldTypes),
 }
 
-pub type Shape = &'static [(&'static str, Kind)];
+/// The fields of an object, by name.
+pub type FieldTypes = &'static [(&'static str, FieldType)];
 
-pub const TYPED: Shape = &[("type", Kind::String)];
+pub const TYPED: FieldTypes = &[("type", FieldType::String)];
 
 /// Checks the type of each field that is given.
 #[inline]
-pub fn check_shape(object: Value, shape: Shape) -> Result {
+pub fn check_shape(object: Value, shape: FieldTypes) -> Result {
     if !object.is_object() {
         return refuse("invalid_type", "", "must be an object");
     }
     for (key, kind) in shape {
         let Some(value) = object.get(key).given() else { continue };
-        let (fits, expected) = match kind {
-            Kind::String => (value.is_string(), "a string"),
-            Kind::Boolean => (value.flag().is_some(), "a boolean"),
-            Kind::Integer => (value.is_integer(), "an integer"),
-            Kind::Number => (value.number().is_some(), "a number"),
-            Kind::Array => (value.is_array(), "an array"),
-            Kind::Object => (value.is_object(), "an object"),
-            Kind::StringOrArray => (value.is_string() || value.is_array(), "a string or an array"),
-            Kind::StringOrObject => {
+        let (is_valid, expected) = match kind {
+            FieldType::String => (value.is_string(), "a string"),
+            FieldType::Boolean => (value.flag().is_some(), "a boolean"),
+            FieldType::Integer => (value.is_integer(), "an integer"),
+            FieldType::Number => (value.number().is_some(), "a number"),
+            FieldType::Array => (value.is_array(), "an array"),
+            FieldType::Object => (value.is_object(), "an object"),
+            FieldType::StringOrArray => {
+                (value.is_string() || value.is_array(), "a string or an array")
+            }
+            FieldType::StringOrObject => {
                 (value.is_string() || value.is_object(), "a string or an object")
             }
-            Kind::Shaped(inner) => {
+            FieldType::Nested(inner) => {
                 within_param(key, check_shape(value, inner))?;
                 continue;
             }
         };
-        if !fits {
+        if !is_valid {
             return refuse("invalid_type", key, format!("must be {expected}"));
         }
     }

@@ -8,30 +8,37 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use crate::content::{Part, read_content};
 use crate::dialect::{CallIds, Dialect, LateSystem};
 use crate::fields::{
-    Kind, Notes, Result, Shape, TYPED, check_shape, for_each_item, refuse, required, tool_family,
-    unknown, unsupported, within_param,
+    FieldType, FieldTypes, Notes, Result, TYPED, check_shape, for_each_item, refuse, required,
+    tool_family, unknown, unsupported, within_param,
 };
 use crate::request::{self, Request, is_reference};
 use crate::seal::{CHECKPOINT, REASONING, SUMMARY, Sealer};
 use crate::tape::{Document, Tape, Value};
 use crate::text::{Compact, Quoted, Text};
-use crate::tools::{Toolbox, digest, flat_name, is_safe, sanitise};
+use crate::tools::{ToolSet, digest, flat_name, is_safe, sanitise};
 
-const MESSAGE: Shape =
-    &[("role", Kind::String), ("author", Kind::String), ("content", Kind::StringOrArray)];
-const CALL: Shape = &[
-    ("call_id", Kind::String),
-    ("name", Kind::String),
-    ("namespace", Kind::String),
-    ("input", Kind::String),
-    ("arguments", Kind::StringOrObject),
+const MESSAGE: FieldTypes = &[
+    ("role", FieldType::String),
+    ("author", FieldType::String),
+    ("content", FieldType::StringOrArray),
 ];
-const RESULT: Shape =
-    &[("call_id", Kind::String), ("output", Kind::StringOrArray), ("tools", Kind::Array)];
-const UPDATE: Shape =
-    &[("reasoning", request::REASONING), ("text", request::TEXT), ("tools", Kind::Object)];
+const CALL: FieldTypes = &[
+    ("call_id", FieldType::String),
+    ("name", FieldType::String),
+    ("namespace", FieldType::String),
+    ("input", FieldType::String),
+    ("arguments", FieldType::StringOrObject),
+];
+const RESULT: FieldTypes = &[
+    ("call_id", FieldType::String),
+    ("output", FieldType::StringOrArray),
+    ("tools", FieldType::Array),
+];
+const UPDATE: FieldTypes =
+    &[("reasoning", request::REASONING), ("text", request::TEXT), ("tools", FieldType::Object)];
 
-pub struct Call<'a> {
+/// An earlier tool call, with its result once that has been read.
+pub struct HistoryCall<'a> {
     pub client_id: Cow<'a, str>,
     pub id: Cow<'a, str>,
     pub name: Cow<'a, str>,
@@ -40,13 +47,15 @@ pub struct Call<'a> {
     pub result: Option<Vec<Part<'a>>>,
 }
 
+/// One piece of a turn.
 pub enum Block<'a> {
     Part(Part<'a>),
-    Call(Call<'a>),
+    Call(HistoryCall<'a>),
     /// Opened reasoning.
-    Thought(Document),
+    Reasoning(Document),
 }
 
+/// Who a turn is from.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
     System,
@@ -54,6 +63,7 @@ pub enum Role {
     Assistant,
 }
 
+/// What one role contributes before the next: one upstream message.
 pub struct Turn<'a> {
     pub role: Role,
     pub blocks: Vec<Block<'a>>,
@@ -65,30 +75,35 @@ impl<'a> Turn<'a> {
         Self { role, blocks: parts.into_iter().map(Block::Part).collect(), answered: false }
     }
 
+    /// Its text and attachments.
     pub fn parts(&self) -> impl Iterator<Item = &Part<'a>> + Clone {
         self.blocks
             .iter()
             .filter_map(|block| if let Block::Part(part) = block { Some(part) } else { None })
     }
 
-    pub fn calls(&self) -> impl Iterator<Item = &Call<'a>> {
+    /// Its tool calls.
+    pub fn calls(&self) -> impl Iterator<Item = &HistoryCall<'a>> {
         self.blocks
             .iter()
             .filter_map(|block| if let Block::Call(call) = block { Some(call) } else { None })
     }
 
-    pub fn thoughts(&self) -> impl Iterator<Item = Value<'_>> {
+    /// The payloads of its reasoning items.
+    pub fn reasoning_blocks(&self) -> impl Iterator<Item = Value<'_>> {
         self.blocks.iter().filter_map(|block| {
-            if let Block::Thought(opened) = block { Some(opened.root()) } else { None }
+            if let Block::Reasoning(opened) = block { Some(opened.root()) } else { None }
         })
     }
 }
 
+/// The sealed payload, or None unless this route's issuer made it.
 pub fn open_reasoning(item: Value, dialect: &Dialect, sealer: &Sealer) -> Option<Document> {
     let payload = sealer.open(REASONING, &item.get("encrypted_content").string())?;
     (payload.root().get("issuer").string() == dialect.issuer).then_some(payload)
 }
 
+/// The prompt text of a `compaction` item. One that cannot be opened is refused.
 pub fn open_summary(item: Value, dialect: &Dialect, sealer: &Sealer) -> Result<Text<'static>> {
     let token = item.get("encrypted_content").string();
     let Some(payload) = sealer.open(SUMMARY, &token).or_else(|| sealer.open(CHECKPOINT, &token))
@@ -99,12 +114,13 @@ pub fn open_summary(item: Value, dialect: &Dialect, sealer: &Sealer) -> Result<T
     Ok(Text::plain(&dialect.prompts.summary_intro).then(&payload.root().get("text").text()))
 }
 
+/// The conversation, its tools and its latest settings. Every call has a result.
 pub struct History<'a> {
     pub system: Vec<Part<'a>>,
     pub turns: Vec<Turn<'a>>,
     pub effort: Value<'a>,
     pub format: Value<'a>,
-    pub tools: Toolbox<'a>,
+    pub tools: ToolSet<'a>,
 }
 
 /// Where a call is in the history.
@@ -129,7 +145,8 @@ impl<T: Copy> Pairing<T> {
     }
 }
 
-struct Reader<'a, 'n> {
+/// The state that is needed only while the input is read.
+struct HistoryReader<'a, 'n> {
     history: History<'a>,
     dialect: &'a Dialect,
     sealer: &'n Sealer,
@@ -141,6 +158,7 @@ struct Reader<'a, 'n> {
 }
 
 impl<'a> History<'a> {
+    /// Reads and repairs the request's input.
     pub fn read(
         request: &'a Request,
         dialect: &'a Dialect,
@@ -158,10 +176,10 @@ impl<'a> History<'a> {
             turns: Vec::new(),
             effort: root.get("reasoning").get("effort"),
             format: root.get("text").get("format"),
-            tools: Toolbox::new(dialect),
+            tools: ToolSet::new(dialect),
         };
         history.tools.declare(root.get("tools"), "", notes)?;
-        let mut reader = Reader {
+        let mut reader = HistoryReader {
             history,
             dialect,
             sealer,
@@ -176,7 +194,7 @@ impl<'a> History<'a> {
     }
 }
 
-impl<'a> Reader<'a, '_> {
+impl<'a> HistoryReader<'a, '_> {
     fn read(&mut self, item: Value<'a>) -> Result {
         check_shape(item, TYPED)?;
         let kind = item.get("type").string();
@@ -210,7 +228,7 @@ impl<'a> Reader<'a, '_> {
                 }
             }
             "reasoning" => match open_reasoning(item, self.dialect, self.sealer) {
-                Some(payload) => self.assistant().push(Block::Thought(payload)),
+                Some(payload) => self.assistant().push(Block::Reasoning(payload)),
                 None => self.notes.drop("input.reasoning"),
             },
             "compaction" => {
@@ -280,9 +298,9 @@ impl<'a> Reader<'a, '_> {
         } else {
             required(item, "name")?.string()
         };
-        let call = Call {
+        let call = HistoryCall {
             arguments: self.arguments(item, kind),
-            id: self.fit_id(&client_id),
+            id: self.upstream_id(&client_id),
             name: flat_name(&item.get("namespace").string(), name),
             client_id: client_id.clone(),
             result: None,
@@ -324,9 +342,9 @@ impl<'a> Reader<'a, '_> {
         if as_string { json!(Quoted(&object)).into() } else { object.into_bytes().into() }
     }
 
-    fn fit_id(&mut self, given: &Cow<'a, str>) -> Cow<'a, str> {
+    fn upstream_id(&mut self, given: &Cow<'a, str>) -> Cow<'a, str> {
         let style = self.dialect.quirks.call_ids;
-        let fits = match style {
+        let is_valid = match style {
             CallIds::Short => given.len() <= 40,
             CallIds::Nine => {
                 given.len() == 9 && given.bytes().all(|byte| byte.is_ascii_alphanumeric())
@@ -334,23 +352,24 @@ impl<'a> Reader<'a, '_> {
             CallIds::Plain => given.len() <= 64 && given.chars().all(is_safe),
             CallIds::Any => true,
         };
-        if fits && !given.is_empty() && self.ids.insert(given.clone()) {
+        if is_valid && !given.is_empty() && self.ids.insert(given.clone()) {
             return given.clone();
         }
         self.notes.repair("call_id");
         let hashed = &digest(&format!("{given}#{}", self.ids.len()))[..9];
-        let fitted = if style == CallIds::Nine {
+        let upstream_id = if style == CallIds::Nine {
             hashed.into()
         } else {
             format!("{}_{hashed}", sanitise(given, 24))
         };
-        self.ids.insert(fitted.clone().into());
-        fitted.into()
+        self.ids.insert(upstream_id.clone().into());
+        upstream_id.into()
     }
 
     fn result(&mut self, item: Value<'a>, mut parts: Vec<Part<'a>>) {
-        let place = self.pairings.get_mut(&item.get("call_id").string()).and_then(Pairing::answer);
-        let Some(CallPosition { turn, block }) = place else {
+        let location =
+            self.pairings.get_mut(&item.get("call_id").string()).and_then(Pairing::answer);
+        let Some(CallPosition { turn, block }) = location else {
             self.notes.repair("stray_result");
             parts.insert(0, Part::plain(&self.dialect.prompts.stray_result));
             return self.history.turns.push(Turn::new(Role::User, parts));
@@ -358,7 +377,7 @@ impl<'a> Reader<'a, '_> {
         let turn = &mut self.history.turns[turn];
         turn.answered = true;
         match &mut turn.blocks[block] {
-            Block::Call(Call { result: Some(earlier), .. }) => earlier.extend(parts),
+            Block::Call(HistoryCall { result: Some(earlier), .. }) => earlier.extend(parts),
             Block::Call(call) => call.result = Some(parts),
             _ => unreachable!("a place always holds a call"),
         }
@@ -378,12 +397,13 @@ impl<'a> Reader<'a, '_> {
     fn finish(self, compacts: bool) -> History<'a> {
         let (mut history, prompts) = (self.history, &self.dialect.prompts);
         history.turns.retain_mut(|turn| {
-            if turn.role == Role::Assistant && turn.thoughts().count() == turn.blocks.len() {
+            if turn.role == Role::Assistant && turn.reasoning_blocks().count() == turn.blocks.len()
+            {
                 self.notes.drop("input.reasoning"); // no upstream takes reasoning on its own
                 return false;
             }
             for block in &mut turn.blocks {
-                if let Block::Call(Call { result: missing @ None, .. }) = block {
+                if let Block::Call(HistoryCall { result: missing @ None, .. }) = block {
                     self.notes.repair("missing_result");
                     *missing = Some(vec![Part::plain(&prompts.aborted)]);
                 }

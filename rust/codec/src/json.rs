@@ -83,6 +83,7 @@ pub fn is_space(character: char) -> bool {
     character.is_whitespace() || ('\x1c'..='\x1f').contains(&character)
 }
 
+/// Whether it is empty or all white space.
 pub fn is_blank(text: &str) -> bool {
     text.chars().all(is_space)
 }

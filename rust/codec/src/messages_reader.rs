@@ -8,7 +8,7 @@ use crate::call_tracker::{CallTracker, Fragment, arguments_of};
 use crate::dialect::Vocabulary;
 use crate::ending::{Ending, Meaning, fail_unreadable};
 use crate::envelope::Status;
-use crate::reply::Reader;
+use crate::reply::ReplyReader;
 use crate::tape::Value;
 use crate::text::Text;
 use crate::text_item::TextKind;
@@ -25,18 +25,20 @@ pub struct MessagesReader {
     skipped: HashSet<Option<u64>>,
 }
 
-impl Reader for MessagesReader {
+impl ReplyReader for MessagesReader {
     fn event(&mut self, event: Value, builder: &mut Builder) {
         let (index, delta) = (event.get("index"), event.get("delta"));
-        match &*event.get("type").string() {
-            "content_block_delta" => self.delta(index, delta, builder),
-            "content_block_start" => self.start(index.count(), event.get("content_block"), builder),
-            "message_start" => self.read_message(event.get("message"), builder),
-            "message_delta" => {
+        match &*event.get("type").name() {
+            b"content_block_delta" => self.delta(index, delta, builder),
+            b"content_block_start" => {
+                self.start(index.count(), event.get("content_block"), builder)
+            }
+            b"message_start" => self.read_message(event.get("message"), builder),
+            b"message_delta" => {
                 self.ending.record(delta.get("stop_reason"), Meaning::Failed);
                 builder.envelope.meter.read_messages(event.get("usage"));
             }
-            "message_stop" => self.close(builder),
+            b"message_stop" => self.close(builder),
             _ => {}
         }
     }
@@ -121,7 +123,7 @@ impl MessagesReader {
 
     fn close(&mut self, builder: &mut Builder) {
         if self.ending.reason.is_empty() {
-            builder.break_off("The upstream's reply ended without a stop_reason.");
+            builder.abort_with_message("The upstream's reply ended without a stop_reason.");
         } else {
             self.ending.close(&mut self.calls, builder);
         }

@@ -6,12 +6,12 @@ use crate::content::{Media, Part};
 use crate::controls::{Controls, Format};
 use crate::dialect::Dialect;
 use crate::fields::Notes;
-use crate::history::{Block, Call, History, Role, Turn};
+use crate::history::{Block, History, HistoryCall, Role, Turn};
 use crate::json::is_space;
 use crate::request::Request;
 use crate::tape::Value;
 use crate::text::{Members, Quoted, close, put_list};
-use crate::tools::{Choice, Toolbox};
+use crate::tools::{Choice, ToolSet};
 
 const MIN_BUDGET: u64 = 1024;
 const MAX_BREAKPOINTS: usize = 4;
@@ -20,6 +20,7 @@ const BREAKPOINT: &[u8] = br#","cache_control":{"type":"ephemeral"}"#;
 const NO_EQUIVALENT: [&str; 4] =
     ["frequency_penalty", "presence_penalty", "prompt_cache_retention", "prompt_cache_options"];
 
+/// Writes the upstream request body.
 pub fn write(
     out: &mut Vec<u8>,
     request: &Request,
@@ -55,7 +56,7 @@ pub fn write(
         mark(out, at);
     }
     put!(out, r#","messages":["#);
-    let mut messages = Messages { out, dialect, role: None, user_ends: Vec::new() };
+    let mut messages = AnthropicMessages { out, dialect, role: None, user_ends: Vec::new() };
     messages.write(&history.turns, dialect.quirks.trailing_assistant && !controls.effort.thinks);
     if place_breakpoints {
         // The last message writes the cache; the one before it is where the last turn wrote.
@@ -77,9 +78,10 @@ fn head<'a, 'c: 'a>(
 ) -> Members<'a> {
     let dialect = controls.dialect;
     let max_tokens = controls.max_tokens.unwrap_or(dialect.quirks.max_tokens);
-    if controls.effort.budget > 0 && (max_tokens <= MIN_BUDGET || began_unthinking(&history.turns))
+    if controls.effort.budget > 0
+        && (max_tokens <= MIN_BUDGET || began_without_thinking(&history.turns))
     {
-        controls.stop_thinking();
+        controls.disable_thinking();
     }
     let effort = controls.effort;
     let mut body = Members::with_capacity(12);
@@ -113,9 +115,9 @@ fn head<'a, 'c: 'a>(
 }
 
 /// A tool loop that began without a thinking block cannot go on with a thinking budget.
-fn began_unthinking(turns: &[Turn]) -> bool {
+fn began_without_thinking(turns: &[Turn]) -> bool {
     let first = turns.iter().rev().take_while(|turn| turn.role == Role::Assistant).last();
-    first.is_some_and(|turn| !matches!(turn.blocks[0], Block::Thought(_)))
+    first.is_some_and(|turn| !matches!(turn.blocks[0], Block::Reasoning(_)))
 }
 
 fn options<'a>(root: Value<'a>, controls: &mut Controls, body: &mut Members<'a>) {
@@ -124,7 +126,7 @@ fn options<'a>(root: Value<'a>, controls: &mut Controls, body: &mut Members<'a>)
         let Some(value) = root.get(name).number() else { continue };
         if taken {
             controls.notes.drop(name);
-        } else if controls.keeps(name) {
+        } else if controls.allow_or_drop(name) {
             taken = true;
             body.set(name, if value > 1.0 { b"1" } else { root.get(name).raw() });
             if value > 1.0 {
@@ -132,7 +134,8 @@ fn options<'a>(root: Value<'a>, controls: &mut Controls, body: &mut Members<'a>)
             }
         }
     }
-    if let Some(tier) = root.get("service_tier").given().filter(|_| controls.keeps("service_tier"))
+    if let Some(tier) =
+        root.get("service_tier").given().filter(|_| controls.allow_or_drop("service_tier"))
     {
         match &*tier.string() {
             "auto" => body.set("service_tier", br#""auto""#),
@@ -141,7 +144,7 @@ fn options<'a>(root: Value<'a>, controls: &mut Controls, body: &mut Members<'a>)
         }
     }
     let user = root.get("safety_identifier").text().or(root.get("user").text());
-    if !user.is_empty() && controls.keeps("user") {
+    if !user.is_empty() && controls.allow_or_drop("user") {
         let id = user_id(user.decode(), controls.notes);
         body.set("metadata", json!(r#"{"user_id":"#, Quoted(&id), "}"));
     }
@@ -163,7 +166,7 @@ fn user_id(user: String, notes: &mut Notes) -> String {
     user
 }
 
-fn choice(root: Value, tools: &Toolbox) -> Option<Vec<u8>> {
+fn choice(root: Value, tools: &ToolSet) -> Option<Vec<u8>> {
     let serial =
         root.get("parallel_tool_calls").flag() == Some(false) && tools.choice != Choice::None;
     let mut out = match (tools.named, tools.choice) {
@@ -189,7 +192,7 @@ fn cap_breakpoints(history: &mut History, notes: &mut Notes) -> usize {
                 Block::Call(call) => {
                     in_results.extend(call.result.iter_mut().flatten().filter(is_marked))
                 }
-                Block::Thought(_) => {}
+                Block::Reasoning(_) => {}
             }
         }
         marked.append(&mut in_results);
@@ -201,14 +204,15 @@ fn cap_breakpoints(history: &mut History, notes: &mut Notes) -> usize {
     marked.len()
 }
 
-struct Messages<'o> {
+/// Writes the `messages` array, and notes where cache markers can go.
+struct AnthropicMessages<'o> {
     out: &'o mut Vec<u8>,
     dialect: &'o Dialect,
     role: Option<Role>,
     user_ends: Vec<usize>,
 }
 
-impl Messages<'_> {
+impl AnthropicMessages<'_> {
     fn write(&mut self, turns: &[Turn], prefill: bool) {
         for turn in turns {
             let role = if turn.role == Role::Assistant { Role::Assistant } else { Role::User };
@@ -217,30 +221,30 @@ impl Messages<'_> {
                 .iter()
                 .filter(|block| !matches!(block, Block::Part(part) if part.is_blank()))
             {
-                self.make_room(role);
+                self.begin_block(role);
                 put_block(self.out, block);
             }
             for call in turn.calls() {
-                self.make_room(Role::User);
+                self.begin_block(Role::User);
                 put_result(self.out, call);
             }
         }
         if self.role.is_none_or(|role| role == Role::Assistant && !(prefill && can_prefill(turns)))
         {
-            self.carry_on();
+            self.continuation();
         }
         self.end_message();
     }
 
-    fn carry_on(&mut self) {
-        self.make_room(Role::User);
-        put_part(self.out, &Part::plain(&self.dialect.prompts.carry_on), None);
+    fn continuation(&mut self) {
+        self.begin_block(Role::User);
+        put_part(self.out, &Part::plain(&self.dialect.prompts.continuation), None);
     }
 
     /// Gets ready for a block from `role`: neighbours of one role share a message.
-    fn make_room(&mut self, role: Role) {
+    fn begin_block(&mut self, role: Role) {
         if self.role.is_none() && role == Role::Assistant {
-            self.carry_on();
+            self.continuation();
         }
         if self.role == Some(role) {
             return self.out.push(b',');
@@ -280,15 +284,15 @@ fn put_block(out: &mut Vec<u8>, block: &Block) {
             put!(out, r#"{"type":"tool_use","id":"#, Quoted(&call.id), r#","name":""#, call.name);
             put!(out, r#"","input":"#, call.arguments, "}");
         }
-        Block::Thought(opened) => {
-            let (thought, signature) = (opened.root(), opened.root().get("signature").text());
-            if thought.get("kind").string() == "redacted_thinking" {
+        Block::Reasoning(opened) => {
+            let (opened, signature) = (opened.root(), opened.root().get("signature").text());
+            if opened.get("kind").string() == "redacted_thinking" {
                 put!(out, r#"{"type":"redacted_thinking","data":"#, signature, "}");
             } else {
                 put!(
                     out,
                     r#"{"type":"thinking","thinking":"#,
-                    thought.get("text").text(),
+                    opened.get("text").text(),
                     r#","signature":"#,
                     signature,
                     "}"
@@ -298,7 +302,7 @@ fn put_block(out: &mut Vec<u8>, block: &Block) {
     }
 }
 
-fn put_result(out: &mut Vec<u8>, call: &Call) {
+fn put_result(out: &mut Vec<u8>, call: &HistoryCall) {
     let parts = call.result.iter().flatten();
     put!(out, r#"{"type":"tool_result","tool_use_id":"#, Quoted(&call.id));
     let mut content = parts.clone().filter(|part| !part.is_blank()).peekable();

@@ -50,7 +50,7 @@ pub fn as_text(value: Value<'_>) -> Cow<'_, str> {
 }
 
 /// A call in the history. Those that the model made together share a `batch`.
-struct Call<'a> {
+struct NativeCall<'a> {
     call_id: Cow<'a, str>,
     result_type: &'static str,
     batch: usize,
@@ -73,7 +73,7 @@ pub struct NativeHistory<'a> {
     /// The row of each batch's last call.
     batch_ends: Vec<usize>,
     in_batch: bool,
-    calls: Vec<Call<'a>>,
+    calls: Vec<NativeCall<'a>>,
     pairings: HashMap<Cow<'a, str>, Pairing<usize>>,
     scratch: Tape,
     built_in: HashSet<Cow<'a, str>>,
@@ -81,11 +81,20 @@ pub struct NativeHistory<'a> {
 
 impl<'a> NativeHistory<'a> {
     pub fn new(dialect: &'a Dialect) -> Self {
-        let (rows, batch_ends, in_batch, calls, pairings, scratch, built_in) = Default::default();
-        let (prompts, strict) = (&dialect.prompts, dialect.quirks.strict_pairing);
-        Self { prompts, strict, rows, batch_ends, in_batch, calls, pairings, scratch, built_in }
+        Self {
+            prompts: &dialect.prompts,
+            strict: dialect.quirks.strict_pairing,
+            rows: Vec::new(),
+            batch_ends: Vec::new(),
+            in_batch: false,
+            calls: Vec::new(),
+            pairings: HashMap::new(),
+            scratch: Tape::default(),
+            built_in: HashSet::new(),
+        }
     }
 
+    /// The number of items so far.
     pub fn len(&self) -> usize {
         self.rows.len()
     }
@@ -140,7 +149,7 @@ impl<'a> NativeHistory<'a> {
         }
         waiting.push_back(self.calls.len());
         let is_async = item.get("async").flag() == Some(true);
-        self.calls.push(Call { call_id, result_type, batch, is_async, answered: false });
+        self.calls.push(NativeCall { call_id, result_type, batch, is_async, answered: false });
     }
 
     /// Adds the result of a function or custom tool.
@@ -163,7 +172,7 @@ impl<'a> NativeHistory<'a> {
             if self.strict && !call.is_async {
                 return self.rows[self.batch_ends[call.batch]].results.push(changed(item, changes));
             }
-        } else if !self.built_in.contains(&given) && (self.strict || !stands_alone(item)) {
+        } else if !self.built_in.contains(&given) && (self.strict || !is_standalone(item)) {
             notes.repair("stray_result");
             let mut parts = Vec::new();
             output.items().for_each(|part| put!(&mut parts, ",", part));
@@ -197,6 +206,6 @@ impl<'a> NativeHistory<'a> {
 }
 
 /// OpenAI takes a function's output with no call, as Codex sends for an automation.
-fn stands_alone(result: Value) -> bool {
+fn is_standalone(result: Value) -> bool {
     result.get("type").string() == "function_call_output" && !result.get("call_id").is_given()
 }

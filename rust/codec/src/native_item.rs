@@ -7,8 +7,8 @@ use crate::builder::Builder;
 use crate::envelope::{Envelope, Status};
 use crate::json::is_truncated;
 use crate::native_history::as_text;
-use crate::native_part::{Kind, Part, text_in};
-use crate::shapes::{SHAPES, fit};
+use crate::native_part::{DeltaKind, NativePart, text_in};
+use crate::shapes::{SHAPES, coerce};
 use crate::tape::Value;
 use crate::text::{Compact, Members, Quoted, put_list};
 
@@ -19,13 +19,13 @@ const REBUILT: [&str; 7] =
 
 /// How the upstream refers to an item. Either half may be missing, changed or repeated.
 #[derive(Clone, PartialEq)]
-pub struct Address<'a> {
+pub struct ItemAddress<'a> {
     pub id: Cow<'a, str>,
     pub index: Option<u64>,
 }
 
-fn call_kind(kind: &str) -> Option<Kind> {
-    [Kind::Arguments, Kind::Input].into_iter().find(|call| call.spelling().item == kind)
+fn call_kind(kind: &str) -> Option<DeltaKind> {
+    [DeltaKind::Arguments, DeltaKind::Input].into_iter().find(|call| call.spelling().item == kind)
 }
 
 /// An item's type, told from its members if it names none.
@@ -42,7 +42,7 @@ fn parts_in<'a>(item: Value<'a>, name: &str) -> impl Iterator<Item = Value<'a>> 
 }
 
 /// All the text of an item, by which it is known again under another id.
-pub fn text_said(item: Value, kind: &str) -> String {
+pub fn item_text(item: Value, kind: &str) -> String {
     match call_kind(kind) {
         Some(call) => as_text(item.get(call.spelling().member)).into(),
         None if matches!(kind, "message" | "reasoning") => {
@@ -56,14 +56,14 @@ pub fn text_said(item: Value, kind: &str) -> String {
 }
 
 /// Messages, reasoning and calls are rebuilt. Other items keep the upstream's members.
-pub struct Item {
+pub struct NativeItem {
     pub kind: String,
-    pub address: Address<'static>,
+    pub address: ItemAddress<'static>,
     pub given_call_id: String,
     pub name: String,
     pub namespace: String,
     /// Its text, when the upstream last gave it whole.
-    pub said: String,
+    pub whole_text: String,
     /// By the upstream; otherwise a delta implied it.
     pub added: bool,
     /// The upstream has called it done.
@@ -76,33 +76,43 @@ pub struct Item {
     pub call_id: String,
     pub is_call: bool,
     pub is_rebuilt: bool,
-    pub parts: Vec<Part>,
+    pub parts: Vec<NativePart>,
     members: Members<'static>,
     status: String,
     signature: String,
     signed_id: String,
     unknown_parts: Vec<Vec<u8>>,
-    numbered: HashMap<(Kind, Option<u64>), usize>,
+    numbered: HashMap<(DeltaKind, Option<u64>), usize>,
     summaries: usize,
 }
 
-impl Item {
-    pub fn new(kind: &str, address: &Address) -> Self {
+impl NativeItem {
+    pub fn new(kind: &str, address: &ItemAddress) -> Self {
         let call = call_kind(kind);
-        let (given_call_id, name, namespace, said, added, ended, conflicts, index, id, call_id) =
-            Default::default();
+        let (
+            given_call_id,
+            name,
+            namespace,
+            whole_text,
+            added,
+            ended,
+            conflicts,
+            index,
+            id,
+            call_id,
+        ) = Default::default();
         let (members, status, signature, signed_id, unknown_parts, numbered, summaries) =
             Default::default();
         Self {
             kind: kind.into(),
-            address: Address { id: address.id.to_string().into(), index: address.index },
+            address: ItemAddress { id: address.id.to_string().into(), index: address.index },
             is_call: call.is_some() || BUILT_IN_CALLS.contains(&kind),
             is_rebuilt: call.is_some() || matches!(kind, "message" | "reasoning"),
-            parts: Vec::from_iter(call.map(|call| Part::new(call, 0, None))),
+            parts: Vec::from_iter(call.map(|call| NativePart::new(call, 0, None))),
             given_call_id,
             name,
             namespace,
-            said,
+            whole_text,
             added,
             ended,
             conflicts,
@@ -119,14 +129,17 @@ impl Item {
         }
     }
 
+    /// The text of all its parts.
     pub fn text(&self) -> String {
         self.parts.iter().map(|part| &*part.text).collect()
     }
 
+    /// Whether none of its parts has text.
     pub fn is_empty(&self) -> bool {
         self.parts.iter().all(|part| part.text.is_empty())
     }
 
+    /// Whether the upstream marked it unfinished, or its arguments stop short.
     pub fn is_truncated(&self) -> bool {
         matches!(&*self.status, "incomplete" | "failed" | "cancelled")
             || self.kind == "function_call" && is_truncated(&self.parts[0].text)
@@ -135,11 +148,11 @@ impl Item {
     /// The part that an event means. `opens` is for the event that starts one.
     pub fn part(
         &mut self,
-        kind: Kind,
+        kind: DeltaKind,
         given: Option<u64>,
         opens: bool,
         envelope: &mut Envelope,
-    ) -> &mut Part {
+    ) -> &mut NativePart {
         if kind.is_call() {
             return &mut self.parts[0];
         }
@@ -157,17 +170,17 @@ impl Item {
         &mut self.parts[at]
     }
 
-    fn new_part(&mut self, kind: Kind, given: Option<u64>) -> usize {
+    fn new_part(&mut self, kind: DeltaKind, given: Option<u64>) -> usize {
         let at = self.parts.len();
-        let index = if kind == Kind::Summary { self.summaries } else { at - self.summaries };
-        self.summaries += usize::from(kind == Kind::Summary);
+        let index = if kind == DeltaKind::Summary { self.summaries } else { at - self.summaries };
+        self.summaries += usize::from(kind == DeltaKind::Summary);
         self.numbered.extend([((kind, given), at), ((kind, None), at)]);
-        self.parts.push(Part::new(kind, index, given));
+        self.parts.push(NativePart::new(kind, index, given));
         at
     }
 
     fn show(&mut self, at: usize, envelope: &mut Envelope) {
-        if let Some(index) = self.index.filter(|_| self.parts[at].place.is_empty()) {
+        if let Some(index) = self.index.filter(|_| self.parts[at].location.is_empty()) {
             self.parts[at].announce(&self.id, index, envelope);
         }
     }
@@ -200,19 +213,19 @@ impl Item {
         update(&mut self.signature, "encrypted_content");
         let shape = if self.is_call { &SHAPES.call } else { &SHAPES.message };
         for (key, value) in item.members().filter(|(key, _)| !REBUILT.contains(key)) {
-            let fitted = match shape.properties.get(key) {
-                Some(shape) => fit(value, shape),
+            let coerced = match shape.properties.get(key) {
+                Some(shape) => coerce(value, shape),
                 None => value.given().map(Value::one_line),
             };
-            if let Some(fitted) = fitted {
-                self.members.set(key.to_owned(), fitted.into_owned());
+            if let Some(coerced) = coerced {
+                self.members.set(key.to_owned(), coerced.into_owned());
             }
         }
     }
 
     /// Takes the text, which is only an opening unless the item is whole.
     pub fn read_text(&mut self, item: Value, is_whole: bool, envelope: &mut Envelope) {
-        let said = text_said(item, &self.kind);
+        let whole_text = item_text(item, &self.kind);
         match &*self.kind {
             "message" => {
                 let (mut texts, mut refusals, mut unknown) = (Vec::new(), Vec::new(), Vec::new());
@@ -229,33 +242,41 @@ impl Item {
                 if !unknown.is_empty() {
                     self.unknown_parts = unknown;
                 }
-                self.read_parts(Kind::Text, &texts, is_whole, true, envelope);
-                self.read_parts(Kind::Refusal, &refusals, is_whole, true, envelope);
+                self.read_parts(DeltaKind::Text, &texts, is_whole, true, envelope);
+                self.read_parts(DeltaKind::Refusal, &refusals, is_whole, true, envelope);
             }
             "reasoning" => {
                 let [summary, content] = ["summary", "content"].map(|name| {
                     Vec::from_iter(parts_in(item, name).filter(|part| !text_in(*part).is_empty()))
                 });
                 // Clients disagree on the events for raw reasoning, so none are made up.
-                self.read_parts(Kind::Summary, &summary, is_whole, content.is_empty(), envelope);
-                self.read_parts(Kind::Reasoning, &content, is_whole, false, envelope);
+                self.read_parts(
+                    DeltaKind::Summary,
+                    &summary,
+                    is_whole,
+                    content.is_empty(),
+                    envelope,
+                );
+                self.read_parts(DeltaKind::Reasoning, &content, is_whole, false, envelope);
             }
             _ if !self.is_rebuilt => {}
-            _ if is_whole => self.conflicts |= !self.parts[0].restate(&said, envelope),
-            _ if said != "{}" && self.is_empty() => self.parts[0].opening.clone_from(&said),
+            _ if is_whole => self.conflicts |= !self.parts[0].restate(&whole_text, envelope),
+            _ if whole_text != "{}" && self.is_empty() => {
+                self.parts[0].opening.clone_from(&whole_text)
+            }
             _ => self.parts[0].opening.clear(),
         }
         if is_whole {
-            self.said = said;
+            self.whole_text = whole_text;
         }
     }
 
     fn read_parts(
         &mut self,
-        kind: Kind,
+        kind: DeltaKind,
         stated: &[Value],
         is_whole: bool,
-        shows: bool,
+        announces: bool,
         envelope: &mut Envelope,
     ) {
         let known = Vec::from_iter((0..self.parts.len()).filter(|at| self.parts[*at].kind == kind));
@@ -268,7 +289,7 @@ impl Item {
         for (position, given) in stated.iter().enumerate() {
             let at = known.get(position).copied();
             let at = at.unwrap_or_else(|| self.new_part(kind, Some(position as u64)));
-            if shows && !self.parts[at].closed {
+            if announces && !self.parts[at].closed {
                 self.show(at, envelope);
             }
             let part = &mut self.parts[at];
@@ -320,8 +341,10 @@ impl Item {
     }
 
     fn list(&self, of_summaries: bool, more: &[Vec<u8>]) -> Vec<u8> {
-        let parts = self.parts.iter().filter(|part| (part.kind == Kind::Summary) == of_summaries);
-        let (parts, mut out) = (parts.map(Part::value).chain(more.iter().cloned()), Vec::new());
+        let parts =
+            self.parts.iter().filter(|part| (part.kind == DeltaKind::Summary) == of_summaries);
+        let (parts, mut out) =
+            (parts.map(NativePart::value).chain(more.iter().cloned()), Vec::new());
         put_list(&mut out, "[", parts, "]", |out, part| put!(out, part));
         out
     }

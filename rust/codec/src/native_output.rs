@@ -8,38 +8,38 @@ use crate::arguments::fingerprint;
 use crate::builder::Builder;
 use crate::envelope::Status;
 use crate::json::is_blank;
-use crate::native_item::{Address, Item, text_said, type_of};
+use crate::native_item::{ItemAddress, NativeItem, item_text, type_of};
 use crate::tape::{Document, Value};
 use crate::tool_names::ToolNames;
-use crate::tools::{Form, Origin, flat_name};
+use crate::tools::{ClientTool, ToolType, flat_name};
 
 /// Each of its tools gets a copy.
 const MAX_NAMESPACE: usize = 128;
 
 /// How an address compares with an item's own.
-struct Likeness {
+struct AddressMatch {
     same_id: bool,
     same_index: bool,
     other_index: bool,
 }
 
-fn compare(item: &Item, address: &Address) -> Likeness {
+fn compare(item: &NativeItem, address: &ItemAddress) -> AddressMatch {
     let indexes = item.address.index.zip(address.index);
-    Likeness {
+    AddressMatch {
         same_id: !address.id.is_empty() && address.id == item.address.id,
         same_index: indexes.is_some_and(|(ours, theirs)| ours == theirs),
         other_index: indexes.is_some_and(|(ours, theirs)| ours != theirs),
     }
 }
 
-fn is_other_call(item: &Item, stated: Value) -> bool {
+fn is_other_call(item: &NativeItem, stated: Value) -> bool {
     let call_id = stated.get("call_id").string();
     !call_id.is_empty() && !item.given_call_id.is_empty() && call_id != item.given_call_id
 }
 
 /// Where the items of one type are in `items`.
 #[derive(Default)]
-struct Lookup {
+struct ItemLookup {
     latest: usize,
     by_id: HashMap<String, usize>,
     by_index: HashMap<u64, usize>,
@@ -48,11 +48,11 @@ struct Lookup {
 /// Every item so far. A call stays unannounced until it has a name and is known to be new.
 #[derive(Default)]
 pub struct NativeOutput {
-    pub items: Vec<Item>,
+    pub items: Vec<NativeItem>,
     /// Announced, and not yet done.
     pending: VecDeque<usize>,
     ids: HashSet<String>,
-    kinds: HashMap<String, Lookup>,
+    kinds: HashMap<String, ItemLookup>,
     /// The announced call that has it.
     by_call_id: HashMap<String, usize>,
     /// See `Request::input_tools`.
@@ -65,16 +65,18 @@ impl NativeOutput {
         Self { input_tools, ..Self::default() }
     }
 
+    /// Whether there is an item of this type with this upstream id.
     pub fn has(&self, kind: &str, item_id: &str) -> bool {
         self.kinds.get(kind).is_some_and(|lookup| lookup.by_id.contains_key(item_id))
     }
 
+    /// Whether there is an item of this type.
     pub fn has_kind(&self, kind: &str) -> bool {
         self.kinds.contains_key(kind)
     }
 
     /// The item of this type that an event means.
-    pub fn find(&self, kind: &str, address: &Address) -> Option<usize> {
+    pub fn find(&self, kind: &str, address: &ItemAddress) -> Option<usize> {
         // Nearly every delta is for the last item, which needs no lookup.
         let last = self.items.last()?;
         if last.kind == kind && last.address == *address && !last.ended {
@@ -93,10 +95,11 @@ impl NativeOutput {
         (item.added && !item.ended || is_same && !compare(item, address).other_index).then_some(at)
     }
 
+    /// Adds an item, and announces it unless it is a call.
     pub fn start(
         &mut self,
         kind: &str,
-        address: &Address,
+        address: &ItemAddress,
         stated: Value,
         builder: &mut Builder,
     ) -> usize {
@@ -106,7 +109,7 @@ impl NativeOutput {
             lookup.by_id.insert(address.id.to_string(), at);
         }
         lookup.by_index.extend(address.index.map(|index| (index, at)));
-        self.items.push(Item::new(kind, address));
+        self.items.push(NativeItem::new(kind, address));
         self.items[at].read_members(stated);
         if !self.items[at].is_call {
             self.announce(at, builder);
@@ -115,7 +118,7 @@ impl NativeOutput {
     }
 
     /// Reads `response.output_item.added`.
-    pub fn add(&mut self, stated: Value, address: &Address, builder: &mut Builder) {
+    pub fn add(&mut self, stated: Value, address: &ItemAddress, builder: &mut Builder) {
         let kind = type_of(stated);
         let found = self
             .find(&kind, address)
@@ -126,12 +129,12 @@ impl NativeOutput {
             item.added = true;
             item.read_members(stated);
             item.read_text(stated, false, &mut builder.envelope);
-            self.offer(at, builder);
+            self.announce_if_ready(at, builder);
         }
     }
 
     /// Reads `response.output_item.done`.
-    pub fn end(&mut self, stated: Value, address: &Address, builder: &mut Builder) {
+    pub fn end(&mut self, stated: Value, address: &ItemAddress, builder: &mut Builder) {
         let kind = type_of(stated);
         let mut found = self.find(&kind, address);
         if found.is_none_or(|at| is_other_call(&self.items[at], stated)) {
@@ -143,7 +146,7 @@ impl NativeOutput {
             .filter(|at| is_ended_by(&self.items[*at], stated, address));
         let at = found.unwrap_or_else(|| self.start(&kind, address, stated, builder));
         self.read_whole(at, stated, builder);
-        self.offer(at, builder);
+        self.announce_if_ready(at, builder);
         while let Some(at) = self.pending.front().copied().filter(|at| is_ready(&self.items[*at])) {
             self.pending.pop_front();
             self.items[at].deliver(Status::Completed, builder);
@@ -166,7 +169,7 @@ impl NativeOutput {
     }
 
     /// Announces a call if it is ready, and keeps its name as it was declared.
-    fn offer(&mut self, at: usize, builder: &mut Builder) {
+    fn announce_if_ready(&mut self, at: usize, builder: &mut Builder) {
         if !self.items[at].is_call {
             if self.items[at].index.is_none() {
                 self.announce(at, builder); // it turned out to run on the server
@@ -191,11 +194,12 @@ impl NativeOutput {
         if item.name.is_empty() {
             return false;
         }
-        let origin = names.resolve(&item.name).map(|flat| &names.origins[flat]);
-        let fits =
-            |origin: &&Origin| item.namespace.is_empty() || item.namespace == origin.namespace;
-        if let Some(origin) = origin.filter(fits) {
-            (item.namespace, item.name) = (origin.namespace.clone(), origin.name.clone());
+        let client_tool = names.resolve(&item.name).map(|flat| &names.client_tools[flat]);
+        let is_compatible = |client_tool: &&ClientTool| {
+            item.namespace.is_empty() || item.namespace == client_tool.namespace
+        };
+        if let Some(client_tool) = client_tool.filter(is_compatible) {
+            (item.namespace, item.name) = (client_tool.namespace.clone(), client_tool.name.clone());
             return true;
         }
         item.ended || !names.is_prefix(&item.name)
@@ -231,35 +235,35 @@ impl NativeOutput {
     /// Reads the items of a terminal event, which may repeat, complete or add to the others.
     pub fn reconcile(&mut self, output: &[Value], builder: &mut Builder) {
         let (mut matches, mut taken) = (vec![None; output.len()], vec![false; self.items.len()]);
-        for (ours, theirs) in CLUES {
+        for (ours, theirs) in MATCH_KEYS {
             let mut waiting: HashMap<_, VecDeque<usize>> = HashMap::new();
             for (at, item) in self.items.iter().enumerate().filter(|(at, _)| !taken[*at]) {
-                if let Some(clue) = ours(item) {
-                    waiting.entry((item.kind.clone(), clue)).or_default().push_back(at);
+                if let Some(key) = ours(item) {
+                    waiting.entry((item.kind.clone(), key)).or_default().push_back(at);
                 }
             }
             for (found, stated) in
                 matches.iter_mut().zip(output).filter(|(found, _)| found.is_none())
             {
-                let key = theirs(*stated).map(|clue| (type_of(*stated).into_owned(), clue));
+                let key = theirs(*stated).map(|key| (type_of(*stated).into_owned(), key));
                 *found = key.and_then(|key| waiting.get_mut(&key)?.pop_front());
                 found.iter().for_each(|at| taken[*at] = true);
             }
         }
         for (found, stated) in matches.into_iter().zip(output) {
-            let address = Address { id: stated.get("id").string(), index: None };
+            let address = ItemAddress { id: stated.get("id").string(), index: None };
             let at =
                 found.unwrap_or_else(|| self.start(&type_of(*stated), &address, *stated, builder));
             self.read_whole(at, *stated, builder);
-            self.offer(at, builder);
+            self.announce_if_ready(at, builder);
         }
     }
 
     /// Announces the calls that were in doubt, unless they repeat one. Returns any fault.
-    pub fn settle_calls(&mut self, builder: &mut Builder) -> Option<&'static str> {
+    pub fn finish_calls(&mut self, builder: &mut Builder) -> Option<&'static str> {
         let mut seen = HashSet::new();
         for at in 0..self.items.len() {
-            self.items[at].parts.iter_mut().for_each(|part| part.settle(&mut builder.envelope));
+            self.items[at].parts.iter_mut().for_each(|part| part.flush(&mut builder.envelope));
             if self.items[at].is_call && self.items[at].is_rebuilt {
                 self.name(at, builder);
                 if self.items[at].name.is_empty() {
@@ -272,7 +276,8 @@ impl NativeOutput {
                 let key =
                     (item.given_call_id.clone(), item.name.clone(), fingerprint(&item.text()));
                 let is_seen = !item.given_call_id.is_empty() && !seen.insert(key);
-                if !is_seen && !owner.is_some_and(|owner| self.absorbs(owner, at, builder)) {
+                if !is_seen && !owner.is_some_and(|owner| self.merge_duplicate(owner, at, builder))
+                {
                     self.announce(at, builder);
                 }
             }
@@ -284,7 +289,7 @@ impl NativeOutput {
     }
 
     /// Whether a call only restates the one that has its `call_id`, which it may complete.
-    fn absorbs(&mut self, owner: usize, at: usize, builder: &mut Builder) -> bool {
+    fn merge_duplicate(&mut self, owner: usize, at: usize, builder: &mut Builder) -> bool {
         let (first, item) = (&self.items[owner], &self.items[at]);
         if (&first.kind, &first.namespace, &first.name) != (&item.kind, &item.namespace, &item.name)
         {
@@ -325,8 +330,8 @@ impl NativeOutput {
     }
 }
 
-fn is_added_again(item: &Item, stated: Value, address: &Address) -> bool {
-    let Likeness { same_id, same_index, other_index } = compare(item, address);
+fn is_added_again(item: &NativeItem, stated: Value, address: &ItemAddress) -> bool {
+    let AddressMatch { same_id, same_index, other_index } = compare(item, address);
     if is_other_call(item, stated) || other_index {
         return false;
     }
@@ -337,28 +342,29 @@ fn is_added_again(item: &Item, stated: Value, address: &Address) -> bool {
     !item.added || same_id || same_index && is_blank_text
 }
 
-fn is_ended_by(item: &Item, stated: Value, address: &Address) -> bool {
-    let Likeness { same_id, same_index, other_index } = compare(item, address);
+fn is_ended_by(item: &NativeItem, stated: Value, address: &ItemAddress) -> bool {
+    let AddressMatch { same_id, same_index, other_index } = compare(item, address);
     if is_other_call(item, stated) {
         return !item.ended && (same_id || same_index);
     }
     if !item.ended {
         return item.added || !other_index;
     }
-    let said = text_said(stated, &item.kind);
+    let whole_text = item_text(stated, &item.kind);
     if other_index || item.is_call {
-        return !other_index && same_id && (same_index || said == item.said);
+        return !other_index && same_id && (same_index || whole_text == item.whole_text);
     }
-    !said.is_empty() && said == item.said || same_id && (!item.is_rebuilt || item.said.is_empty())
+    !whole_text.is_empty() && whole_text == item.whole_text
+        || same_id && (!item.is_rebuilt || item.whole_text.is_empty())
 }
 
-fn is_ready(item: &Item) -> bool {
+fn is_ready(item: &NativeItem) -> bool {
     // The text of an empty message may still come with the terminal event.
     item.ended && !item.is_call && !(item.kind == "message" && item.is_empty())
 }
 
 fn declared(lists: [&[u8]; 2]) -> ToolNames {
-    let (mut origins, lists) = (BTreeMap::new(), lists.map(Document::parse));
+    let (mut client_tools, lists) = (BTreeMap::new(), lists.map(Document::parse));
     for entry in lists.iter().flatten().flat_map(|tools| tools.root().items()) {
         let is_namespace = entry.get("type").string() == "namespace";
         let namespace = if is_namespace { entry.get("name").string() } else { "".into() };
@@ -366,34 +372,37 @@ fn declared(lists: [&[u8]; 2]) -> ToolNames {
             if namespace.is_empty() { vec![entry] } else { entry.get("tools").items().collect() };
         for name in members.into_iter().map(|tool| tool.get("name").string()) {
             if !name.is_empty() && namespace.len() <= MAX_NAMESPACE {
-                let (form, flat) =
-                    (Form::Function, flat_name(&namespace, name.clone()).into_owned());
-                origins.insert(
+                let (kind, flat) =
+                    (ToolType::Function, flat_name(&namespace, name.clone()).into_owned());
+                client_tools.insert(
                     flat,
-                    Origin { form, namespace: (*namespace).into(), name: name.into() },
+                    ClientTool { kind, namespace: (*namespace).into(), name: name.into() },
                 );
             }
         }
     }
-    ToolNames::new(origins)
+    ToolNames::new(client_tools)
 }
 
 fn filled(text: &str) -> Option<String> {
     (!text.is_empty()).then(|| text.into())
 }
 
-fn said(name: &str, text: &str) -> Option<String> {
+fn text_key(name: &str, text: &str) -> Option<String> {
     (!text.is_empty()).then(|| format!("{name} {text}"))
 }
 
-type Clue = (fn(&Item) -> Option<String>, fn(Value) -> Option<String>);
+/// One way to identify an item: as we hold it, and as a terminal event states it.
+type MatchKey = (fn(&NativeItem) -> Option<String>, fn(Value) -> Option<String>);
 
-/// What shows that an item of the terminal event was streamed, from the surest clue to the weakest.
-const CLUES: [Clue; 5] = [
+/// What shows that an item of the terminal event was streamed, from the surest key to the weakest.
+const MATCH_KEYS: [MatchKey; 5] = [
     (|item| filled(&item.given_call_id), |stated| filled(&stated.get("call_id").string())),
     (
-        |item| said(&item.name, &item.said).or_else(|| said(&item.name, &item.text())),
-        |stated| said(&stated.get("name").string(), &text_said(stated, &type_of(stated))),
+        |item| {
+            text_key(&item.name, &item.whole_text).or_else(|| text_key(&item.name, &item.text()))
+        },
+        |stated| text_key(&stated.get("name").string(), &item_text(stated, &type_of(stated))),
     ),
     (|item| filled(&item.address.id), |stated| filled(&stated.get("id").string())),
     (|item| Some(item.name.clone()), |stated| Some(stated.get("name").string().into())),

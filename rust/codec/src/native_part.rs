@@ -5,13 +5,13 @@ use std::borrow::Cow;
 use crate::arguments::{Arguments, fingerprint, remainder};
 use crate::envelope::Envelope;
 use crate::json::is_blank;
-use crate::shapes::{SHAPES, fit};
+use crate::shapes::{SHAPES, coerce};
 use crate::tape::{Document, Value};
 use crate::text::{Quoted, put_list};
 
 /// A kind of text.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Kind {
+pub enum DeltaKind {
     Text,
     Refusal,
     Reasoning,
@@ -44,7 +44,8 @@ macro_rules! spelling {
     };
 }
 
-impl Kind {
+impl DeltaKind {
+    /// Its names in the API.
     pub fn spelling(self) -> &'static Spelling {
         match self {
             Self::Text => spelling!("message", "output_text", "text", "output_text"),
@@ -60,6 +61,7 @@ impl Kind {
         }
     }
 
+    /// Whether it is a call's arguments or input, which have no part.
     pub fn is_call(self) -> bool {
         matches!(self, Self::Arguments | Self::Input)
     }
@@ -73,24 +75,24 @@ impl Kind {
 /// The text of a part, which may be a bare string.
 pub fn text_in(part: Value<'_>) -> Cow<'_, str> {
     let places = [part, part.get("text"), part.get("refusal")];
-    places.into_iter().find(|place| !place.text().is_empty()).map_or("".into(), Value::string)
+    places.into_iter().find(|location| !location.text().is_empty()).map_or("".into(), Value::string)
 }
 
 /// The entries of a list of log probabilities, joined by commas.
 fn logprobs_in(source: Value) -> Vec<u8> {
     let given = source.get("logprobs");
-    let fitted = given.items().next().and_then(|_| fit(given, &SHAPES.logprobs));
-    fitted.map_or(Vec::new(), |list| list[1..list.len() - 1].to_vec())
+    let coerced = given.items().next().and_then(|_| coerce(given, &SHAPES.logprobs));
+    coerced.map_or(Vec::new(), |list| list[1..list.len() - 1].to_vec())
 }
 
 /// Keeps the text that the client has seen, so that no later event contradicts it.
-pub struct Part {
-    pub kind: Kind,
+pub struct NativePart {
+    pub kind: DeltaKind,
     pub text: String,
     /// The upstream's number for it.
     pub given: Option<u64>,
     /// The members that locate its events, once it is announced.
-    pub place: Vec<u8>,
+    pub location: Vec<u8>,
     /// Text that came before any delta, which deltas may repeat.
     pub opening: String,
     /// The upstream has given the whole text.
@@ -104,31 +106,30 @@ pub struct Part {
     logprobs: Vec<u8>,
 }
 
-impl Part {
-    pub fn new(kind: Kind, index: usize, given: Option<u64>) -> Self {
-        let (text, place, opening, ended, closed, annotations, logprobs) = Default::default();
-        let arguments = (kind == Kind::Arguments).then(Arguments::default);
+impl NativePart {
+    pub fn new(kind: DeltaKind, index: usize, given: Option<u64>) -> Self {
         Self {
             kind,
-            text,
+            text: String::new(),
             given,
-            place,
-            opening,
-            ended,
-            closed,
+            location: Vec::new(),
+            opening: String::new(),
+            ended: false,
+            closed: false,
             index,
-            arguments,
-            annotations,
-            logprobs,
+            arguments: (kind == DeltaKind::Arguments).then(Arguments::default),
+            annotations: Vec::new(),
+            logprobs: Vec::new(),
         }
     }
 
     /// Starts its events, with any text that has been waiting.
     pub fn announce(&mut self, item_id: &str, output_index: usize, envelope: &mut Envelope) {
-        self.place = json!(r#","item_id":"#, Quoted(item_id), r#","output_index":"#, output_index);
+        self.location =
+            json!(r#","item_id":"#, Quoted(item_id), r#","output_index":"#, output_index);
         let waiting = std::mem::take(&mut self.text);
         if !self.kind.is_call() {
-            put!(&mut self.place, ",\"", self.kind.index_member(), "\":", self.index);
+            put!(&mut self.location, ",\"", self.kind.index_member(), "\":", self.index);
             self.emit_part("added", envelope);
         }
         self.append(&waiting, Value::absent(), envelope);
@@ -152,24 +153,24 @@ impl Part {
             arguments.feed(delta);
             self.append(&arguments.text[known..], event, envelope);
             self.arguments = Some(arguments);
-        } else if self.kind != Kind::Arguments {
+        } else if self.kind != DeltaKind::Arguments {
             self.append(delta, event, envelope);
         }
     }
 
     fn append(&mut self, text: &str, event: Value, envelope: &mut Envelope) {
         self.text.push_str(text);
-        if text.is_empty() || self.place.is_empty() {
+        if text.is_empty() || self.location.is_empty() {
             return;
         }
         envelope.output_bytes += text.len();
-        let logprobs = (self.kind == Kind::Text).then(|| logprobs_in(event));
+        let logprobs = (self.kind == DeltaKind::Text).then(|| logprobs_in(event));
         if let Some(more) = logprobs.as_ref().filter(|more| !more.is_empty()) {
             let comma = if self.logprobs.is_empty() { "" } else { "," };
             put!(&mut self.logprobs, comma, more);
         }
         envelope.emit(self.kind.spelling().delta, |out| {
-            put!(out, self.place, r#","delta":"#, Quoted(text));
+            put!(out, self.location, r#","delta":"#, Quoted(text));
             if let Some(logprobs) = logprobs {
                 put!(out, r#","logprobs":["#, logprobs, "]");
             }
@@ -182,7 +183,7 @@ impl Part {
 
     /// Takes the upstream's word for the whole text. False if the deltas said otherwise.
     pub fn restate(&mut self, whole: &str, envelope: &mut Envelope) -> bool {
-        let is_json = self.kind == Kind::Arguments;
+        let is_json = self.kind == DeltaKind::Arguments;
         let whole: Cow<str> =
             if is_json && whole != self.text { stated_once(whole).into() } else { whole.into() };
         if self.closed || self.text.starts_with(&*whole) && (whole.is_empty() || whole != self.text)
@@ -195,7 +196,7 @@ impl Part {
         } else if is_json && let Some(rest) = remainder(&self.text, &whole) {
             self.append(&rest, Value::absent(), envelope);
         } else if !(is_json && is_respelled(&self.text, &whole)) {
-            if !self.place.is_empty() && envelope.stream {
+            if !self.location.is_empty() && envelope.stream {
                 return false;
             }
             self.text = whole.into();
@@ -205,34 +206,38 @@ impl Part {
 
     /// Takes the annotations and log probabilities of a whole part.
     pub fn describe(&mut self, part: Value) {
-        if self.kind != Kind::Text {
+        if self.kind != DeltaKind::Text {
             return;
         }
-        let notes =
-            part.get("annotations").items().filter_map(|note| fit(note, &SHAPES.annotation));
-        let (notes, logprobs) = (Vec::from_iter(notes.map(Cow::into_owned)), logprobs_in(part));
-        if !notes.is_empty() {
-            self.annotations = notes;
+        let annotations = part
+            .get("annotations")
+            .items()
+            .filter_map(|coerced| coerce(coerced, &SHAPES.annotation));
+        let (annotations, logprobs) =
+            (Vec::from_iter(annotations.map(Cow::into_owned)), logprobs_in(part));
+        if !annotations.is_empty() {
+            self.annotations = annotations;
         }
         if !logprobs.is_empty() {
             self.logprobs = logprobs;
         }
     }
 
+    /// Passes on an annotation, if it is well formed.
     pub fn annotate(&mut self, annotation: Value, envelope: &mut Envelope) {
-        if !self.place.is_empty()
-            && let Some(note) = fit(annotation, &SHAPES.annotation)
+        if !self.location.is_empty()
+            && let Some(coerced) = coerce(annotation, &SHAPES.annotation)
         {
             envelope.emit("response.output_text.annotation.added", |out| {
-                put!(out, self.place, r#","annotation_index":"#, self.annotations.len());
-                put!(out, r#","annotation":"#, note);
+                put!(out, self.location, r#","annotation_index":"#, self.annotations.len());
+                put!(out, r#","annotation":"#, coerced);
             });
-            self.annotations.push(note.into());
+            self.annotations.push(coerced.into());
         }
     }
 
     /// No more deltas will come.
-    pub fn settle(&mut self, envelope: &mut Envelope) {
+    pub fn flush(&mut self, envelope: &mut Envelope) {
         if let Some(mut arguments) = self.arguments.take() {
             let known = arguments.text.len();
             arguments.finish();
@@ -245,21 +250,21 @@ impl Part {
 
     /// Sends its last events. `name` is a call's.
     pub fn close(&mut self, name: &str, envelope: &mut Envelope) {
-        self.settle(envelope);
-        if self.kind == Kind::Arguments && is_blank(&self.text) {
+        self.flush(envelope);
+        if self.kind == DeltaKind::Arguments && is_blank(&self.text) {
             self.append("{}", Value::absent(), envelope);
         }
-        if std::mem::replace(&mut self.closed, true) || self.place.is_empty() {
+        if std::mem::replace(&mut self.closed, true) || self.location.is_empty() {
             return;
         }
         let spelling = self.kind.spelling();
         envelope.emit(spelling.done, |out| {
-            put!(out, self.place);
-            if self.kind == Kind::Arguments {
+            put!(out, self.location);
+            if self.kind == DeltaKind::Arguments {
                 put!(out, r#","name":"#, Quoted(name));
             }
             put!(out, ",\"", spelling.member, "\":", Quoted(&self.text));
-            if self.kind == Kind::Text {
+            if self.kind == DeltaKind::Text {
                 put!(out, r#","logprobs":["#, self.logprobs, "]");
             }
         });
@@ -270,9 +275,9 @@ impl Part {
 
     fn emit_part(&self, step: &str, envelope: &mut Envelope) {
         let stem =
-            if self.kind == Kind::Summary { "reasoning_summary_part" } else { "content_part" };
+            if self.kind == DeltaKind::Summary { "reasoning_summary_part" } else { "content_part" };
         envelope.emit(&["response", stem, step].join("."), |out| {
-            put!(out, self.place, r#","part":"#, self.value());
+            put!(out, self.location, r#","part":"#, self.value());
         });
     }
 
@@ -280,9 +285,11 @@ impl Part {
     pub fn value(&self) -> Vec<u8> {
         let Spelling { part, member, .. } = self.kind.spelling();
         let mut out = json!(r#"{"type":""#, part, "\",\"", member, "\":", Quoted(&self.text));
-        if self.kind == Kind::Text {
-            let notes = &self.annotations;
-            put_list(&mut out, r#","annotations":["#, notes, "]", |out, note| put!(out, note));
+        if self.kind == DeltaKind::Text {
+            let annotations = &self.annotations;
+            put_list(&mut out, r#","annotations":["#, annotations, "]", |out, coerced| {
+                put!(out, coerced)
+            });
             put!(&mut out, r#","logprobs":["#, self.logprobs, "]");
         }
         out.push(b'}');

@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 
 use crate::builder::Builder;
-use crate::envelope::{Failure, Status};
+use crate::envelope::{ErrorObject, Status};
 use crate::fields::Notes;
 use crate::json::replace_lone_surrogates;
 use crate::sse::{Splitter, is_ping};
@@ -13,9 +13,12 @@ use crate::usage::Usage;
 const MAX_EVENT: usize = 64 << 20;
 const MAX_REPLY: usize = 512 << 20;
 
-pub trait Reader: Send + Sync {
+/// Reads one protocol's replies into a builder.
+pub trait ReplyReader: Send + Sync {
+    /// Reads one event of a stream.
     fn event(&mut self, event: Value, builder: &mut Builder);
 
+    /// Reads an unstreamed body.
     fn whole(&mut self, body: Value, builder: &mut Builder);
 
     /// Closes the builder if the reply was whole. `is_terminated`: it was not just cut off.
@@ -30,6 +33,7 @@ pub struct Outcome {
     pub report: Vec<u8>,
 }
 
+/// Reads one upstream reply, and writes what the client gets. See `codec/interface.py`.
 pub struct Reply {
     decoder: Decoder,
     splitter: Splitter,
@@ -38,13 +42,15 @@ pub struct Reply {
     pub notes: Notes,
 }
 
+/// Parses each payload, and passes it to the reader unless it is padding or an error.
 struct Decoder {
-    reader: Box<dyn Reader>,
+    reader: Box<dyn ReplyReader>,
     builder: Builder,
     tape: Tape,
     half_pair: Vec<u8>,
 }
 
+/// Where a piece of JSON came from.
 #[derive(Clone, Copy, PartialEq)]
 enum Payload {
     Event,
@@ -83,9 +89,10 @@ impl Decoder {
         let (error, name) = (event.get("error"), event.get("type").name());
         if !event.is_object() {
             if is_error {
-                self.builder.break_off(&String::from_utf8_lossy(data));
+                self.builder.abort_with_message(&String::from_utf8_lossy(data));
             } else if kind != Payload::Tail {
-                self.builder.break_off("The upstream sent something that is not a JSON object.");
+                self.builder
+                    .abort_with_message("The upstream sent something that is not a JSON object.");
             }
         } else if is_error
             || error.filled().is_some()
@@ -103,33 +110,38 @@ impl Decoder {
     fn close(&mut self, is_terminated: bool) {
         self.reader.finish(&mut self.builder, is_terminated);
         if !self.ended() {
-            self.builder.break_off("The upstream's reply ended before it was complete.");
+            self.builder.abort_with_message("The upstream's reply ended before it was complete.");
         }
     }
 }
 
 impl Reply {
-    pub(crate) fn new(reader: Box<dyn Reader>, builder: Builder, notes: Notes) -> Self {
+    pub(crate) fn new(reader: Box<dyn ReplyReader>, builder: Builder, notes: Notes) -> Self {
         let decoder = Decoder { reader, builder, tape: Tape::default(), half_pair: Vec::new() };
         Self { decoder, splitter: Splitter::default(), whole: None, received: 0, notes }
     }
 
+    /// Whether it has completed, been cut short or failed.
     pub fn ended(&self) -> bool {
         self.decoder.ended()
     }
 
+    /// Why the reply broke, as an upstream-style error body.
     pub fn error(&self) -> Option<&[u8]> {
         self.decoder.builder.envelope.cause.as_deref()
     }
 
+    /// The number of events sent so far.
     pub fn sequence(&self) -> u64 {
         self.decoder.builder.envelope.sequence
     }
 
+    /// Goes on from the events of an earlier attempt.
     pub fn set_sequence(&mut self, sequence: u64) {
         self.decoder.builder.envelope.sequence = sequence;
     }
 
+    /// Returns the events that are due; none until the first output, and no terminal one.
     pub fn feed(&mut self, data: &[u8], last: bool) -> Vec<u8> {
         if !self.ended() {
             self.read(data);
@@ -156,7 +168,7 @@ impl Reply {
         }
         let held = self.splitter.held() + self.whole.as_ref().map_or(0, Vec::len);
         if !self.ended() && (held > MAX_EVENT || self.received > MAX_REPLY) {
-            self.decoder.builder.break_off("The upstream's reply is too large.");
+            self.decoder.builder.abort_with_message("The upstream's reply is too large.");
         }
     }
 
@@ -176,28 +188,34 @@ impl Reply {
         }
     }
 
+    /// An event that keeps a stream open, after the opening one if none was sent.
     pub fn heartbeat(&mut self) -> Vec<u8> {
         self.decoder.builder.envelope.heartbeat();
         self.decoder.builder.envelope.take()
     }
 
+    /// Fails the response, with this error for the client.
     pub fn fail(&mut self, kind: String, code: String, message: String) {
         self.decoder.builder.mark_failed();
-        self.decoder.builder.envelope.failure = Some(Failure { kind, code, message });
+        self.decoder.builder.envelope.failure = Some(ErrorObject { kind, code, message });
     }
 
+    /// The terminal events of a stream, or the body of an unstreamed reply.
     pub fn end(&mut self) -> Vec<u8> {
         self.decoder.builder.envelope.end()
     }
 
+    /// The response object, and its output items joined by commas.
     pub fn snapshot(&mut self) -> (Vec<u8>, Vec<u8>) {
         self.decoder.builder.envelope.snapshot()
     }
 
+    /// The output items so far, joined by commas.
     pub fn output(&self) -> Vec<u8> {
         self.decoder.builder.envelope.output.join(&b',')
     }
 
+    /// What there is to bill so far.
     pub fn outcome(&self) -> Outcome {
         let envelope = &self.decoder.builder.envelope;
         Outcome {

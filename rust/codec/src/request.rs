@@ -6,7 +6,7 @@ use std::ops::Range;
 use bytes::Bytes;
 
 use crate::fields::{
-    Kind, Result, Shape, check_shape, for_each_item, refuse, required, unsupported,
+    FieldType, FieldTypes, Result, check_shape, for_each_item, refuse, required, unsupported,
 };
 use crate::json::{replace_lone_surrogates, unescaped_size};
 use crate::seal::CHECKPOINT;
@@ -21,43 +21,49 @@ const MEDIA_BYTES: usize = 4000;
 const PDF_STARTS: [&[u8]; 2] = [b"data:application/pdf", br"data:application\/pdf"];
 const OPENING_CHARS: usize = 4096;
 
-pub const REASONING: Kind =
-    Kind::Shaped(&[("effort", Kind::String), ("summary", Kind::String), ("context", Kind::String)]);
-pub const TEXT: Kind = Kind::Shaped(&[("format", Kind::Object), ("verbosity", Kind::String)]);
+pub const REASONING: FieldType = FieldType::Nested(&[
+    ("effort", FieldType::String),
+    ("summary", FieldType::String),
+    ("context", FieldType::String),
+]);
+pub const TEXT: FieldType =
+    FieldType::Nested(&[("format", FieldType::Object), ("verbosity", FieldType::String)]);
 
-const FIELDS: Shape = &[
-    ("model", Kind::String),
-    ("input", Kind::StringOrArray),
-    ("instructions", Kind::String),
-    ("previous_response_id", Kind::String),
-    ("prompt_cache_key", Kind::String),
-    ("prompt_cache_retention", Kind::String),
-    ("safety_identifier", Kind::String),
-    ("service_tier", Kind::String),
-    ("truncation", Kind::String),
-    ("user", Kind::String),
-    ("background", Kind::Boolean),
-    ("generate", Kind::Boolean),
-    ("parallel_tool_calls", Kind::Boolean),
-    ("store", Kind::Boolean),
-    ("stream", Kind::Boolean),
-    ("max_output_tokens", Kind::Number),
-    ("max_tool_calls", Kind::Integer),
-    ("top_logprobs", Kind::Integer),
-    ("frequency_penalty", Kind::Number),
-    ("presence_penalty", Kind::Number),
-    ("temperature", Kind::Number),
-    ("top_p", Kind::Number),
-    ("context_management", Kind::Array),
-    ("include", Kind::Array),
-    ("tools", Kind::Array),
-    ("tool_choice", Kind::StringOrObject),
-    ("metadata", Kind::Object),
+const FIELDS: FieldTypes = &[
+    ("model", FieldType::String),
+    ("input", FieldType::StringOrArray),
+    ("instructions", FieldType::String),
+    ("previous_response_id", FieldType::String),
+    ("prompt_cache_key", FieldType::String),
+    ("prompt_cache_retention", FieldType::String),
+    ("safety_identifier", FieldType::String),
+    ("service_tier", FieldType::String),
+    ("truncation", FieldType::String),
+    ("user", FieldType::String),
+    ("background", FieldType::Boolean),
+    ("generate", FieldType::Boolean),
+    ("parallel_tool_calls", FieldType::Boolean),
+    ("store", FieldType::Boolean),
+    ("stream", FieldType::Boolean),
+    ("max_output_tokens", FieldType::Number),
+    ("max_tool_calls", FieldType::Integer),
+    ("top_logprobs", FieldType::Integer),
+    ("frequency_penalty", FieldType::Number),
+    ("presence_penalty", FieldType::Number),
+    ("temperature", FieldType::Number),
+    ("top_p", FieldType::Number),
+    ("context_management", FieldType::Array),
+    ("include", FieldType::Array),
+    ("tools", FieldType::Array),
+    ("tool_choice", FieldType::StringOrObject),
+    ("metadata", FieldType::Object),
     ("reasoning", REASONING),
     ("text", TEXT),
 ];
-const MANAGEMENT: Shape = &[("type", Kind::String), ("compact_threshold", Kind::Integer)];
+const MANAGEMENT: FieldTypes =
+    &[("type", FieldType::String), ("compact_threshold", FieldType::Integer)];
 
+/// A validated request body. `codec/interface.py` describes its members.
 pub struct Request {
     document: Document<Bytes>,
     /// The items that a string `input` stands for.
@@ -99,6 +105,7 @@ fn positive(object: Value, key: &str) -> Result<Option<u64>> {
     }
 }
 
+/// Whether the item only names a stored one.
 pub fn is_reference(item: Value, kind: &str) -> bool {
     let has = |key| !item.get(key).text().is_empty();
     kind == "item_reference" || kind.is_empty() && !has("role") && has("id")
@@ -127,17 +134,18 @@ fn check(root: Value) -> Result {
         required(root, "input")?;
     }
     positive(root, "max_output_tokens")?;
-    let fits = |(key, value): (&str, Value)| {
+    let is_valid = |(key, value): (&str, Value)| {
         key.chars().count() <= 64 && value.is_string() && value.string().chars().count() <= 512
     };
     let metadata = root.get("metadata");
-    if metadata.members().count() > 16 || !metadata.members().all(fits) {
+    if metadata.members().count() > 16 || !metadata.members().all(is_valid) {
         return unsupported("metadata", "takes 16 strings of 512 characters under keys of 64");
     }
     Ok(())
 }
 
 impl Request {
+    /// Validates the top level. Input items are checked when they are converted.
     pub fn parse(body: Bytes) -> Result<Self> {
         let (document, had_lone_surrogates) = decode(body.clone())?;
         let root = document.root();
@@ -238,26 +246,32 @@ impl Request {
         out
     }
 
+    /// The body's length in bytes.
     pub fn size(&self) -> usize {
         self.size
     }
 
+    /// A top-level string, if it is given.
     pub fn string(&self, key: &str) -> Option<Cow<'_, str>> {
         self.root().get(key).given().map(Value::string)
     }
 
+    /// A top-level boolean, if it is given.
     pub fn flag(&self, key: &str) -> Option<bool> {
         self.root().get(key).flag()
     }
 
+    /// The `metadata` as JSON, unless it is empty.
     pub fn metadata(&self) -> Option<Cow<'_, [u8]>> {
         self.root().get("metadata").filled().map(Value::one_line)
     }
 
+    /// The item references and file parts that the gateway must look at.
     pub fn references(&self) -> impl ExactSizeIterator<Item = &[u8]> {
         self.references.iter().map(|span| &self.document.source()[span.clone()])
     }
 
+    /// What stays the same over a conversation: its cache key, else its opening.
     pub fn affinity(&self) -> String {
         let key = self.root().get("prompt_cache_key").string();
         if !key.is_empty() {
@@ -286,6 +300,7 @@ impl Request {
         out
     }
 
+    /// The same request with these input items, joined by commas.
     pub fn with_items(&self, items: &[u8]) -> Result<Self> {
         let mut body = Vec::with_capacity(
             items.len() + self.size() - self.root().get("input").span().len() + 16,

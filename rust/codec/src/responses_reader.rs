@@ -3,49 +3,49 @@
 use crate::builder::Builder;
 use crate::envelope::Status;
 use crate::native_history::as_text;
-use crate::native_item::{Address, type_of};
+use crate::native_item::{ItemAddress, type_of};
 use crate::native_output::NativeOutput;
-use crate::native_part::{Kind, text_in};
-use crate::reply::Reader;
+use crate::native_part::{DeltaKind, text_in};
+use crate::reply::ReplyReader;
 use crate::shapes::members_of;
 use crate::tape::{Document, Value};
 use crate::text::{Quoted, Text};
 use crate::text_item::TextKind;
 
-const ENDINGS: [&str; 7] =
-    ["completed", "done", "incomplete", "failed", "cancelled", "canceled", "error"];
+const GOOD_ENDINGS: [&str; 3] = ["completed", "done", "incomplete"];
+const BAD_ENDINGS: [&str; 4] = ["failed", "cancelled", "canceled", "error"];
 const REASONS: [&str; 4] =
     ["max_messages", "content_filter", "steered", "reasoning_deadline_exceeded"];
 const FILTERS: [&str; 7] =
     ["filter", "safety", "sensitive", "refusal", "policy", "guardrail", "recitation"];
 const MAX_EVENT_NAME: usize = 128;
 
-fn stream_kind(stem: &str) -> Option<Kind> {
+fn stream_kind(stem: &str) -> Option<DeltaKind> {
     Some(match stem {
-        "response.output_text" => Kind::Text,
-        "response.refusal" => Kind::Refusal,
+        "response.output_text" => DeltaKind::Text,
+        "response.refusal" => DeltaKind::Refusal,
         // Open Responses has the shorter name.
-        "response.reasoning_text" | "response.reasoning" => Kind::Reasoning,
-        "response.reasoning_summary_text" => Kind::Summary,
-        "response.function_call_arguments" => Kind::Arguments,
-        "response.custom_tool_call_input" => Kind::Input,
+        "response.reasoning_text" | "response.reasoning" => DeltaKind::Reasoning,
+        "response.reasoning_summary_text" => DeltaKind::Summary,
+        "response.function_call_arguments" => DeltaKind::Arguments,
+        "response.custom_tool_call_input" => DeltaKind::Input,
         _ => return None,
     })
 }
 
-fn part_kind(stem: &str) -> Option<Kind> {
+fn part_kind(stem: &str) -> Option<DeltaKind> {
     Some(match stem {
-        "response.content_part" => Kind::Text,
-        "response.reasoning_part" => Kind::Reasoning,
-        "response.reasoning_summary_part" => Kind::Summary,
+        "response.content_part" => DeltaKind::Text,
+        "response.reasoning_part" => DeltaKind::Reasoning,
+        "response.reasoning_summary_part" => DeltaKind::Summary,
         _ => return None,
     })
 }
 
-fn address(event: Value<'_>) -> Address<'_> {
+fn address(event: Value<'_>) -> ItemAddress<'_> {
     let own = event.get("item").get("id");
     let id = if own.text().is_empty() { event.get("item_id") } else { own };
-    Address { id: id.string(), index: event.get("output_index").count() }
+    ItemAddress { id: id.string(), index: event.get("output_index").count() }
 }
 
 /// Sorts events by what they say, and decides how the reply ended.
@@ -55,10 +55,13 @@ pub struct ResponsesReader {
     missed_output: bool,
 }
 
-impl Reader for ResponsesReader {
+impl ReplyReader for ResponsesReader {
     fn event(&mut self, event: Value, builder: &mut Builder) {
         let name = event.get("type").string();
-        match name.strip_prefix("response.").filter(|step| ENDINGS.contains(step)) {
+        match name
+            .strip_prefix("response.")
+            .filter(|step| GOOD_ENDINGS.contains(step) || BAD_ENDINGS.contains(step))
+        {
             Some(ending) => {
                 self.close(event.get("response").filled().unwrap_or(event), ending, builder)
             }
@@ -93,7 +96,7 @@ fn with_output<T>(
 
 impl ResponsesReader {
     fn read(&mut self, name: &str, event: Value, output: &mut NativeOutput, builder: &mut Builder) {
-        let (stem, step) = name.rsplit_once(['.']).unwrap_or_default();
+        let (stem, step) = name.rsplit_once('.').unwrap_or_default();
         let is_done = step == "done";
         if let Some(kind) = stream_kind(stem).filter(|_| is_done || step == "delta") {
             read_text(kind, is_done, event, output, builder);
@@ -109,7 +112,7 @@ impl ResponsesReader {
             let item = output.find("message", &address(event)).map(|at| &mut output.items[at]);
             if let Some(item) = item.filter(|item| !item.ended) {
                 let (given, envelope) = (event.get("content_index").count(), &mut builder.envelope);
-                item.part(Kind::Text, given, false, envelope)
+                item.part(DeltaKind::Text, given, false, envelope)
                     .annotate(event.get("annotation"), envelope);
             }
         } else if name == "response.created" {
@@ -127,8 +130,8 @@ impl ResponsesReader {
         if is_error(error) {
             return builder.abort(json!(r#"{"error":"#, error, "}"));
         }
-        if !ENDINGS[..3].contains(&ending) || !matches!(&*status, "" | "completed" | "incomplete") {
-            return builder.break_off("The upstream's response failed.");
+        if !GOOD_ENDINGS.contains(&ending) || !matches!(&*status, "" | "completed" | "incomplete") {
+            return builder.abort_with_message("The upstream's response failed.");
         }
         let details = response.get("incomplete_details");
         let reason = if details.is_string() { details } else { details.get("reason") }.string();
@@ -143,35 +146,40 @@ impl ResponsesReader {
             .flatten();
         items.extend(message.iter().map(Document::root));
         if is_empty && items.is_empty() && (self.missed_output || given.is_filled()) {
-            return builder.break_off("The upstream's output is in a form that is not known.");
+            return builder
+                .abort_with_message("The upstream's output is in a form that is not known.");
         }
         let fault = with_output(builder, |output, builder| {
             output.reconcile(&items, builder);
-            output.settle_calls(builder)
+            output.finish_calls(builder)
         });
         if builder.compacts {
             with_output(builder, |output, builder| {
                 let parts = output.items.iter().flat_map(|item| &item.parts);
-                for part in parts.filter(|part| part.kind == Kind::Text) {
+                for part in parts.filter(|part| part.kind == DeltaKind::Text) {
                     builder.write(TextKind::Text, &Text::plain(&part.text));
                 }
             });
             return builder.close(if is_incomplete { known_reason(&reason) } else { "" });
         }
         if let Some(fault) = fault {
-            return builder.break_off(fault);
+            return builder.abort_with_message(fault);
         }
         builder.envelope.adopt(response);
         is_incomplete =
             with_output(builder, |output, builder| output.close(is_incomplete, builder));
         builder.envelope.incomplete_reason = known_reason(&reason).into();
-        builder.envelope.settle(if is_incomplete { Status::Incomplete } else { Status::Completed });
+        builder.envelope.finalize(if is_incomplete {
+            Status::Incomplete
+        } else {
+            Status::Completed
+        });
     }
 }
 
 /// The item that takes this event's text. Text implies an item that was never added.
 fn item_for(
-    kind: Kind,
+    kind: DeltaKind,
     event: Value,
     has_text: bool,
     output: &mut NativeOutput,
@@ -188,7 +196,7 @@ fn item_for(
 }
 
 fn read_text(
-    kind: Kind,
+    kind: DeltaKind,
     is_done: bool,
     event: Value,
     output: &mut NativeOutput,
@@ -210,7 +218,7 @@ fn read_text(
 }
 
 fn read_part(
-    mut kind: Kind,
+    mut kind: DeltaKind,
     is_done: bool,
     event: Value,
     output: &mut NativeOutput,
@@ -218,15 +226,15 @@ fn read_part(
 ) {
     let (given, item_id) = (event.get("part"), event.get("item_id").string());
     let text = text_in(given);
-    if kind == Kind::Text {
+    if kind == DeltaKind::Text {
         kind = match &*given.get("type").string() {
             _ if output.has("reasoning", &item_id) && !output.has("message", &item_id) => {
-                Kind::Reasoning
+                DeltaKind::Reasoning
             }
-            "reasoning_text" => Kind::Reasoning,
-            "refusal" => Kind::Refusal,
+            "reasoning_text" => DeltaKind::Reasoning,
+            "refusal" => DeltaKind::Refusal,
             other if other != "output_text" && text.is_empty() => return,
-            _ => Kind::Text,
+            _ => DeltaKind::Text,
         };
     }
     let Some(at) = item_for(kind, event, !text.is_empty(), output, builder) else { return };
@@ -281,7 +289,7 @@ fn forward(name: &str, event: Value, output: &NativeOutput, builder: &mut Builde
 
 /// Some servers write an error with empty members when there is none.
 fn is_error(error: Value) -> bool {
-    [error, error.get("message"), error.get("code")].iter().any(|said| !said.text().is_empty())
+    [error, error.get("message"), error.get("code")].iter().any(|member| !member.text().is_empty())
         || error.get("code").count().is_some_and(|code| code > 0)
 }
 

@@ -12,7 +12,7 @@ use crate::shapes::members_of;
 use crate::tape::Value;
 use crate::text::{Members, Quoted, Text, close};
 
-const OURS: [&str; 10] = [
+const GATEWAY_FIELDS: [&str; 10] = [
     "model",
     "input",
     "store",
@@ -27,6 +27,7 @@ const OURS: [&str; 10] = [
 const ENCRYPTED: &str = "reasoning.encrypted_content";
 const MAY_NAME_OBJECTS: [&str; 2] = ["prompt_cache_options", "image"];
 
+/// Writes the upstream request body. `checkpoint` lifts the client's output limit.
 pub fn write(
     out: &mut Vec<u8>,
     request: &Request,
@@ -52,7 +53,7 @@ pub fn write(
     for (name, value) in root.members() {
         let is_for_answer =
             request.compacts && name == "text" || checkpoint && name == "max_output_tokens";
-        if OURS.contains(&name) || is_for_answer {
+        if GATEWAY_FIELDS.contains(&name) || is_for_answer {
             continue;
         }
         if dialect.rejects(name) {

@@ -1,4 +1,4 @@
-//! Fits what a native upstream sends to the types that SDKs expect.
+//! Coerces what a native upstream sends to the types that SDKs expect.
 //!
 //! Both engines read the types from `codec/shapes.json`, in a small subset of JSON Schema.
 
@@ -51,15 +51,15 @@ pub fn members_of(object: Value<'_>) -> Members<'_> {
 }
 
 /// The value in that shape, if it can take it. It is borrowed only if it needed no change.
-pub fn fit<'a>(value: Value<'a>, shape: &'a Shape) -> Option<Cow<'a, [u8]>> {
+pub fn coerce<'a>(value: Value<'a>, shape: &'a Shape) -> Option<Cow<'a, [u8]>> {
     let is_listed = || shape.r#enum.iter().any(|listed| *listed == value.string());
-    let fits = match (&*shape.r#type, &shape.items) {
+    let is_valid = match (&*shape.r#type, &shape.items) {
         ("string", _) => value.is_string() && (shape.r#enum.is_empty() || is_listed()),
         ("integer", _) => value.count().is_some(),
         ("number", _) => value.number().is_some(),
         ("boolean", _) => value.flag().is_some(),
         ("array", Some(items)) if value.is_array() => {
-            let entries: Vec<_> = value.items().map(|entry| fit(entry, items)).collect();
+            let entries: Vec<_> = value.items().map(|entry| coerce(entry, items)).collect();
             if entries.iter().all(|entry| matches!(entry, Some(Cow::Borrowed(_)))) {
                 return Some(value.one_line());
             }
@@ -67,15 +67,15 @@ pub fn fit<'a>(value: Value<'a>, shape: &'a Shape) -> Option<Cow<'a, [u8]>> {
             put_list(&mut out, "[", entries.iter().flatten(), "]", |out, entry| put!(out, entry));
             return (!items.required || !entries.contains(&None)).then_some(out.into());
         }
-        ("object", _) if value.is_object() => return fit_object(value, shape),
-        _ => return shape.any_of.iter().find_map(|choice| fit(value, choice)),
+        ("object", _) if value.is_object() => return coerce_object(value, shape),
+        _ => return shape.any_of.iter().find_map(|choice| coerce(value, choice)),
     };
-    fits.then(|| value.raw().into())
+    is_valid.then(|| value.raw().into())
 }
 
-fn fit_object<'a>(value: Value<'a>, shape: &'a Shape) -> Option<Cow<'a, [u8]>> {
+fn coerce_object<'a>(value: Value<'a>, shape: &'a Shape) -> Option<Cow<'a, [u8]>> {
     if let Some(values) = &shape.values {
-        value.members().try_for_each(|(_, member)| fit(member, values).map(drop))?;
+        value.members().try_for_each(|(_, member)| coerce(member, values).map(drop))?;
     }
     if shape.properties.is_empty() {
         return Some(value.one_line());
@@ -85,7 +85,7 @@ fn fit_object<'a>(value: Value<'a>, shape: &'a Shape) -> Option<Cow<'a, [u8]>> {
     for (name, inner) in [shape].into_iter().chain(variant).flat_map(|shape| &shape.properties) {
         let default = || inner.default.as_ref().map(|raw| raw.get().as_bytes().into());
         let given = value.get(name);
-        let member = fit(given, inner);
+        let member = coerce(given, inner);
         let is_unchanged = match &member {
             Some(member) => matches!(member, Cow::Borrowed(_)),
             None => !given.exists() && !inner.required && inner.default.is_none(),

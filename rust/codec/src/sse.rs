@@ -7,6 +7,7 @@ pub fn is_ping(name: &[u8]) -> bool {
     matches!(name, b"ping" | b"pong" | b"keepalive" | b"keep-alive" | b"keep_alive" | b"heartbeat")
 }
 
+/// Turns the reads of one stream into events.
 #[derive(Default)]
 pub struct Splitter {
     line: Vec<u8>,
@@ -24,6 +25,7 @@ fn trim(mut bytes: &[u8]) -> &[u8] {
 }
 
 impl Splitter {
+    /// The bytes of the event that is not yet complete.
     pub fn held(&self) -> usize {
         self.line.len() + self.data.len()
     }

@@ -8,6 +8,7 @@ use crate::text::Text;
 
 const MAX_DEPTH: usize = 128;
 
+/// Why a text is not accepted as JSON.
 pub enum Invalid {
     Encoding,
     TooDeep,
@@ -31,6 +32,7 @@ struct Node {
     after: u32,
 }
 
+/// The index of a JSON text. It can be reused, which keeps its buffers.
 #[derive(Default)]
 pub struct Tape {
     nodes: Vec<Node>,
@@ -38,6 +40,7 @@ pub struct Tape {
 }
 
 impl Tape {
+    /// Validates the text and indexes it, in place of the last.
     pub fn index(&mut self, source: &[u8]) -> Result<(), Invalid> {
         simdutf8::basic::from_utf8(source).map_err(|_| Invalid::Encoding)?;
         self.nodes.clear();
@@ -121,20 +124,24 @@ pub struct Document<Source = Vec<u8>> {
 }
 
 impl<Source: AsRef<[u8]>> Document<Source> {
+    /// Validates and indexes the text.
     pub fn parse(source: Source) -> Result<Self, Invalid> {
         let mut tape = Tape::default();
         tape.index(source.as_ref())?;
         Ok(Self { source, tape })
     }
 
+    /// None unless the text is a JSON object.
     pub fn object(source: Source) -> Option<Self> {
         Self::parse(source).ok().filter(|document| document.root().is_object())
     }
 
+    /// The text.
     pub fn source(&self) -> &[u8] {
         self.source.as_ref()
     }
 
+    /// The top-level value.
     pub fn root(&self) -> Value<'_> {
         self.tape.root(self.source.as_ref())
     }
@@ -153,18 +160,22 @@ static NULL: std::sync::LazyLock<Tape> = std::sync::LazyLock::new(Tape::default)
 impl<'a> Value<'a> {
     const ABSENT: usize = usize::MAX;
 
+    /// What `get` returns for a missing key.
     pub fn absent() -> Self {
         Self { source: b"", tape: &NULL, at: Self::ABSENT }
     }
 
+    /// Its position in the source.
     pub fn span(self) -> std::ops::Range<usize> {
         self.tape.nodes.get(self.at).map_or(0..0, |node| node.start as usize..node.end as usize)
     }
 
+    /// Its JSON text; `null` if it is absent.
     pub fn raw(self) -> &'a [u8] {
         if self.at == Self::ABSENT { b"null" } else { &self.source[self.span()] }
     }
 
+    /// The byte that tells its type.
     pub fn first_byte(self) -> u8 {
         self.tape.nodes.get(self.at).map_or(b'n', |node| self.source[node.start as usize])
     }
@@ -179,6 +190,7 @@ impl<'a> Value<'a> {
         self.is_given().then_some(self)
     }
 
+    /// Present and not null.
     pub fn is_given(self) -> bool {
         self.first_byte() != b'n'
     }
@@ -230,10 +242,12 @@ impl<'a> Value<'a> {
         &self.tape.keys[node.key_start as usize..node.key_end as usize]
     }
 
+    /// The entries of an array.
     pub fn items(self) -> impl Iterator<Item = Self> {
         self.children(b'[')
     }
 
+    /// The keys and values of an object.
     pub fn members(self) -> impl Iterator<Item = (&'a str, Self)> {
         self.children(b'{').map(|child| (std::str::from_utf8(child.key()).unwrap_or(""), child))
     }
@@ -265,6 +279,7 @@ impl<'a> Value<'a> {
         })
     }
 
+    /// A string, decoded.
     pub fn string(self) -> Cow<'a, str> {
         let [b'"', inner @ .., b'"'] = self.raw() else { return Cow::Borrowed("") };
         if memchr::memchr(b'\\', inner).is_none() {
@@ -282,14 +297,17 @@ impl<'a> Value<'a> {
         }
     }
 
+    /// A boolean.
     pub fn flag(self) -> Option<bool> {
         matches!(self.first_byte(), b't' | b'f').then(|| self.first_byte() == b't')
     }
 
+    /// An integer that fits 32 unsigned bits.
     pub fn count(self) -> Option<u64> {
         parse::<i64>(self.given()?.raw()).and_then(|count| u32::try_from(count).ok()).map(u64::from)
     }
 
+    /// Any number.
     pub fn number(self) -> Option<f64> {
         parse(self.given()?.raw())
     }

@@ -27,6 +27,7 @@ macro_rules! json {
     }};
 }
 
+/// Something that `put!` can append to a buffer.
 pub trait Put {
     fn put(&self, out: &mut Vec<u8>);
 }
@@ -80,6 +81,7 @@ impl<'a> Value<'a> {
     }
 }
 
+/// Plain text, written as a JSON string.
 pub struct Quoted<'a>(pub &'a str);
 
 impl Put for Quoted<'_> {
@@ -109,11 +111,13 @@ impl Put for Compact<'_> {
 }
 
 impl Compact<'_> {
+    /// The compact JSON text.
     pub fn string(&self) -> String {
         String::from_utf8(json!(self)).expect("the source was UTF-8")
     }
 }
 
+/// Writes the items between `open` and `close`, with commas.
 pub fn put_list<T>(
     out: &mut Vec<u8>,
     open: &str,
@@ -136,10 +140,12 @@ pub fn put_list<T>(
 pub struct Text<'a>(Cow<'a, [u8]>);
 
 impl<'a> Text<'a> {
+    /// From the inside of a JSON string.
     pub fn escaped(inner: &'a [u8]) -> Self {
         Self(Cow::Borrowed(inner))
     }
 
+    /// From text that is not yet escaped.
     pub fn plain(text: &str) -> Self {
         let mut quoted = json!(Quoted(text));
         quoted.pop();
@@ -147,6 +153,7 @@ impl<'a> Text<'a> {
         Self(Cow::Owned(quoted))
     }
 
+    /// Still escaped, and without quotes.
     pub fn bytes(&self) -> &[u8] {
         &self.0
     }
@@ -165,23 +172,28 @@ impl<'a> Text<'a> {
         self.0.is_empty()
     }
 
+    /// Appends another text.
     pub fn push(&mut self, more: &Text) {
         self.0.to_mut().extend_from_slice(&more.0);
     }
 
+    /// This text followed by another.
     pub fn then(mut self, more: &Text) -> Self {
         self.push(more);
         self
     }
 
+    /// This text, or the other if this is empty.
     pub fn or(self, other: Self) -> Self {
         if self.is_empty() { other } else { self }
     }
 
+    /// The text that it stands for.
     pub fn decode(&self) -> String {
         Jiter::new(&json!(self)).next_str().unwrap_or("").to_owned()
     }
 
+    /// Whether it stands for nothing but white space.
     pub fn is_blank(&self) -> bool {
         // Nearly every text shows a letter before any escape that could hide one.
         let mut rest = self.bytes();
@@ -212,6 +224,7 @@ impl<'a> Members<'a> {
         Self(IndexMap::with_capacity(capacity))
     }
 
+    /// Adds a member, or replaces its value where it stands.
     pub fn set(&mut self, key: impl Into<Cow<'a, str>>, value: impl Into<Cow<'a, [u8]>>) {
         self.0.insert(key.into(), value.into());
     }

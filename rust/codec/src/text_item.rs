@@ -3,6 +3,7 @@
 use crate::envelope::{Envelope, Status};
 use crate::text::{Members, Text, put_list};
 
+/// What a text item holds.
 #[derive(Clone, Copy, PartialEq)]
 pub enum TextKind {
     Text,
@@ -26,7 +27,7 @@ pub struct TextItem {
     pub state: ReasoningState,
     item_id: String,
     /// The members that locate each of its events.
-    place: Vec<u8>,
+    location: Vec<u8>,
     has_part: bool,
     text: Text<'static>,
     annotations: Vec<Vec<u8>>,
@@ -39,9 +40,9 @@ impl TextItem {
         } else {
             r#","content_index":0"#
         };
-        let place = json!(r#","item_id":""#, item_id, r#"","output_index":"#, index, position);
+        let location = json!(r#","item_id":""#, item_id, r#"","output_index":"#, index, position);
         let (state, text, annotations) = Default::default();
-        Self { kind, index, state, item_id, place, has_part: false, text, annotations }
+        Self { kind, index, state, item_id, location, has_part: false, text, annotations }
     }
 
     fn put_part(&self, out: &mut Vec<u8>) {
@@ -65,7 +66,7 @@ impl TextItem {
         envelope.emit(
             if self.kind == TextKind::Reasoning { for_reasoning } else { for_message },
             |out| {
-                put!(out, self.place, r#","part":"#);
+                put!(out, self.location, r#","part":"#);
                 self.put_part(out);
             },
         );
@@ -73,9 +74,10 @@ impl TextItem {
 
     fn emit_text(&self, envelope: &mut Envelope, kind: &str, key: &str, text: &Text) {
         let logprobs = if self.kind == TextKind::Text { r#","logprobs":[]"# } else { "" };
-        envelope.emit(kind, |out| put!(out, self.place, key, text, logprobs));
+        envelope.emit(kind, |out| put!(out, self.location, key, text, logprobs));
     }
 
+    /// Announces the part, once.
     pub fn open_part(&mut self, envelope: &mut Envelope) {
         if !std::mem::replace(&mut self.has_part, true) {
             self.emit_part(
@@ -85,6 +87,7 @@ impl TextItem {
         }
     }
 
+    /// Appends text, and sends its delta.
     pub fn extend(&mut self, text: &Text, envelope: &mut Envelope) {
         self.open_part(envelope);
         self.text.push(text);
@@ -96,11 +99,12 @@ impl TextItem {
         self.emit_text(envelope, kind, r#","delta":"#, text);
     }
 
+    /// Adds an annotation, and sends its event.
     pub fn annotate(&mut self, note: Vec<u8>, envelope: &mut Envelope) {
         envelope.emit("response.output_text.annotation.added", |out| {
             put!(
                 out,
-                self.place,
+                self.location,
                 r#","annotation_index":"#,
                 self.annotations.len(),
                 r#","annotation":"#,
@@ -110,6 +114,7 @@ impl TextItem {
         self.annotations.push(note);
     }
 
+    /// Sends the events that end the part.
     pub fn close_part(&self, envelope: &mut Envelope) {
         if !self.has_part {
             return;
@@ -146,6 +151,7 @@ impl TextItem {
         out
     }
 
+    /// The output item as it stands.
     pub fn item(&self, status: Status, phase: &str, sealed: Option<&str>) -> Vec<u8> {
         let mut out = Vec::with_capacity(self.text.bytes().len() + 256);
         if self.kind == TextKind::Reasoning {

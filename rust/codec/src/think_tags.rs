@@ -8,6 +8,7 @@ use crate::text_item::TextKind;
 const OPEN: &str = "<think>";
 const CLOSE: &str = "</think>";
 
+/// Where the text has got to, relative to the tags.
 #[derive(PartialEq)]
 enum State {
     Start,
@@ -16,6 +17,7 @@ enum State {
     Answer,
 }
 
+/// Routes content to reasoning or to the answer. Disabled, it is all answer.
 pub struct ThinkTags {
     state: State,
     held: String,
@@ -26,6 +28,7 @@ impl ThinkTags {
         Self { state: if enabled { State::Start } else { State::Answer }, held: String::new() }
     }
 
+    /// Writes all but what may be the start of a tag.
     pub fn feed(&mut self, fresh: &Text, builder: &mut Builder) {
         if self.state == State::Answer {
             return builder.write(TextKind::Text, fresh);
@@ -44,15 +47,15 @@ impl ThinkTags {
             }
         }
         if self.state == State::Thinking {
-            let mut thought = std::mem::take(&mut text);
-            if let Some(halves) = thought.split_once(CLOSE) {
-                (self.state, (thought, text)) = (State::Gap, halves);
+            let mut reasoning = std::mem::take(&mut text);
+            if let Some(halves) = reasoning.split_once(CLOSE) {
+                (self.state, (reasoning, text)) = (State::Gap, halves);
             } else if let Some(start) =
-                thought.rfind('<').filter(|start| CLOSE.starts_with(&thought[*start..]))
+                reasoning.rfind('<').filter(|start| CLOSE.starts_with(&reasoning[*start..]))
             {
-                (thought, self.held) = (&thought[..start], thought[start..].into());
+                (reasoning, self.held) = (&reasoning[..start], reasoning[start..].into());
             }
-            builder.write_reasoning("tags", &Text::plain(thought));
+            builder.write_reasoning("tags", &Text::plain(reasoning));
         }
         if self.state == State::Gap {
             text = text.trim_start_matches(SPACE);
@@ -63,6 +66,7 @@ impl ThinkTags {
         builder.write(TextKind::Text, &Text::plain(text));
     }
 
+    /// Writes what was held back.
     pub fn flush(&mut self, builder: &mut Builder) {
         if self.held.is_empty() {
             return;

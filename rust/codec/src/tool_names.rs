@@ -5,23 +5,23 @@ use std::ops::Bound;
 use std::sync::OnceLock;
 
 use crate::json::SPACE;
-use crate::tools::{Form, Origin, flat_name};
+use crate::tools::{ClientTool, ToolType, flat_name};
 
 /// The request's tools, under the flat names that the upstream was given.
 pub struct ToolNames {
-    pub origins: BTreeMap<String, Origin>,
+    pub client_tools: BTreeMap<String, ClientTool>,
     /// Flat and bare names in lower case; None where two tools share one.
     aliases: OnceLock<HashMap<String, Option<String>>>,
 }
 
 impl ToolNames {
-    pub fn new(origins: BTreeMap<String, Origin>) -> Self {
-        Self { origins, aliases: OnceLock::new() }
+    pub fn new(client_tools: BTreeMap<String, ClientTool>) -> Self {
+        Self { client_tools, aliases: OnceLock::new() }
     }
 
     /// The flat name of the one tool that fits, if exactly one does.
     pub fn resolve(&self, name: &str) -> Option<&str> {
-        let exact = |name: &str| self.origins.get_key_value(name).map(|(flat, _)| &**flat);
+        let exact = |name: &str| self.client_tools.get_key_value(name).map(|(flat, _)| &**flat);
         let alias = |name: &str| self.aliases().get(&name.to_ascii_lowercase())?.as_deref();
         exact(name).or_else(|| {
             let name = name.trim_matches(SPACE);
@@ -33,24 +33,27 @@ impl ToolNames {
     }
 
     /// The tool as the client declared it. An undeclared name passes as it is.
-    pub fn origin(&self, name: &str) -> Origin {
+    pub fn client_tool(&self, name: &str) -> ClientTool {
         match self.resolve(name) {
-            Some(flat) => self.origins[flat].clone(),
-            None => Origin { form: Form::Function, namespace: String::new(), name: name.into() },
+            Some(flat) => self.client_tools[flat].clone(),
+            None => {
+                ClientTool { kind: ToolType::Function, namespace: String::new(), name: name.into() }
+            }
         }
     }
 
     /// Whether a longer declared name starts with this one.
     pub fn is_prefix(&self, name: &str) -> bool {
-        let mut later = self.origins.range::<str, _>((Bound::Excluded(name), Bound::Unbounded));
+        let mut later =
+            self.client_tools.range::<str, _>((Bound::Excluded(name), Bound::Unbounded));
         later.next().is_some_and(|(flat, _)| flat.starts_with(name))
     }
 
     fn aliases(&self) -> &HashMap<String, Option<String>> {
         self.aliases.get_or_init(|| {
             let mut aliases = HashMap::new();
-            for (flat, origin) in &self.origins {
-                for alias in [flat, &origin.name] {
+            for (flat, client_tool) in &self.client_tools {
+                for alias in [flat, &client_tool.name] {
                     let owner: &mut Option<String> =
                         aliases.entry(alias.to_ascii_lowercase()).or_insert(Some(flat.clone()));
                     owner.take_if(|owner| owner != flat);

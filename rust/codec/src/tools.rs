@@ -8,8 +8,8 @@ use indexmap::IndexMap;
 
 use crate::dialect::{Dialect, Target};
 use crate::fields::{
-    Kind, Notes, Result, Shape, TYPED, check_shape, for_each_item, required, tool_family, unknown,
-    unsupported, within_param,
+    FieldType, FieldTypes, Notes, Result, TYPED, check_shape, for_each_item, required, tool_family,
+    unknown, unsupported, within_param,
 };
 use crate::tape::Value;
 use crate::text::Text;
@@ -20,25 +20,27 @@ const MAX_SCANNED: usize = 2_000_000;
 const NO_PARAMETERS: &[u8] = br#"{"type":"object","properties":{}}"#;
 const CUSTOM_PARAMETERS: &[u8] = br#"{"type":"object","properties":{"input":{"type":"string"}},"required":["input"],"additionalProperties":false}"#;
 
-const TOOL: Shape = &[
-    ("name", Kind::String),
-    ("description", Kind::String),
-    ("parameters", Kind::Object),
-    ("strict", Kind::Boolean),
-    ("format", Kind::Object),
-    ("tools", Kind::Array),
+const TOOL: FieldTypes = &[
+    ("name", FieldType::String),
+    ("description", FieldType::String),
+    ("parameters", FieldType::Object),
+    ("strict", FieldType::Boolean),
+    ("format", FieldType::Object),
+    ("tools", FieldType::Array),
 ];
-const SELECTOR: Shape = &[
-    ("type", Kind::String),
-    ("name", Kind::String),
-    ("namespace", Kind::String),
-    ("mode", Kind::String),
-    ("tools", Kind::Array),
+const SELECTOR: FieldTypes = &[
+    ("type", FieldType::String),
+    ("name", FieldType::String),
+    ("namespace", FieldType::String),
+    ("mode", FieldType::String),
+    ("tools", FieldType::Array),
 ];
-const UPDATE: Shape = &[("replace", Kind::Array), ("remove", Kind::Array), ("add", Kind::Array)];
+const UPDATE: FieldTypes =
+    &[("replace", FieldType::Array), ("remove", FieldType::Array), ("add", FieldType::Array)];
 
+/// How the client declared a tool, and so the type of its call items.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Form {
+pub enum ToolType {
     Function,
     Custom,
     Search,
@@ -46,14 +48,15 @@ pub enum Form {
 
 /// A tool as the client knows it.
 #[derive(Clone)]
-pub struct Origin {
-    pub form: Form,
+pub struct ClientTool {
+    pub kind: ToolType,
     pub namespace: String,
     pub name: String,
 }
 
+/// A tool as the upstream gets it: a function with a flat name.
 pub struct Tool<'a> {
-    origin: Origin,
+    client_tool: ClientTool,
     pub description: Text<'a>,
     pub parameters: Cow<'a, [u8]>,
     pub strict: bool,
@@ -72,6 +75,7 @@ impl Tool<'_> {
     }
 }
 
+/// The mode of `tool_choice`.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Choice {
     Auto,
@@ -88,10 +92,12 @@ pub fn digest(text: &str) -> String {
     )
 }
 
+/// Whether every upstream takes this character in a name.
 pub fn is_safe(character: char) -> bool {
     character.is_ascii_alphanumeric() || character == '_' || character == '-'
 }
 
+/// Replaces each character that some upstream refuses in a name.
 pub fn sanitise(text: &str, limit: usize) -> String {
     text.chars()
         .take(limit)
@@ -104,6 +110,7 @@ fn scope(namespace: &str) -> &str {
     if namespace == "functions" { "" } else { namespace }
 }
 
+/// The name that the upstream sees: with its namespace, and hashed if it must change.
 pub fn flat_name<'a>(namespace: &str, name: Cow<'a, str>) -> Cow<'a, str> {
     let joined =
         if scope(namespace).is_empty() { name } else { format!("{namespace}__{name}").into() };
@@ -113,22 +120,23 @@ pub fn flat_name<'a>(namespace: &str, name: Cow<'a, str>) -> Cow<'a, str> {
     format!("{}_{}", sanitise(&joined, NAME_LIMIT - 9), &digest(&joined)[..8]).into()
 }
 
-pub struct Toolbox<'a> {
+/// The tools of one request, and which of them the model may call.
+pub struct ToolSet<'a> {
     dialect: &'a Dialect,
     hosted: &'a str,
-    preface: Text<'a>,
+    namespace_description: Text<'a>,
     scanned: usize,
     pub declared: IndexMap<Cow<'a, str>, Tool<'a>>,
     pub choice: Choice,
     pub named: Option<usize>,
 }
 
-impl<'a> Toolbox<'a> {
+impl<'a> ToolSet<'a> {
     pub fn new(dialect: &'a Dialect) -> Self {
         Self {
             dialect,
             hosted: "",
-            preface: Text::default(),
+            namespace_description: Text::default(),
             scanned: 0,
             declared: IndexMap::new(),
             choice: Choice::Auto,
@@ -136,6 +144,7 @@ impl<'a> Toolbox<'a> {
         }
     }
 
+    /// The flat name of the tool at this index.
     pub fn name(&self, index: usize) -> &str {
         self.declared.get_index(index).map_or("", |(name, _)| name)
     }
@@ -163,7 +172,7 @@ impl<'a> Toolbox<'a> {
         let kind = required(wire, "type")?.string();
         if kind == "tool_search" && wire.get("execution").string() == "client" {
             check_shape(wire, TOOL)?;
-            found.push(self.add(Form::Search, "", kind, wire)?);
+            found.push(self.add(ToolType::Search, "", kind, wire)?);
             return Ok(());
         }
         if !matches!(&*kind, "function" | "custom" | "namespace") {
@@ -177,12 +186,12 @@ impl<'a> Toolbox<'a> {
         check_shape(wire, TOOL)?;
         let name = required(wire, "name")?.string();
         if kind == "namespace" {
-            self.preface = wire.get("description").text();
+            self.namespace_description = wire.get("description").text();
             found.extend(self.declare(required(wire, "tools")?, &name, notes)?);
-            self.preface = Text::default();
+            self.namespace_description = Text::default();
         } else {
             found.push(self.add(
-                if kind == "custom" { Form::Custom } else { Form::Function },
+                if kind == "custom" { ToolType::Custom } else { ToolType::Function },
                 namespace,
                 name,
                 wire,
@@ -193,15 +202,15 @@ impl<'a> Toolbox<'a> {
 
     fn add(
         &mut self,
-        form: Form,
+        kind: ToolType,
         namespace: &str,
         name: Cow<'a, str>,
         wire: Value<'a>,
     ) -> Result<usize> {
-        let origin = Origin { form, namespace: namespace.into(), name: name.to_string() };
+        let client_tool = ClientTool { kind, namespace: namespace.into(), name: name.to_string() };
         let flat = flat_name(namespace, name);
-        if let Some(Tool { origin: known, .. }) = self.declared.get(&flat)
-            && (scope(&known.namespace), &known.name) != (scope(namespace), &origin.name)
+        if let Some(Tool { client_tool: known, .. }) = self.declared.get(&flat)
+            && (scope(&known.namespace), &known.name) != (scope(namespace), &client_tool.name)
         {
             return unsupported("name", format!("collides with another tool as '{flat}'"));
         }
@@ -212,10 +221,12 @@ impl<'a> Toolbox<'a> {
             first.then(&Text::escaped(br"\n\n")).then(&second)
         };
         // A namespace's description is said once, on its first tool.
-        let mut description =
-            paragraphs(std::mem::take(&mut self.preface), wire.get("description").text());
+        let mut description = paragraphs(
+            std::mem::take(&mut self.namespace_description),
+            wire.get("description").text(),
+        );
         let mut parameters = wire.get("parameters").filled().map_or(NO_PARAMETERS, Value::raw);
-        if form == Form::Custom {
+        if kind == ToolType::Custom {
             let (mut usage, grammar) = (
                 Text::plain(&self.dialect.prompts.custom_input),
                 wire.get("format").get("definition").text(),
@@ -228,7 +239,7 @@ impl<'a> Toolbox<'a> {
         }
         let strict = wire.get("strict").flag() == Some(true);
         let tool =
-            Tool { origin, description, parameters: parameters.into(), strict, enabled: true };
+            Tool { client_tool, description, parameters: parameters.into(), strict, enabled: true };
         Ok(self.declared.insert_full(flat, tool).0)
     }
 
@@ -257,12 +268,14 @@ impl<'a> Toolbox<'a> {
         Ok(())
     }
 
-    fn scan(&mut self, test: impl Fn(&Origin) -> bool) -> Result<Vec<usize>> {
+    fn scan(&mut self, test: impl Fn(&ClientTool) -> bool) -> Result<Vec<usize>> {
         self.scanned += self.declared.len();
         if self.scanned > MAX_SCANNED {
             return unsupported("", "is one selection too many among this many tools");
         }
-        Ok((0..self.declared.len()).filter(|index| test(&self.declared[*index].origin)).collect())
+        Ok((0..self.declared.len())
+            .filter(|index| test(&self.declared[*index].client_tool))
+            .collect())
     }
 
     /// The declared tools that a selector means; none for a hosted tool.
@@ -279,17 +292,18 @@ impl<'a> Toolbox<'a> {
         let (name, namespace) =
             (required(selector, "name")?.string(), selector.get("namespace").string());
         let found: Vec<usize> = if kind == "namespace" {
-            self.scan(|origin| origin.namespace == name)?
+            self.scan(|client_tool| client_tool.namespace == name)?
         } else if let Some(index) =
             self.declared.get_index_of(&*flat_name(&namespace, name.clone()))
         {
             vec![index]
         } else {
-            self.scan(|origin| origin.name == name && namespace.is_empty())?
+            self.scan(|client_tool| client_tool.name == name && namespace.is_empty())?
         };
         if found.is_empty() { unsupported("name", "names no declared tool") } else { Ok(found) }
     }
 
+    /// Applies `tool_choice`, and refuses one that the model cannot meet.
     pub fn choose(&mut self, choice: Value) -> Result {
         if choice.is_object() {
             within_param("tool_choice", self.choose_among(choice))?;
@@ -341,6 +355,7 @@ impl<'a> Toolbox<'a> {
         Ok(())
     }
 
+    /// Disables every tool but these.
     pub fn narrow(&mut self, allowed: &[usize]) {
         let allowed: HashSet<_> = allowed.iter().collect();
         for (index, tool) in self.declared.values_mut().enumerate() {
@@ -348,19 +363,21 @@ impl<'a> Toolbox<'a> {
         }
     }
 
+    /// The tools to send, in the order in which they were declared.
     pub fn enabled(&self) -> impl Iterator<Item = (&str, &Tool<'a>)> {
         self.declared.iter().filter(|(_, tool)| tool.enabled).map(|(name, tool)| (&**name, tool))
     }
 
+    /// Whether there is a tool to send.
     pub fn any_enabled(&self) -> bool {
         self.enabled().next().is_some()
     }
 
     /// Rewrites schemas, and gives up `strict` where the upstream cannot enforce it.
-    pub fn fit(&mut self, target: &Target, notes: &mut Notes) {
-        let mut allowance = target.dialect.quirks.strict_tools;
+    pub fn repair_schemas(&mut self, target: &Target, notes: &mut Notes) {
+        let mut strict_left = target.dialect.quirks.strict_tools;
         for tool in self.declared.values_mut().filter(|tool| tool.enabled) {
-            let mut strict = tool.strict && allowance > 0;
+            let mut strict = tool.strict && strict_left > 0;
             if let Some(repair) = &target.repair {
                 let repaired = repair(&tool.parameters, strict);
                 (tool.parameters, strict) = (repaired.0.into(), repaired.1);
@@ -369,11 +386,15 @@ impl<'a> Toolbox<'a> {
                 notes.drop("tools.strict");
             }
             tool.strict = strict;
-            allowance -= u64::from(strict);
+            strict_left -= u64::from(strict);
         }
     }
 
-    pub fn origins(self) -> BTreeMap<String, Origin> {
-        self.declared.into_iter().map(|(name, tool)| (name.into_owned(), tool.origin)).collect()
+    /// Every declared tool by its flat name, to map calls back.
+    pub fn client_tools(self) -> BTreeMap<String, ClientTool> {
+        self.declared
+            .into_iter()
+            .map(|(name, tool)| (name.into_owned(), tool.client_tool))
+            .collect()
     }
 }

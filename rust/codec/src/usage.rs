@@ -147,6 +147,7 @@ impl Meter {
         }
     }
 
+    /// Keeps the `service_tier` of an event or a response, if it has one.
     pub fn read_tier(&mut self, source: Value) {
         let tier = source.get("service_tier");
         let is_known = || self.report.0.get("service_tier").is_some_and(|was| **was == *tier.raw());
@@ -166,6 +167,7 @@ impl Meter {
         json!(self.report)
     }
 
+    /// Writes the `usage` of the response object.
     pub fn put_for_client(&self, out: &mut Vec<u8>) {
         let Usage { input, cached, cache_writes, output, reasoning } =
             self.usage.unwrap_or_default();

@@ -7,12 +7,12 @@ A message's `phase` depends on whether a call follows, so reasoning that comes b
 from msgspec import Struct
 
 from respgate.codec.json import Object, encode, is_blank
-from respgate.codec.pure.calls import ID_PREFIXES, Call
+from respgate.codec.pure.calls import ID_PREFIXES, OutputCall
 from respgate.codec.pure.envelope import Envelope
 from respgate.codec.pure.seal import Sealer
 from respgate.codec.pure.text_item import TextItem, TextKind
 from respgate.codec.pure.tool_names import ToolNames
-from respgate.codec.pure.tools import Origin
+from respgate.codec.pure.tools import ClientTool
 from respgate.codec.vocabulary import CHECKPOINT, REASONING, SUMMARY
 
 
@@ -31,15 +31,15 @@ class Builder:
         envelope: Envelope,
         sealer: Sealer,
         issuer: str,
-        origins: dict[str, Origin],
+        client_tools: dict[str, ClientTool],
         compacts: bool,
         checkpoint: bool,
     ) -> None:
         self.envelope = envelope
         self.compacts = compacts
-        self.calls: list[Call] = []
+        self.calls: list[OutputCall] = []
         self.has_call = False
-        self.tools = ToolNames(origins)
+        self.tools = ToolNames(client_tools)
         self._sealer = sealer
         self._issuer = issuer
         self._summary_prefix = CHECKPOINT if checkpoint else SUMMARY
@@ -50,7 +50,7 @@ class Builder:
         self._has_message = False
 
     def _item_id(self, prefix: str) -> str:
-        """Holds the turn's id, so that the store finds an item without an index."""
+        """Holds the trace id, so that the store finds an item without an index."""
         return f"{prefix}_{self.envelope.trace_id}{len(self.envelope.output):02x}"
 
     def _announce(self, item: Object) -> None:
@@ -77,10 +77,11 @@ class Builder:
 
     def _open_part(self, text_item: TextItem) -> None:
         text_item.has_part = True
-        fields = text_item.place | {"part": text_item.part()}
+        fields = text_item.location | {"part": text_item.part()}
         self.envelope.emit(f"response.{text_item.part_event}.added", fields)
 
     def write(self, kind: TextKind, text: str) -> None:
+        """Appends text to the open item of this kind, or to a new one."""
         if not text:
             return
         self.envelope.output_bytes += len(text.encode())
@@ -97,7 +98,7 @@ class Builder:
         if not text_item.has_part:
             self._open_part(text_item)
         text_item.pieces.append(text)
-        fields = {**text_item.place, "delta": text, **text_item.logprobs}
+        fields = {**text_item.location, "delta": text, **text_item.logprobs}
         self.envelope.emit(f"response.{text_item.kind}.delta", fields)
 
     def has_answer(self) -> bool:
@@ -106,7 +107,7 @@ class Builder:
 
     def _awaits_phase(self) -> bool:
         is_message = self._text_item is not None and not self._text_item.is_reasoning
-        return is_message and not self.has_call and bool(self.tools.origins)
+        return is_message and not self.has_call and bool(self.tools.client_tools)
 
     def _queued(self) -> QueuedReasoning | None:
         if not self._queue and self._awaits_phase():
@@ -133,9 +134,11 @@ class Builder:
         return (self._queued() or self._open("reasoning_summary_text")).state
 
     def seal_reasoning(self, state: Object) -> str:
+        """The `encrypted_content` that brings this state back to the same issuer."""
         return self._sealer.seal(REASONING, {"issuer": self._issuer, **state})
 
     def cite(self, url: str, title: str, start: int, end: int) -> None:
+        """Adds a URL citation to the open message, if there is one."""
         text_item = self._text_item
         if url and text_item and text_item.kind == "output_text":
             note = {
@@ -146,7 +149,7 @@ class Builder:
                 "end_index": end,
             }
             fields = {"annotation_index": len(text_item.annotations), "annotation": note}
-            self.envelope.emit("response.output_text.annotation.added", text_item.place | fields)
+            self.envelope.emit("response.output_text.annotation.added", text_item.location | fields)
             text_item.annotations.append(note)
 
     def _phase(self) -> str:
@@ -171,11 +174,11 @@ class Builder:
         if text_item.has_part:
             whole = {"refusal" if text_item.kind == "refusal" else "text": text}
             self.envelope.emit(
-                f"response.{text_item.kind}.done", text_item.place | whole | text_item.logprobs
+                f"response.{text_item.kind}.done", text_item.location | whole | text_item.logprobs
             )
             self.envelope.emit(
                 f"response.{text_item.part_event}.done",
-                text_item.place | {"part": text_item.part()},
+                text_item.location | {"part": text_item.part()},
             )
         item = text_item.item(status, self._phase())
         if text_item.is_reasoning and status == "completed":
@@ -183,6 +186,7 @@ class Builder:
         self._deliver(text_item.index, item)
 
     def claim_call_id(self, given: str) -> str:
+        """The upstream's call id, or a new one if that is empty or taken."""
         if not given or given in self._call_ids:
             given = f"call_{self.envelope.trace_id[-20:]}{len(self._call_ids):02x}"
         self._call_ids.add(given)
@@ -194,23 +198,25 @@ class Builder:
         if self._queue:
             self.close_text_item()
 
-    def start_call(self, call_id: str, name: str, is_raw: bool) -> Call | None:
+    def start_call(self, call_id: str, name: str, is_raw: bool) -> OutputCall | None:
+        """Announces a call. None while a summary is being written."""
         if self.compacts:
             return None
         self.close_text_item()
-        origin = self.tools.origin(name)
-        item_id = self._item_id(ID_PREFIXES[origin.kind])
-        call = Call(len(self.envelope.output), item_id, call_id, origin, is_raw)
+        client_tool = self.tools.client_tool(name)
+        item_id = self._item_id(ID_PREFIXES[client_tool.kind])
+        call = OutputCall(len(self.envelope.output), item_id, call_id, client_tool, is_raw)
         self._announce(call.item("in_progress"))
         self.calls.append(call)
         return call
 
-    def extend_call(self, call: Call | None, fragment: str) -> None:
+    def extend_call(self, call: OutputCall | None, fragment: str) -> None:
+        """Sends more of a call's arguments."""
         if call and fragment:
-            for event in call.extend(fragment):
-                self.envelope.emit(*event)
+            call.extend(fragment, self.envelope)
 
     def close(self, incomplete_reason: str) -> None:
+        """Ends every item, and the response. An empty reason means that it is complete."""
         if self.compacts:
             self._close_compaction(incomplete_reason)
             return
@@ -223,8 +229,7 @@ class Builder:
             if incomplete_reason and (is_last or call.is_truncated() or is_blank(call.arguments())):
                 self.envelope.output[call.index] = call.item("incomplete")
                 continue
-            for event in call.complete():
-                self.envelope.emit(*event)
+            call.complete(self.envelope)
             self._deliver(call.index, call.item("completed"))
         self.close_text_item(status)
         if not self.calls and not self._has_message:
@@ -232,18 +237,18 @@ class Builder:
             self.close_text_item(status)
         self.calls = []
         self.envelope.incomplete_reason = incomplete_reason
-        self.envelope.settle(status)
+        self.envelope.finalize(status)
 
     def _close_compaction(self, incomplete_reason: str) -> None:
         summary = "".join(self._summary)
         if incomplete_reason or is_blank(summary):
-            self.break_off("The model's summary was cut short or empty.")
+            self.abort_with_message("The model's summary was cut short or empty.")
             return
         sealed = self._sealer.seal(self._summary_prefix, {"text": summary})
         item = {"type": "compaction", "id": self._item_id("cmp"), "encrypted_content": sealed}
         self._announce(item)
         self._deliver(len(self.envelope.output) - 1, item)
-        self.envelope.settle("completed")
+        self.envelope.finalize("completed")
 
     def mark_failed(self) -> None:
         """Fails the response. Open items get no `done` event."""
@@ -254,11 +259,13 @@ class Builder:
                 "incomplete", self._phase()
             )
         self.calls, self._text_item = [], None
-        self.envelope.settle("failed")
+        self.envelope.finalize("failed")
 
     def abort(self, cause: bytes) -> None:
+        """Fails the response. `cause` is an upstream-style error body."""
         self.mark_failed()
         self.envelope.cause = cause
 
-    def break_off(self, message: str) -> None:
+    def abort_with_message(self, message: str) -> None:
+        """Fails the response for a fault that the gateway found in the reply."""
         self.abort(encode({"error": {"message": message}}))

@@ -12,7 +12,7 @@ from msgspec import Struct
 from respgate.codec.json import Object, encode
 from respgate.codec.pure.arguments import Arguments, fingerprint, remainder
 from respgate.codec.pure.builder import Builder
-from respgate.codec.pure.calls import Call
+from respgate.codec.pure.calls import OutputCall
 from respgate.codec.pure.tool_names import ToolNames
 
 _NAME_LIMIT = 1024
@@ -30,9 +30,11 @@ class Fragment(Struct):
     extra: Object = {}  # Gemini's signature
 
     def opens_object(self) -> bool:
+        """Whether the arguments start as a JSON object does, bare or in a string."""
         return self.arguments.lstrip(b" \t\r\n").startswith((b"{", b'"{'))
 
     def is_mid_arguments(self) -> bool:
+        """Whether it has arguments that can only continue earlier ones."""
         return bool(self.arguments) and not self.opens_object()
 
 
@@ -58,7 +60,7 @@ class UpstreamCall:
         self.extra: Object = {}
         self.call_id = ""  # set when it is announced
         self.announced_name = ""
-        self.call: Call | None = None
+        self.call: OutputCall | None = None
         self.forwarded = 0
 
     def has_overlong_name(self) -> bool:
@@ -146,7 +148,7 @@ class CallTracker:
             return True
         if call.arguments.text:
             return bool(tools.resolve(call.name)) or not tools.is_prefix(call.name)
-        return call.name in tools.origins and not tools.is_prefix(call.name)
+        return call.name in tools.client_tools and not tools.is_prefix(call.name)
 
     def finish(self, builder: Builder) -> str:
         """Hands the builder all that was held. Returns what is wrong with the calls, if any."""
@@ -161,7 +163,11 @@ class CallTracker:
                 call.arguments.text += b"{}"
             _forward(call, builder)
             is_renamed = call.name != call.announced_name
-            if call.call and is_renamed and not call.call.rename(builder.tools.origin(call.name)):
+            if (
+                call.call
+                and is_renamed
+                and not call.call.rename(builder.tools.client_tool(call.name))
+            ):
                 problem = "The upstream changed a tool call's name after its arguments."
         return problem
 
@@ -212,7 +218,7 @@ def _join(name: str, piece: str, tools: ToolNames) -> str:
     return piece if is_cumulative else name + piece
 
 
-def _fits(name: str, tools: ToolNames) -> bool:
+def _may_be_declared(name: str, tools: ToolNames) -> bool:
     return bool(tools.resolve(name)) or tools.is_prefix(name)
 
 
@@ -222,7 +228,7 @@ def _longer_name(call: UpstreamCall, piece: str, tools: ToolNames) -> str:
     if _is_same_name(call, piece, tools):
         return call.name
     joined = _join(call.name, piece, tools)
-    return call.name if tools.resolve(call.name) and not _fits(joined, tools) else joined
+    return call.name if tools.resolve(call.name) and not _may_be_declared(joined, tools) else joined
 
 
 def _starts_another(call: UpstreamCall, fragment: Fragment, tools: ToolNames) -> bool:
@@ -236,7 +242,7 @@ def _starts_another(call: UpstreamCall, fragment: Fragment, tools: ToolNames) ->
     is_declared = bool(tools.resolve(call.name))
     are_both_declared = is_declared and bool(tools.resolve(fragment.name))
     is_finished = arguments.is_closed or arguments.has_placeholder and not arguments.text
-    if _fits(_join(call.name, fragment.name, tools), tools):
+    if _may_be_declared(_join(call.name, fragment.name, tools), tools):
         return is_finished and are_both_declared
     return is_finished or are_both_declared
 

@@ -3,7 +3,8 @@
 import re
 
 from respgate.codec.json import Object, decode, decode_object, is_blank, is_truncated
-from respgate.codec.pure.tools import Origin
+from respgate.codec.pure.envelope import Envelope
+from respgate.codec.pure.tools import ClientTool
 
 ID_PREFIXES = {"function": "fc", "custom": "ctc", "tool_search": "tsc"}
 
@@ -27,6 +28,7 @@ class InputStream:
         self._unread: list[str] = []
 
     def feed(self, fragment: str) -> str:
+        """The text that this fragment completes."""
         if self._stopped:
             self._unread.append(fragment)
             return ""
@@ -54,55 +56,53 @@ class InputStream:
         return _WHOLE_CHARACTERS.sub(lambda match: decode(f'"{match[0]}"'.encode()), rest)
 
 
-class Call:
+class OutputCall:
     """One call item, and the events that carry its arguments."""
 
     def __init__(
-        self, index: int, item_id: str, call_id: str, origin: Origin, is_raw: bool
+        self, index: int, item_id: str, call_id: str, client_tool: ClientTool, is_raw: bool
     ) -> None:
         self.index = index
         self.item_id = item_id
         self.call_id = call_id
-        self.origin = origin
+        self.client_tool = client_tool
         self.is_raw = is_raw  # the arguments are a custom tool's input itself
         self._fragments: list[str] = []
         self._unwrapped: list[str] = []
         self._input = InputStream()
 
-    def _event(self, step: str, fields: Object) -> tuple[str, Object]:
-        stem = (
-            "custom_tool_call_input" if self.origin.kind == "custom" else "function_call_arguments"
-        )
-        return f"response.{stem}.{step}", {
-            "item_id": self.item_id,
-            "output_index": self.index,
-            **fields,
-        }
+    def _emit(self, step: str, fields: Object, envelope: Envelope) -> None:
+        is_custom = self.client_tool.kind == "custom"
+        stem = "custom_tool_call_input" if is_custom else "function_call_arguments"
+        located = {"item_id": self.item_id, "output_index": self.index, **fields}
+        envelope.emit(f"response.{stem}.{step}", located)
 
-    def extend(self, fragment: str) -> list[tuple[str, Object]]:
+    def extend(self, fragment: str, envelope: Envelope) -> None:
+        """Adds a fragment of the arguments, and sends its delta."""
         self._fragments.append(fragment)
-        if self.origin.kind == "custom":
+        if self.client_tool.kind == "custom":
             fragment = fragment if self.is_raw else self._input.feed(fragment)
             self._unwrapped.append(fragment)
-        if not fragment or self.origin.kind == "tool_search":
-            return []
-        return [self._event("delta", {"delta": fragment})]
+        if fragment and self.client_tool.kind != "tool_search":
+            self._emit("delta", {"delta": fragment}, envelope)
 
-    def rename(self, origin: Origin) -> bool:
+    def rename(self, client_tool: ClientTool) -> bool:
         """Takes a name that was completed late, unless that would change the item's type."""
-        if origin.kind == self.origin.kind:
-            self.origin = origin
-        return self.origin is origin
+        if client_tool.kind == self.client_tool.kind:
+            self.client_tool = client_tool
+        return self.client_tool is client_tool
 
     def arguments(self) -> str:
+        """The arguments so far."""
         self._fragments = ["".join(self._fragments)]
         return self._fragments[0]
 
     def is_truncated(self) -> bool:
+        """Whether the arguments stop inside a string or a bracket."""
         arguments = self.arguments()
         # A model may ignore the wrapper and write a custom tool's text bare.
         is_bare = self.is_raw or not arguments.lstrip(" \t\r\n").startswith("{")
-        return not (is_bare and self.origin.kind == "custom") and is_truncated(arguments)
+        return not (is_bare and self.client_tool.kind == "custom") and is_truncated(arguments)
 
     def _custom_input(self) -> str:
         """The whole input, which always starts with what was streamed."""
@@ -116,25 +116,25 @@ class Call:
         whole = text if type(text) is str else self.arguments() if values else ""
         return whole if whole.startswith(sent) else sent
 
-    def complete(self) -> list[tuple[str, Object]]:
-        """The events that close the arguments."""
-        if self.origin.kind == "tool_search":
-            return []
-        if self.origin.kind == "custom":
+    def complete(self, envelope: Envelope) -> None:
+        """Sends the events that close the arguments."""
+        if self.client_tool.kind == "custom":
             text, sent = self._custom_input(), "".join(self._unwrapped)
-            rest = text[len(sent) :]
-            events = [self._event("delta", {"delta": rest})] if rest else []
-            return [*events, self._event("done", {"input": text})]
-        events = self.extend("{}") if is_blank(self.arguments()) else []
-        return [
-            *events,
-            self._event("done", {"name": self.origin.name, "arguments": self.arguments()}),
-        ]
+            if rest := text[len(sent) :]:
+                self._emit("delta", {"delta": rest}, envelope)
+            self._emit("done", {"input": text}, envelope)
+        elif self.client_tool.kind == "function":
+            if is_blank(self.arguments()):
+                self.extend("{}", envelope)
+            self._emit(
+                "done", {"name": self.client_tool.name, "arguments": self.arguments()}, envelope
+            )
 
     def item(self, status: str) -> Object:
-        origin = self.origin
+        """The output item as it stands."""
+        client_tool = self.client_tool
         item: Object = {"id": self.item_id, "status": status, "call_id": self.call_id}
-        if origin.kind == "tool_search":
+        if client_tool.kind == "tool_search":
             arguments = decode_object(self.arguments()) or {}
             return {
                 "type": "tool_search_call",
@@ -142,10 +142,10 @@ class Call:
                 "execution": "client",
                 "arguments": arguments,
             }
-        item["name"] = origin.name
-        if origin.namespace:
-            item["namespace"] = origin.namespace
-        if origin.kind == "custom":
+        item["name"] = client_tool.name
+        if client_tool.namespace:
+            item["namespace"] = client_tool.namespace
+        if client_tool.kind == "custom":
             text = self._custom_input() if status == "completed" else "".join(self._unwrapped)
             return {"type": "custom_tool_call", **item, "input": text}
         return {"type": "function_call", **item, "arguments": self.arguments()}

@@ -12,7 +12,7 @@ from respgate.codec.pure.think_tags import ThinkTags
 _REASONING = ("reasoning_content", "reasoning", "reasoning_text", "thinking")
 
 
-class Streamed:
+class StreamedText:
     """The text so far of one member, against which a restatement of it is checked."""
 
     def __init__(self) -> None:
@@ -40,7 +40,11 @@ class ChatReader:
         self._tags = ThinkTags(dialect.quirks.think_tags)
         self._calls = CallTracker(names_are_whole=False)
         self._ending = Ending(dialect.vocabulary, "finish_reason")
-        self._content, self._reasoning, self._refusal = Streamed(), Streamed(), Streamed()
+        self._content, self._reasoning, self._refusal = (
+            StreamedText(),
+            StreamedText(),
+            StreamedText(),
+        )
         self._citations: list[Any] = []
         self._saw_choice = False
         self._saw_details = False
@@ -78,14 +82,14 @@ class ChatReader:
         offset = (count_of(choice, "index") or 0) << 32  # keeps the choices' call indexes apart
         if is_whole and message:
             delta, message = message, delta
-        lost = self._message(delta, offset, builder, is_whole=is_whole)
-        if message and not lost:
-            lost = self._message(message, offset, builder, is_whole=True, beside=delta)
+        undeliverable = self._message(delta, offset, builder, is_whole=is_whole)
+        if message and not undeliverable:
+            undeliverable = self._message(message, offset, builder, is_whole=True, beside=delta)
         text = text_of(choice, "text")
         if text and not any(_is_filled(one.get("content")) for one in (delta, message)):
             self._write_content(text, False, builder)
-        if lost:
-            fail_unreadable(lost, builder)
+        if undeliverable:
+            fail_unreadable(undeliverable, builder)
         elif not self._ending.unread and not builder.has_answer():
             self._ending.unread = self._unread(choice, delta, message)
 
@@ -128,8 +132,8 @@ class ChatReader:
             self._read_reasoning(message, restates, builder)
         if not (beside and _is_filled(beside.get("content"))):
             parts = content if type(content) is list else [content] if _is_filled(content) else []
-            if lost := self._read_parts(parts, restates, builder):
-                return lost
+            if undeliverable := self._read_parts(parts, restates, builder):
+                return undeliverable
         if refusal := text_of(message, "refusal"):
             builder.write("refusal", self._refusal.take(refusal, restates))
         if not (restates and self._saw_annotations):
@@ -181,16 +185,16 @@ class ChatReader:
                 self._write_content(part, restates, builder)
                 continue
             kind, text = text_of(part, "type"), text_of(part, "text")
-            thought = text_of(part, "thinking") + "".join(
+            reasoning = text_of(part, "thinking") + "".join(
                 text_of(piece, "text") for piece in array_of(part, "thinking")
             )
             if kind in ("thinking", "reasoning", "reasoning_text"):
-                thought, text = thought or text or text_of(part, "reasoning"), ""
+                reasoning, text = reasoning or text or text_of(part, "reasoning"), ""
             elif kind == "refusal":
                 builder.write("refusal", self._refusal.take(text_of(part, "refusal"), restates))
-            elif not (text or thought or _is_blank_part(part, kind)):
+            elif not (text or reasoning or _is_blank_part(part, kind)):
                 return kind or "content"
-            builder.write_reasoning("parts", self._reasoning.take(thought, restates))
+            builder.write_reasoning("parts", self._reasoning.take(reasoning, restates))
             self._write_content(text, restates, builder)
         return ""
 

@@ -7,7 +7,7 @@ from respgate.codec.fields import Notes
 from respgate.codec.json import Object, array_of, encode, object_of, text_of
 from respgate.codec.pure.content import Part, split_data_url
 from respgate.codec.pure.controls import Controls, Format
-from respgate.codec.pure.history import Call, History, Turn
+from respgate.codec.pure.history import History, HistoryCall, Turn
 from respgate.codec.pure.request import Request
 
 _SAME_NAME = (
@@ -36,10 +36,10 @@ def write(request: Request, history: History, controls: Controls, stream: bool) 
     if controls.max_tokens:
         body[dialect.quirks.max_tokens_field] = controls.max_tokens
     for name in _SAME_NAME:
-        if request.root.get(name) is not None and controls.keeps(name):
+        if request.root.get(name) is not None and controls.allow_or_drop(name):
             body[name] = request.root[name]
     text = request.fields.text
-    if text and text.verbosity is not None and controls.keeps("text.verbosity"):
+    if text and text.verbosity is not None and controls.allow_or_drop("text.verbosity"):
         body["verbosity"] = text.verbosity
     if controls.format:
         body["response_format"] = _format(controls.format)
@@ -49,7 +49,7 @@ def write(request: Request, history: History, controls: Controls, stream: bool) 
         elif history.tools.choice != "auto":
             body["tool_choice"] = history.tools.choice
         parallel = request.fields.parallel_tool_calls
-        if parallel is not None and controls.keeps("parallel_tool_calls"):
+        if parallel is not None and controls.allow_or_drop("parallel_tool_calls"):
             body["parallel_tool_calls"] = parallel
     body |= controls.effort.fields | dialect.body
     if tools:
@@ -74,16 +74,16 @@ def _format(wanted: Format) -> Object:
 def _messages(history: History, dialect: Dialect, notes: Notes) -> list[Object]:
     messages: list[Object] = []
 
-    def say(role: str, parts: list[Part], separator: str = "\n") -> None:
+    def add_message(role: str, parts: list[Part], separator: str = "\n") -> None:
         if not dialect.quirks.user_after_tool and messages and messages[-1]["role"] == "tool":
             messages.append({"role": "assistant", "content": dialect.prompts.acknowledge})
         messages.append({"role": role, "content": _content(parts, separator, dialect)})
 
     if history.system:
-        say("system", history.system, "\n\n")
+        add_message("system", history.system, "\n\n")
     for turn in history.turns:
         if turn.role != "assistant":
-            say(turn.role, turn.parts())
+            add_message(turn.role, turn.parts())
             continue
         messages.append(_assistant(turn, dialect, notes))
         # Tool messages hold only text, so attachments follow the last result.
@@ -96,13 +96,13 @@ def _messages(history: History, dialect: Dialect, notes: Notes) -> list[Object]:
             content = _content(texts, "\n", dialect)
             messages.append({"role": "tool", "tool_call_id": call.id, "content": content})
         if attached:
-            say("user", attached)
+            add_message("user", attached)
     if (
         not messages
         or messages[-1]["role"] == "assistant"
         and not dialect.quirks.trailing_assistant
     ):
-        say("user", [Part("text", dialect.prompts.carry_on)])
+        add_message("user", [Part("text", dialect.prompts.continuation)])
     return messages
 
 
@@ -134,10 +134,10 @@ def _part(part: Part, dialect: Dialect) -> Object:
 
 def _assistant(turn: Turn, dialect: Dialect, notes: Notes) -> Object:
     quirks = dialect.quirks
-    thoughts = [block for block in turn.blocks if isinstance(block, dict)]
-    spoken = [thought for thought in thoughts if text_of(thought, "text")]
-    reasoning = "".join(thought["text"] for thought in spoken)
-    spelling = text_of(spoken[0], "kind") if spoken else ""
+    reasoning_blocks = [block for block in turn.blocks if isinstance(block, dict)]
+    with_text = [opened for opened in reasoning_blocks if text_of(opened, "text")]
+    reasoning = "".join(opened["text"] for opened in with_text)
+    spelling = text_of(with_text[0], "kind") if with_text else ""
     if quirks.reasoning_field != "auto":
         spelling = quirks.reasoning_field
     parts = turn.parts()
@@ -156,10 +156,12 @@ def _assistant(turn: Turn, dialect: Dialect, notes: Notes) -> Object:
         message[spelling] = reasoning
     elif spelling == "none" and reasoning:
         notes.drop("input.reasoning")
-    if details := [detail for thought in thoughts for detail in array_of(thought, "details")]:
+    if details := [detail for opened in reasoning_blocks for detail in array_of(opened, "details")]:
         message["reasoning_details"] = details
     if calls := turn.calls():
-        extras = {k: v for thought in thoughts for k, v in object_of(thought, "extras").items()}
+        extras = {
+            k: v for opened in reasoning_blocks for k, v in object_of(opened, "extras").items()
+        }
         if quirks.missing_signature and not extras:
             extras = {
                 calls[0].client_id: {"google": {"thought_signature": quirks.missing_signature}}
@@ -168,7 +170,7 @@ def _assistant(turn: Turn, dialect: Dialect, notes: Notes) -> Object:
     return message
 
 
-def _call(call: Call, extra: Object | None) -> Object:
+def _call(call: HistoryCall, extra: Object | None) -> Object:
     function = {"name": call.name, "arguments": call.arguments}
     written = {"id": call.id, "type": "function", "function": function}
     return written if extra is None else written | {"extra_content": extra}

@@ -26,6 +26,8 @@ _SIGNATURES = (
 
 
 class Part(Struct):
+    """One content part of a message or a tool result."""
+
     kind: Literal["text", "image", "file", "audio", "video"]
     body: str  # the text, or a URL (often a data URL)
     label: str = ""  # an image's detail or a file's name
@@ -40,11 +42,15 @@ class DataUrl(NamedTuple):
 
 
 class Audio(Struct):
+    """The `input_audio` of a part."""
+
     data: str | None = None
     format: str | None = None
 
 
 class WirePart(Struct):
+    """A content part as the client sends it."""
+
     type: str | None = None
     text: str | None = None
     refusal: str | None = None
@@ -64,6 +70,7 @@ class WirePart(Struct):
 def read_content(
     content: str | list[Any], param: str, dialect: Dialect, notes: Notes
 ) -> list[Part]:
+    """Reads a string or a list of parts, and refuses media that the route cannot take."""
     if isinstance(content, str):
         return [Part("text", content)]
     parts: list[Part] = []

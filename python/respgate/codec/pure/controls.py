@@ -1,4 +1,4 @@
-"""Settles what Chat and Messages share: effort, forced tools, output format and output limit."""
+"""Decides what Chat and Messages share: effort, forced tools, output format and output limit."""
 
 from typing import Any
 
@@ -10,13 +10,15 @@ from respgate.codec.json import Object, encode, object_of
 from respgate.codec.pure.content import Part
 from respgate.codec.pure.dialect import Target
 from respgate.codec.pure.history import History
-from respgate.codec.pure.request import Reasoning, Request
+from respgate.codec.pure.request import ReasoningOptions, Request
 from respgate.codec.pure.tools import sanitise
 
-_MAX_NAMED = 32
+_MAX_REPORTED = 32
 
 
 class Format(Struct):
+    """A `text.format`."""
+
     type: str | None = None
     name: str | None = None
     description: str | None = None
@@ -25,6 +27,8 @@ class Format(Struct):
 
 
 class Controls:
+    """A request's settings, reduced to what the route can honour."""
+
     def __init__(
         self, request: Request, history: History, target: Target, plan: Plan, notes: Notes
     ) -> None:
@@ -43,8 +47,8 @@ class Controls:
         self.format = None
         if history.format is not None and not request.compacts:
             self.format = within_param("text.format", lambda: self._format(history.format))
-        self._name_the_rest(request)
-        reasoning = request.fields.reasoning or Reasoning()
+        self._report_untranslated(request)
+        reasoning = request.fields.reasoning or ReasoningOptions()
         reasons = reasoning.summary is not None or history.effort not in (None, "none")
         needs_room = request.compacts or reasons or self.effort.thinks or history.tools.declared
         default = None if needs_room else dialect.default_max_tokens
@@ -53,13 +57,15 @@ class Controls:
         required_limit = dialect.quirks.max_tokens if dialect.traits.requires_output_limit else None
         notes.output_limit = self.max_tokens or required_limit
 
-    def keeps(self, name: str) -> bool:
+    def allow_or_drop(self, name: str) -> bool:
+        """Whether the upstream takes this field. If not, it is reported as dropped."""
         if name in self.dialect.quirks.rejects:
             self.notes.drop(name)
             return False
         return True
 
-    def stop_thinking(self) -> None:
+    def disable_thinking(self) -> None:
+        """Turns reasoning off, and reports the effort as dropped."""
         self.notes.drop("reasoning.effort")
         self.effort = self.dialect.efforts["none"]
 
@@ -77,8 +83,8 @@ class Controls:
             self._history.system.append(Part("text", self.dialect.prompts.must_call))
             tools.choice = "auto"
         elif forced and quirks.forced_tools == "without_thinking" and self.effort.thinks:
-            self.stop_thinking()
-        tools.fit(self._target)
+            self.disable_thinking()
+        tools.repair_schemas(self._target)
 
     def _format(self, value: Object | None) -> Format | None:
         """The format that the upstream enforces; what it cannot is asked for in the prompt."""
@@ -107,22 +113,22 @@ class Controls:
         self._history.system.append(Part("text", prompt))
         return Format("json_object") if has_json_mode else None
 
-    def _name_the_rest(self, request: Request) -> None:
-        unnamed = _MAX_NAMED
+    def _report_untranslated(self, request: Request) -> None:
+        reports_left = _MAX_REPORTED
         for parent, translated in self.dialect.vocabulary.translated.items():
             members = object_of(request.root, parent) if parent else request.root
             for name, value in members.items():
-                if name not in translated and value is not None and unnamed >= 0:
+                if name not in translated and value is not None and reports_left >= 0:
                     # The client chose the name, and it goes in a header.
                     path = f"{parent}.{sanitise(name[:64])}".lstrip(".") or "_"
-                    self.notes.drop(path if unnamed else "...")
-                    unnamed -= 1
+                    self.notes.drop(path if reports_left else "...")
+                    reports_left -= 1
         if request.fields.top_logprobs:
             self.notes.drop("top_logprobs")
         if request.fields.truncation not in (None, "disabled"):
             self.notes.drop("truncation")
         if "message.output_text.logprobs" in (request.fields.include or []):
             self.notes.drop("include.logprobs")
-        reasoning = request.fields.reasoning or Reasoning()
+        reasoning = request.fields.reasoning or ReasoningOptions()
         if reasoning.context not in (None, "auto", "all_turns"):
             self.notes.drop("reasoning.context")

@@ -12,40 +12,48 @@ from respgate.codec.pure.dialect import Target
 from respgate.codec.pure.envelope import Envelope
 from respgate.codec.pure.history import History
 from respgate.codec.pure.messages_reader import MessagesReader
-from respgate.codec.pure.reply import Reader, Reply
+from respgate.codec.pure.reply import Reply, ReplyReader
 from respgate.codec.pure.request import Request
 from respgate.codec.pure.responses_reader import ResponsesReader
 from respgate.codec.pure.seal import Sealer
 
 
 class Convertible(Request):
+    """The engine's request: a parsed body that can be written for any route."""
+
     def convert(
         self, target: Target, sealer: Sealer, trace_id: str, now: int, plan: Plan
     ) -> tuple[bytes, Reply]:
+        """The upstream request body, and the reader of its reply."""
         dialect, notes = target.dialect, Notes()
         if self.generate and not self.input and not self.fields.instructions:
             raise unsupported("input", "is empty")
         if self.had_lone_surrogates:
             notes.repair("lone_surrogate")
         stream = plan.stream or dialect.quirks.always_stream
-        reader: Reader
+        reader: ReplyReader
         match dialect.protocol:
             case "chat":
                 history = History(self, target, sealer, notes)
                 controls = Controls(self, history, target, plan, notes)
                 body = chat_writer.write(self, history, controls, stream)
-                origins, reader = history.tools.origins(), ChatReader(dialect)
+                client_tools, reader = history.tools.client_tools(), ChatReader(dialect)
             case "messages":
                 history = History(self, target, sealer, notes)
                 controls = Controls(self, history, target, plan, notes)
                 body = messages_writer.write(self, history, controls, stream)
-                origins, reader = history.tools.origins(), MessagesReader(dialect.vocabulary)
+                client_tools, reader = (
+                    history.tools.client_tools(),
+                    MessagesReader(dialect.vocabulary),
+                )
             case "responses":
                 body = responses_writer.write(self, dialect, sealer, stream, plan.checkpoint, notes)
-                origins, reader = {}, ResponsesReader(self)
+                client_tools, reader = {}, ResponsesReader(self)
                 notes.output_limit = None if plan.checkpoint else self.max_output_tokens
             case _:
                 assert_never(dialect.protocol)
         envelope = Envelope(self, dialect.public_name, trace_id, now, plan)
-        builder = Builder(envelope, sealer, dialect.issuer, origins, self.compacts, plan.checkpoint)
+        builder = Builder(
+            envelope, sealer, dialect.issuer, client_tools, self.compacts, plan.checkpoint
+        )
         return body, Reply(reader, builder, notes)

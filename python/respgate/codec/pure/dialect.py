@@ -6,5 +6,7 @@ from respgate.codec.dialect import Dialect, SchemaRepair
 
 
 class Target(Struct, frozen=True):
+    """A dialect that is ready for use. It is made once for each route."""
+
     dialect: Dialect
     repair: SchemaRepair | None

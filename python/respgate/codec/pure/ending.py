@@ -36,22 +36,24 @@ class Ending:
         """Completes, cuts short or fails the response."""
         stopped = f"The upstream stopped with {self._field} '{self.reason}'"
         if self._meaning not in _SEVERITY:
-            builder.break_off(f"{stopped}.")
+            builder.abort_with_message(f"{stopped}.")
             return
         problem = calls.finish(builder)
         if self._meaning in ("max_output_tokens", "content_filter"):
             builder.close(self._meaning)
         elif problem:
-            builder.break_off(problem)
+            builder.abort_with_message(problem)
         elif self._meaning == "tool_calls" and not builder.has_call:
-            builder.break_off(f"{stopped} but sent no tool call.")
+            builder.abort_with_message(f"{stopped} but sent no tool call.")
         elif self.unread and not builder.has_answer():
             fail_unreadable(self.unread, builder)
         else:
             builder.close("")
 
 
-def fail_unreadable(place: str, builder: Builder) -> None:
+def fail_unreadable(location: str, builder: Builder) -> None:
     """Fails a response whose output cannot be delivered."""
-    place = place[:_QUOTED_CHARS]
-    builder.break_off(f"The upstream sent output as '{place}', which the gateway cannot deliver.")
+    location = location[:_QUOTED_CHARS]
+    builder.abort_with_message(
+        f"The upstream sent output as '{location}', which the gateway cannot deliver."
+    )

@@ -9,7 +9,7 @@ from msgspec import Raw
 from respgate.codec.dialect import Plan
 from respgate.codec.json import Object, decode, encode, object_of, text_of
 from respgate.codec.pure.request import Request
-from respgate.codec.pure.shapes import SHAPES, fit
+from respgate.codec.pure.shapes import SHAPES, coerce
 from respgate.codec.usage import Meter
 
 _ECHO_DEFAULTS: Object = {
@@ -32,7 +32,7 @@ _ECHO_DEFAULTS: Object = {
     "reasoning": {"effort": None, "summary": None},
     "text": {"format": {"type": "text"}},
 }
-_OURS = (
+_GATEWAY_MEMBERS = (
     "id",
     "object",
     "created_at",
@@ -52,7 +52,7 @@ _OURS = (
 )
 
 
-def _filled(value: Any, defaults: Object) -> Any:
+def _with_defaults(value: Any, defaults: Object) -> Any:
     """The object with a default after its own members for each that is absent or null."""
     if type(value) is not dict:
         return value
@@ -60,25 +60,31 @@ def _filled(value: Any, defaults: Object) -> Any:
     return kept | {key: v for key, v in defaults.items() if key not in kept}
 
 
-def _completed(key: str, value: Any) -> Any:
+def _echo_of(key: str, value: Any) -> Any:
     """A setting with the members that the specification requires of its echo."""
     if key == "tool_choice" and text_of(value, "type") == "allowed_tools":
-        return _filled(value, {"mode": "auto"})
+        return _with_defaults(value, {"mode": "auto"})
     if key == "reasoning":
-        return _filled(value, {"effort": None, "summary": None})
+        return _with_defaults(value, {"effort": None, "summary": None})
     if key == "tools" and type(value) is list:
         function = {"description": None, "parameters": None, "strict": False}
-        return [_filled(t, function) if text_of(t, "type") == "function" else t for t in value]
+        return [
+            _with_defaults(t, function) if text_of(t, "type") == "function" else t for t in value
+        ]
     if key == "text":
         wanted = object_of(value, "format") or {"type": "text"}
         if text_of(wanted, "type") == "json_schema":
-            wanted = _filled(wanted, {"name": "response", "description": None, "strict": False})
+            wanted = _with_defaults(
+                wanted, {"name": "response", "description": None, "strict": False}
+            )
         verbosity = text_of(value, "verbosity")
         return {"format": wanted} | ({"verbosity": verbosity} if verbosity else {})
     return value
 
 
 class Envelope:
+    """One response object, and the events that the client has yet to get."""
+
     def __init__(self, request: Request, model: str, trace_id: str, now: int, plan: Plan) -> None:
         self.trace_id = trace_id
         self.sequence = 0
@@ -96,7 +102,7 @@ class Envelope:
         self._out: list[bytes] = []
         self._completed_at: int | None = None
         self._echo = {
-            key: default if (given := request.root.get(key)) is None else _completed(key, given)
+            key: default if (given := request.root.get(key)) is None else _echo_of(key, given)
             for key, default in _ECHO_DEFAULTS.items()
         }
         self._head = {
@@ -113,13 +119,14 @@ class Envelope:
         """Takes over what a native upstream says of its own response, where the type is right."""
         for key, value in response.items():
             if shape := SHAPES.settings.properties.get(key):
-                value = fit(value, shape)
-            if key not in _OURS and value is not None:
-                self._echo[key] = _completed(key, value)
-            elif key not in _OURS:
+                value = coerce(value, shape)
+            if key not in _GATEWAY_MEMBERS and value is not None:
+                self._echo[key] = _echo_of(key, value)
+            elif key not in _GATEWAY_MEMBERS:
                 self._echo.setdefault(key, None)
 
     def emit(self, kind: str, fields: Object) -> None:
+        """Queues an event of a stream, after the opening ones if it is the first."""
         if not self.stream:
             return
         if not self.sequence:
@@ -138,17 +145,20 @@ class Envelope:
         self.sequence += 1
 
     def take(self) -> bytes:
+        """Removes and returns the queued events."""
         taken = b"".join(self._out)
         self._out.clear()
         return taken
 
     def heartbeat(self) -> None:
+        """Queues `response.in_progress`, after `response.created` if nothing was sent yet."""
         opening = {"response": Raw(encode(self._response(final=False)))}
         if not self.sequence:
             self._write("response.created", opening)
         self._write("response.in_progress", opening)
 
-    def settle(self, status: str) -> None:
+    def finalize(self, status: str) -> None:
+        """Sets the final status. A failed response keeps its unfinished items."""
         self.status = status
         if status == "failed":
             for index, item in self.unfinished().items():
@@ -156,6 +166,7 @@ class Envelope:
         self._completed_at = int(time.time()) if status == "completed" else None
 
     def end(self) -> bytes:
+        """The terminal events of a stream, or the body of an unstreamed reply."""
         response = self._final()
         if not self.stream:
             return encode(response)
@@ -167,11 +178,12 @@ class Envelope:
         return self.take() + b"data: [DONE]\n\n"
 
     def snapshot(self) -> tuple[bytes, bytes]:
+        """The response object, and its output items joined by commas."""
         return encode(self._final()), encode(self.output)[1:-1]
 
     def _final(self) -> Object:
         if self.status == "in_progress":  # a warm-up, which asks no upstream
-            self.settle("completed")
+            self.finalize("completed")
         return self._response(final=True)
 
     def _response(self, final: bool) -> Object:

@@ -4,7 +4,7 @@ A result is kept on its call, so writers put it right after the call wherever th
 """
 
 from collections import deque
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -23,14 +23,16 @@ from respgate.codec.fields import (
 from respgate.codec.json import Object, decode_object, encode, is_blank, text_of
 from respgate.codec.pure.content import Part, read_content
 from respgate.codec.pure.dialect import Target
-from respgate.codec.pure.request import Reasoning, Request, Text, is_reference
+from respgate.codec.pure.request import ReasoningOptions, Request, TextOptions, is_reference
 from respgate.codec.pure.seal import Sealer
-from respgate.codec.pure.tools import Toolbox, digest, flat_name, sanitise
+from respgate.codec.pure.tools import ToolSet, digest, flat_name, sanitise
 from respgate.codec.refusal import Refusal
 from respgate.codec.vocabulary import CHECKPOINT, REASONING, SUMMARY
 
 
-class Call(Struct):
+class HistoryCall(Struct):
+    """An earlier tool call, with its result once that has been read."""
+
     client_id: str
     id: str
     name: str
@@ -39,24 +41,39 @@ class Call(Struct):
 
 
 class Turn(Struct):
+    """What one role contributes before the next: one upstream message."""
+
     role: Literal["system", "user", "assistant"]
-    blocks: list[Part | Call | Object]  # an object is opened reasoning
+    blocks: list[Part | HistoryCall | Object]  # an object is opened reasoning
     answered: bool = False
 
     def parts(self) -> list[Part]:
+        """Its text and attachments."""
         return [block for block in self.blocks if isinstance(block, Part)]
 
-    def calls(self) -> list[Call]:
-        return [block for block in self.blocks if isinstance(block, Call)]
+    def calls(self) -> list[HistoryCall]:
+        """Its tool calls."""
+        return [block for block in self.blocks if isinstance(block, HistoryCall)]
 
 
-class Message(Struct):
+class CallPosition(NamedTuple):
+    """A call, and the turn that holds it."""
+
+    turn: Turn
+    call: HistoryCall
+
+
+class WireMessage(Struct):
+    """A message item as the client sends it."""
+
     role: str | None = None
     author: str | None = None
     content: str | list[Any] | None = None
 
 
 class WireCall(Struct):
+    """A call item as the client sends it."""
+
     call_id: str | None = None
     name: str | None = None
     namespace: str | None = None
@@ -65,23 +82,29 @@ class WireCall(Struct):
 
 
 class WireResult(Struct):
+    """A tool's output, or a list of tools, as the client sends it."""
+
     call_id: str | None = None
     output: str | list[Any] | None = None
     tools: list[Any] | None = None
 
 
-class Update(Struct):
-    reasoning: Reasoning | None = None
-    text: Text | None = None
+class ConfigurationUpdate(Struct):
+    """A `configuration_update` item."""
+
+    reasoning: ReasoningOptions | None = None
+    text: TextOptions | None = None
     tools: Object | None = None
 
 
 def open_reasoning(item: Object, dialect: Dialect, sealer: Sealer) -> Object | None:
+    """The sealed payload, or None unless this route's issuer made it."""
     payload = sealer.open(REASONING, text_of(item, "encrypted_content"))
     return payload if text_of(payload, "issuer") == dialect.issuer else None
 
 
 def open_summary(item: Object, dialect: Dialect, sealer: Sealer) -> str:
+    """The prompt text of a `compaction` item. One that cannot be opened is refused."""
     token = text_of(item, "encrypted_content")
     payload = sealer.open(SUMMARY, token) or sealer.open(CHECKPOINT, token)
     if payload is None:
@@ -91,20 +114,22 @@ def open_summary(item: Object, dialect: Dialect, sealer: Sealer) -> str:
 
 
 class History:
+    """The conversation, its tools and its latest settings. Every call has a result."""
+
     def __init__(self, request: Request, target: Target, sealer: Sealer, notes: Notes) -> None:
         self._dialect = target.dialect
         self._sealer = sealer
         self._notes = notes
         self._summaries: list[Turn] = []
-        self._waiting: dict[str, deque[tuple[Turn, Call]]] = {}
-        self._answered: dict[str, tuple[Turn, Call]] = {}
+        self._waiting: dict[str, deque[CallPosition]] = {}
+        self._answered: dict[str, CallPosition] = {}
         self._ids: set[str] = set()
         fields = request.fields
         self.system = [Part("text", fields.instructions)] if fields.instructions else []
         self.turns: list[Turn] = []
         self.effort = fields.reasoning.effort if fields.reasoning else None
         self.format = fields.text.format if fields.text else None
-        self.tools = Toolbox(target, notes)
+        self.tools = ToolSet(target, notes)
         self.tools.declare(fields.tools or [], "tools")
         for_each_item(request.input, "input", self._read)
         self._finish(request)
@@ -118,7 +143,7 @@ class History:
         )
         match kind:
             case None | "message" | "agent_message":
-                self._message(check_shape(item, Message), kind == "agent_message")
+                self._message(check_shape(item, WireMessage), kind == "agent_message")
             case "function_call" | "custom_tool_call" | "tool_search_call" if not hosted:
                 self._call(check_shape(item, WireCall), kind)
             case "function_call_output" | "custom_tool_call_output":
@@ -140,7 +165,7 @@ class History:
                 summary = open_summary(item, self._dialect, self._sealer)
                 self._summaries.append(Turn("user", [Part("text", summary)]))
             case "configuration_update":
-                self._update(check_shape(item, Update))
+                self._update(check_shape(item, ConfigurationUpdate))
             case "compaction_trigger":
                 pass
             case _:
@@ -157,7 +182,7 @@ class History:
             self.turns.append(Turn("assistant", []))
         return self.turns[-1]
 
-    def _message(self, message: Message, from_agent: bool) -> None:
+    def _message(self, message: WireMessage, from_agent: bool) -> None:
         prompts = self._dialect.prompts
         role = "user" if from_agent else required(message.role, "role")
         parts = self._content(required(message.content, "content"), "content")
@@ -167,8 +192,8 @@ class History:
         if role == "assistant":
             if not only_text:
                 raise unsupported("content", "of an assistant message must be text")
-            if spoken := [part for part in parts if not is_blank(part.body)]:
-                self._assistant().blocks.extend(spoken)
+            if with_text := [part for part in parts if not is_blank(part.body)]:
+                self._assistant().blocks.extend(with_text)
         elif role not in ("system", "developer"):
             self.turns.append(Turn("user", [*parts]))
         elif only_text and not self.turns:
@@ -193,31 +218,34 @@ class History:
             arguments = "{}"
             if given:
                 self._notes.repair("bad_arguments")
-        call = Call(
-            client_id, self._fit_id(client_id), flat_name(wire.namespace or "", name), arguments
+        call = HistoryCall(
+            client_id,
+            self._upstream_id(client_id),
+            flat_name(wire.namespace or "", name),
+            arguments,
         )
         turn = self._assistant()
         turn.blocks.append(call)
         waiting = self._waiting.setdefault(client_id, deque())
-        if waiting and waiting[0][0] is not turn:
+        if waiting and waiting[0].turn is not turn:
             waiting.clear()  # the id was reused, so the earlier call never got its result
-        waiting.append((turn, call))
+        waiting.append(CallPosition(turn, call))
 
-    def _fit_id(self, given: str) -> str:
+    def _upstream_id(self, given: str) -> str:
         style = self._dialect.quirks.call_ids
-        fits = {
+        is_valid = {
             "any": True,
             "short": len(given.encode()) <= 40,
             "nine": len(given) == 9 and given.isascii() and given.isalnum(),
             "plain": len(given) <= 64 and sanitise(given) == given,
         }[style]
-        fitted = given
-        if not (given and fits) or given in self._ids:
+        upstream_id = given
+        if not (given and is_valid) or given in self._ids:
             self._notes.repair("call_id")
             hashed = digest(f"{given}#{len(self._ids)}")
-            fitted = hashed[:9] if style == "nine" else f"{sanitise(given[:24])}_{hashed[:9]}"
-        self._ids.add(fitted)
-        return fitted
+            upstream_id = hashed[:9] if style == "nine" else f"{sanitise(given[:24])}_{hashed[:9]}"
+        self._ids.add(upstream_id)
+        return upstream_id
 
     def _result(self, wire: WireResult, parts: list[Part]) -> None:
         call_id = wire.call_id or ""
@@ -236,7 +264,7 @@ class History:
         else:
             call.result.extend(parts)
 
-    def _update(self, update: Update) -> None:
+    def _update(self, update: ConfigurationUpdate) -> None:
         if update.reasoning and update.reasoning.effort is not None:
             self.effort = update.reasoning.effort
         if update.text and update.text.format is not None:

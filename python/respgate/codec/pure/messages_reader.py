@@ -56,10 +56,14 @@ class MessagesReader:
         builder.envelope.meter.read_messages(object_of(message, "usage"))
 
     def _delta(self, index: int | None, delta: Any, builder: Builder) -> None:
+        if type(delta) is not dict:
+            delta = {}
         builder.write("output_text", text_of(delta, "text"))
-        builder.write_reasoning("thinking", text_of(delta, "thinking"))
-        _sign(text_of(delta, "signature"), builder)
-        if type(delta) is dict and "partial_json" in delta and index not in self._skipped:
+        if "thinking" in delta:
+            builder.write_reasoning("thinking", text_of(delta, "thinking"))
+        if "signature" in delta:
+            _sign(text_of(delta, "signature"), builder)
+        if "partial_json" in delta and index not in self._skipped:
             self._calls.add(Fragment(index, arguments=arguments_of(delta["partial_json"])), builder)
         if (kind := text_of(delta, "type")) not in _DELTAS:
             self._ending.unread = kind
@@ -87,7 +91,7 @@ class MessagesReader:
         if self._ending.reason:
             self._ending.close(self._calls, builder)
         else:
-            builder.break_off("The upstream's reply ended without a stop_reason.")
+            builder.abort_with_message("The upstream's reply ended without a stop_reason.")
 
     def finish(self, builder: Builder, is_terminated: bool) -> None:
         if self._ending.reason or is_terminated:

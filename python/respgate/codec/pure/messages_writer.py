@@ -9,7 +9,7 @@ from respgate.codec.fields import Notes
 from respgate.codec.json import Object, encode, is_blank, text_of
 from respgate.codec.pure.content import Part, split_data_url
 from respgate.codec.pure.controls import Controls
-from respgate.codec.pure.history import Call, History, Turn
+from respgate.codec.pure.history import History, HistoryCall, Turn
 from respgate.codec.pure.request import Request
 
 _MIN_BUDGET = 1024
@@ -29,8 +29,10 @@ def write(request: Request, history: History, controls: Controls, stream: bool) 
     """The upstream request body."""
     dialect, notes = controls.dialect, controls.notes
     max_tokens = controls.max_tokens or dialect.quirks.max_tokens
-    if controls.effort.budget and (max_tokens <= _MIN_BUDGET or _began_unthinking(history.turns)):
-        controls.stop_thinking()
+    if controls.effort.budget and (
+        max_tokens <= _MIN_BUDGET or _began_without_thinking(history.turns)
+    ):
+        controls.disable_thinking()
     effort = controls.effort
     body: Object = {"model": dialect.model, "max_tokens": max_tokens}
     if stream:
@@ -71,7 +73,7 @@ def write(request: Request, history: History, controls: Controls, stream: bool) 
     return encode(body)
 
 
-def _began_unthinking(turns: list[Turn]) -> bool:
+def _began_without_thinking(turns: list[Turn]) -> bool:
     """A tool loop that began without a thinking block cannot go on with a thinking budget."""
     first = None
     for turn in reversed(turns):
@@ -88,16 +90,16 @@ def _options(request: Request, controls: Controls, notes: Notes) -> Object:
             continue
         if controls.effort.thinks or options:  # never with thinking, and never both
             notes.drop(name)
-        elif controls.keeps(name):
+        elif controls.allow_or_drop(name):
             options[name] = min(value, 1)
             if value > 1:
                 notes.repair("sampling_clamped")
-    if fields.service_tier is not None and controls.keeps("service_tier"):
+    if fields.service_tier is not None and controls.allow_or_drop("service_tier"):
         if fields.service_tier in _TIERS:
             options["service_tier"] = _TIERS[fields.service_tier]
         else:
             notes.drop("service_tier")
-    if (user := fields.safety_identifier or fields.user) and controls.keeps("user"):
+    if (user := fields.safety_identifier or fields.user) and controls.allow_or_drop("user"):
         options["metadata"] = {"user_id": _user_id(user, notes)}
     for name in _NO_EQUIVALENT:
         if request.root.get(name) is not None:
@@ -141,11 +143,11 @@ def _cap_breakpoints(history: History, notes: Notes) -> int:
 def _messages(history: History, dialect: Dialect, prefill: bool) -> list[Object]:
     messages: list[Object] = []
 
-    def say(role: str, blocks: list[Object]) -> None:
+    def add_message(role: str, blocks: list[Object]) -> None:
         if not blocks:
             return
         if not messages and role == "assistant":
-            say("user", [_part(Part("text", dialect.prompts.carry_on))])
+            add_message("user", [_part(Part("text", dialect.prompts.continuation))])
         if messages and messages[-1]["role"] == role:
             messages[-1]["content"] += blocks
         else:
@@ -153,14 +155,14 @@ def _messages(history: History, dialect: Dialect, prefill: bool) -> list[Object]
 
     for turn in history.turns:
         blocks = [_block(block) for block in turn.blocks if not _is_empty(block)]
-        say("assistant" if turn.role == "assistant" else "user", blocks)
-        say("user", [_result(call) for call in turn.calls()])
+        add_message("assistant" if turn.role == "assistant" else "user", blocks)
+        add_message("user", [_result(call) for call in turn.calls()])
     if (
         not messages
         or messages[-1]["role"] == "assistant"
         and not (prefill and _can_prefill(history))
     ):
-        say("user", [_part(Part("text", dialect.prompts.carry_on))])
+        add_message("user", [_part(Part("text", dialect.prompts.continuation))])
     return messages
 
 
@@ -170,14 +172,14 @@ def _can_prefill(history: History) -> bool:
     return isinstance(block, Part) and not is_blank(block.body[-1:])
 
 
-def _is_empty(block: Part | Call | Object) -> bool:
+def _is_empty(block: Part | HistoryCall | Object) -> bool:
     return isinstance(block, Part) and block.kind == "text" and is_blank(block.body)
 
 
-def _block(block: Part | Call | Object) -> Object:
+def _block(block: Part | HistoryCall | Object) -> Object:
     if isinstance(block, Part):
         return _part(block)
-    if isinstance(block, Call):
+    if isinstance(block, HistoryCall):
         return {
             "type": "tool_use",
             "id": block.id,
@@ -190,7 +192,7 @@ def _block(block: Part | Call | Object) -> Object:
     return {"type": "thinking", "thinking": text_of(block, "text"), "signature": signature}
 
 
-def _result(call: Call) -> Object:
+def _result(call: HistoryCall) -> Object:
     parts = call.result or []
     written: Object = {"type": "tool_result", "tool_use_id": call.id}
     if content := [_unmarked(part) for part in parts if not _is_empty(part)]:

@@ -27,7 +27,7 @@ def as_text(value: Any) -> str:
     return value if type(value) is str else "" if value is None else encode(value).decode()
 
 
-class Call(Struct):
+class NativeCall(Struct):
     """A call in the history. Those that the model made together share a `batch`."""
 
     call_id: str
@@ -47,9 +47,9 @@ class NativeHistory:
         self._rows: list[list[Object]] = []  # each item, then the results that go after it
         self._batch_ends: list[int] = []  # the row of each batch's last call
         self._in_batch = False
-        self._calls: list[Call] = []
-        self._waiting: dict[str, deque[Call]] = {}
-        self._answered: dict[str, Call] = {}
+        self._calls: list[NativeCall] = []
+        self._waiting: dict[str, deque[NativeCall]] = {}
+        self._answered: dict[str, NativeCall] = {}
         self._built_in: set[str] = set()
 
     def add(self, item: Object, from_model: bool) -> None:
@@ -83,7 +83,9 @@ class NativeHistory:
             self._batch_ends.append(0)
         self._in_batch, self._batch_ends[-1] = True, len(self._rows)
         self._rows.append([item])
-        call = Call(call_id, f"{kind}_output", len(self._batch_ends) - 1, item.get("async") is True)
+        call = NativeCall(
+            call_id, f"{kind}_output", len(self._batch_ends) - 1, item.get("async") is True
+        )
         self._calls.append(call)
         waiting = self._waiting.setdefault(given, deque())
         if waiting and waiting[0].batch != call.batch:
@@ -106,7 +108,7 @@ class NativeHistory:
             if self._strict and not call.is_async:
                 self._rows[self._batch_ends[call.batch]].append(item)
                 return
-        elif given not in self._built_in and (self._strict or not _stands_alone(item)):
+        elif given not in self._built_in and (self._strict or not _is_standalone(item)):
             self._notes.repair("stray_result")
             output = item["output"]
             parts = output if type(output) is list else [{"type": "input_text", "text": output}]
@@ -128,6 +130,6 @@ class NativeHistory:
         return [item for row in self._rows for item in row]
 
 
-def _stands_alone(result: Object) -> bool:
+def _is_standalone(result: Object) -> bool:
     """OpenAI takes a function's output with no call, as Codex sends for an automation."""
     return result["type"] == "function_call_output" and result.get("call_id") is None

@@ -15,11 +15,11 @@ from respgate.codec.pure.native_part import (
     REFUSAL,
     SUMMARY,
     TEXT,
-    Kind,
-    Part,
+    DeltaKind,
+    NativePart,
     text_in,
 )
-from respgate.codec.pure.shapes import SHAPES, fit
+from respgate.codec.pure.shapes import SHAPES, coerce
 
 _CALLS = {kind.item: kind for kind in (ARGUMENTS, INPUT)}
 _BUILT_IN_CALLS = (
@@ -32,7 +32,7 @@ _BUILT_IN_CALLS = (
 _REBUILT = ("status", "role", "content", "summary", "encrypted_content", "arguments", "input")
 
 
-class Address(Struct, frozen=True):
+class ItemAddress(Struct, frozen=True):
     """How the upstream refers to an item. Either half may be missing, changed or repeated."""
 
     id: str
@@ -52,7 +52,7 @@ def _parts_in(item: Object, name: str) -> list[Any]:
     return value if type(value) is list else [value] if value and type(value) in (str, dict) else []
 
 
-def text_said(item: Object, kind: str) -> str:
+def item_text(item: Object, kind: str) -> str:
     """All the text of an item, by which it is known again under another id."""
     if kind in _CALLS:
         return as_text(item.get(_CALLS[kind].member))
@@ -61,16 +61,16 @@ def text_said(item: Object, kind: str) -> str:
     return as_text({name: value for name, value in item.items() if name != "id"})
 
 
-class Item:
+class NativeItem:
     """Messages, reasoning and calls are rebuilt. Other items keep the upstream's members."""
 
-    def __init__(self, kind: str, address: Address) -> None:
+    def __init__(self, kind: str, address: ItemAddress) -> None:
         self.kind = kind
         self.address = address
         self.given_call_id = ""
         self.name = ""
         self.namespace = ""
-        self.said = ""  # its text, when the upstream last gave it whole
+        self.whole_text = ""  # its text, when the upstream last gave it whole
         self.added = False  # by the upstream; otherwise a delta implied it
         self.ended = False  # the upstream has called it done
         self.conflicts = False  # the upstream gave a call two sets of arguments
@@ -79,29 +79,34 @@ class Item:
         self.call_id = ""
         self.is_call = kind in _CALLS or kind in _BUILT_IN_CALLS
         self.is_rebuilt = kind in _CALLS or kind in ("message", "reasoning")
-        self.parts = [Part(_CALLS[kind], 0)] if kind in _CALLS else []
+        self.parts = [NativePart(_CALLS[kind], 0)] if kind in _CALLS else []
         self._members: Object = {}
         self._status = ""
         self._signature = ""
         self._signed_id = ""
         self._unknown_parts: list[Any] = []
-        self._numbered: dict[tuple[Kind, int | None], Part] = {}
+        self._numbered: dict[tuple[DeltaKind, int | None], NativePart] = {}
         self._summaries = 0
 
     def text(self) -> str:
+        """The text of all its parts."""
         return "".join(part.text() for part in self.parts)
 
     @property
     def is_empty(self) -> bool:
+        """Whether none of its parts has text."""
         return all(part.is_empty for part in self.parts)
 
     @property
     def is_truncated(self) -> bool:
+        """Whether the upstream marked it unfinished, or its arguments stop short."""
         if self._status in ("incomplete", "failed", "cancelled"):
             return True
         return self.kind == "function_call" and is_truncated(self.text())
 
-    def part(self, kind: Kind, given: int | None, opens: bool, envelope: Envelope) -> Part:
+    def part(
+        self, kind: DeltaKind, given: int | None, opens: bool, envelope: Envelope
+    ) -> NativePart:
         """The part that an event means. `opens` is for the event that starts one."""
         if not kind.part:
             return self.parts[0]
@@ -111,19 +116,19 @@ class Item:
             part = latest
         if not part or opens and part.ended:
             part = self._new_part(kind, given)
-        if not part.place:
-            self._show(part, envelope)
+        if not part.location:
+            self._announce_part(part, envelope)
         return part
 
-    def _new_part(self, kind: Kind, given: int | None) -> Part:
+    def _new_part(self, kind: DeltaKind, given: int | None) -> NativePart:
         index = self._summaries if kind is SUMMARY else len(self.parts) - self._summaries
         self._summaries += kind is SUMMARY
-        part = self._numbered[kind, given] = self._numbered[kind, None] = Part(kind, index)
+        part = self._numbered[kind, given] = self._numbered[kind, None] = NativePart(kind, index)
         self.parts.append(part)
         return part
 
-    def _show(self, part: Part, envelope: Envelope) -> None:
-        if not part.place and self.index is not None:
+    def _announce_part(self, part: NativePart, envelope: Envelope) -> None:
+        if not part.location and self.index is not None:
             part.announce(self.id, self.index, envelope)
 
     def read_members(self, item: Object) -> None:
@@ -141,21 +146,21 @@ class Item:
         if signature or not self._signed_id:  # a signature holds only under its own id
             self._signed_id = text_of(item, "id")
         self._signature = signature or self._signature
-        fitted = fit(item, SHAPES.call if self.is_call else SHAPES.message)
-        self._members |= {k: v for k, v in fitted.items() if v is not None and k not in _REBUILT}
+        coerced = coerce(item, SHAPES.call if self.is_call else SHAPES.message)
+        self._members |= {k: v for k, v in coerced.items() if v is not None and k not in _REBUILT}
 
     def read_text(self, item: Object, is_whole: bool, envelope: Envelope) -> None:
         """Takes the text, which is only an opening unless the item is whole."""
-        said = text_said(item, self.kind)
+        whole_text = item_text(item, self.kind)
         if is_whole:
-            self.said = said
+            self.whole_text = whole_text
         if self.kind in _CALLS and is_whole:
-            self.conflicts |= not self.parts[0].restate(said, envelope)
+            self.conflicts |= not self.parts[0].restate(whole_text, envelope)
         elif self.kind in _CALLS:
-            self.parts[0].opening = said if said != "{}" and self.is_empty else ""
+            self.parts[0].opening = whole_text if whole_text != "{}" and self.is_empty else ""
         elif self.kind == "message":
             parts = _parts_in(item, "content")
-            known: dict[Kind, list[Any]] = {TEXT: [], REFUSAL: []}
+            known: dict[DeltaKind, list[Any]] = {TEXT: [], REFUSAL: []}
             unknown = []
             for part in parts:
                 if text_of(part, "type") == "refusal" or text_of(part, "refusal"):
@@ -177,7 +182,12 @@ class Item:
             self._read_parts(REASONING, content, is_whole, False, envelope)
 
     def _read_parts(
-        self, kind: Kind, stated: list[Any], is_whole: bool, shows: bool, envelope: Envelope
+        self,
+        kind: DeltaKind,
+        stated: list[Any],
+        is_whole: bool,
+        announces: bool,
+        envelope: Envelope,
     ) -> None:
         parts = [part for part in self.parts if part.kind is kind]
         if parts and len(parts) != len(stated):
@@ -187,8 +197,8 @@ class Item:
         for position, given in enumerate(stated):
             is_known = position < len(parts)
             part = parts[position] if is_known else self._new_part(kind, position)
-            if shows and not part.closed:
-                self._show(part, envelope)
+            if announces and not part.closed:
+                self._announce_part(part, envelope)
             if is_whole:
                 part.restate(text_in(given), envelope)
                 part.describe(given)
@@ -204,7 +214,7 @@ class Item:
         envelope.output.append(item)
         envelope.emit("response.output_item.added", {"output_index": self.index, "item": item})
         for part in self.parts:
-            self._show(part, envelope)
+            self._announce_part(part, envelope)
 
     def deliver(self, status: str, builder: Builder) -> None:
         """Sends the events that end it."""

@@ -9,10 +9,10 @@ from collections.abc import Callable, Hashable
 from respgate.codec.json import Object, array_of, is_blank, text_of
 from respgate.codec.pure.arguments import fingerprint
 from respgate.codec.pure.builder import Builder
-from respgate.codec.pure.native_item import Address, Item, text_said, type_of
+from respgate.codec.pure.native_item import ItemAddress, NativeItem, item_text, type_of
 from respgate.codec.pure.request import Request
 from respgate.codec.pure.tool_names import ToolNames
-from respgate.codec.pure.tools import Origin, flat_name
+from respgate.codec.pure.tools import ClientTool, flat_name
 
 _MAX_NAMESPACE = 128  # each of its tools gets a copy
 _ID_PREFIXES = {
@@ -27,7 +27,7 @@ def _differ(ours: int | None, theirs: int | None) -> bool:
     return ours is not None and theirs is not None and ours != theirs
 
 
-def _is_other_call(item: Item, stated: Object) -> bool:
+def _is_other_call(item: NativeItem, stated: Object) -> bool:
     call_id = text_of(stated, "call_id")
     return bool(call_id and item.given_call_id) and call_id != item.given_call_id
 
@@ -37,22 +37,24 @@ class NativeOutput:
 
     def __init__(self, request: Request) -> None:
         self._request = request
-        self.items: list[Item] = []
-        self._pending: deque[Item] = deque()  # announced, and not yet done
+        self.items: list[NativeItem] = []
+        self._pending: deque[NativeItem] = deque()  # announced, and not yet done
         self._ids: set[str] = set()
-        self._latest: dict[str, Item] = {}
-        self._by_id: dict[tuple[str, str], Item] = {}
-        self._by_index: dict[tuple[str, int | None], Item] = {}
-        self._by_call_id: dict[str, Item] = {}  # the announced call that has it
+        self._latest: dict[str, NativeItem] = {}
+        self._by_id: dict[tuple[str, str], NativeItem] = {}
+        self._by_index: dict[tuple[str, int | None], NativeItem] = {}
+        self._by_call_id: dict[str, NativeItem] = {}  # the announced call that has it
         self._names: ToolNames | None = None
 
     def has(self, kind: str, item_id: str) -> bool:
+        """Whether there is an item of this type with this upstream id."""
         return (kind, item_id) in self._by_id
 
     def has_kind(self, kind: str) -> bool:
+        """Whether there is an item of this type."""
         return kind in self._latest
 
-    def find(self, kind: str, address: Address) -> Item | None:
+    def find(self, kind: str, address: ItemAddress) -> NativeItem | None:
         """The item of this type that an event means."""
         # Nearly every delta is for the last item, which needs no lookup.
         last = self.items[-1] if self.items else None
@@ -70,8 +72,11 @@ class NativeOutput:
         is_same = not item.ended and not (item.is_call and address.id and item.address.id)
         return item if by_id or is_same else None
 
-    def start(self, kind: str, address: Address, stated: Object, builder: Builder) -> Item:
-        item = Item(kind, address)
+    def start(
+        self, kind: str, address: ItemAddress, stated: Object, builder: Builder
+    ) -> NativeItem:
+        """Adds an item, and announces it unless it is a call."""
+        item = NativeItem(kind, address)
         self.items.append(item)
         self._latest[kind] = item
         if address.id:
@@ -83,7 +88,7 @@ class NativeOutput:
             self._announce(item, builder)
         return item
 
-    def add(self, stated: Object, address: Address, builder: Builder) -> None:
+    def add(self, stated: Object, address: ItemAddress, builder: Builder) -> None:
         """Reads `response.output_item.added`."""
         kind = type_of(stated)
         item = self.find(kind, address)
@@ -93,9 +98,9 @@ class NativeOutput:
             item.added = True
             item.read_members(stated)
             item.read_text(stated, False, builder.envelope)
-            self._offer(item, builder)
+            self._announce_if_ready(item, builder)
 
-    def _is_added_again(self, item: Item, stated: Object, address: Address) -> bool:
+    def _is_added_again(self, item: NativeItem, stated: Object, address: ItemAddress) -> bool:
         if _is_other_call(item, stated) or _differ(item.address.index, address.index):
             return False
         same_id = bool(address.id) and address.id == item.address.id
@@ -105,7 +110,7 @@ class NativeOutput:
         is_blank_text = item.is_rebuilt and not item.is_call and item.is_empty
         return not item.added or same_id or same_index and is_blank_text
 
-    def end(self, stated: Object, address: Address, builder: Builder) -> None:
+    def end(self, stated: Object, address: ItemAddress, builder: Builder) -> None:
         """Reads `response.output_item.done`."""
         kind = type_of(stated)
         item = self.find(kind, address)
@@ -117,11 +122,11 @@ class NativeOutput:
         if not item or not self._is_ended_by(item, stated, address):
             item = self.start(kind, address, stated, builder)
         self._read_whole(item, stated, builder)
-        self._offer(item, builder)
+        self._announce_if_ready(item, builder)
         while self._pending and self._is_ready(self._pending[0]):
             self._pending.popleft().deliver("completed", builder)
 
-    def _is_ended_by(self, item: Item, stated: Object, address: Address) -> bool:
+    def _is_ended_by(self, item: NativeItem, stated: Object, address: ItemAddress) -> bool:
         same_id = bool(address.id) and address.id == item.address.id
         same_index = address.index is not None and address.index == item.address.index
         if _is_other_call(item, stated):
@@ -132,28 +137,28 @@ class NativeOutput:
             return False
         if not item.ended or item.is_call and same_id and same_index:
             return True
-        said = text_said(stated, item.kind)
+        whole_text = item_text(stated, item.kind)
         if item.is_call:
-            return same_id and said == item.said
-        is_same_text = bool(said) and said == item.said
-        return is_same_text or same_id and not (item.is_rebuilt and item.said)
+            return same_id and whole_text == item.whole_text
+        is_same_text = bool(whole_text) and whole_text == item.whole_text
+        return is_same_text or same_id and not (item.is_rebuilt and item.whole_text)
 
-    def _is_ready(self, item: Item) -> bool:
+    def _is_ready(self, item: NativeItem) -> bool:
         # The text of an empty message may still come with the terminal event.
         return item.ended and not item.is_call and not (item.kind == "message" and item.is_empty)
 
-    def is_open(self, item: Item) -> bool:
+    def is_open(self, item: NativeItem) -> bool:
         """Whether the client has yet to get it as done."""
         first = self._pending[0].index if self._pending else None
         return item.index is None or first is not None and item.index >= first
 
-    def _read_whole(self, item: Item, stated: Object, builder: Builder) -> None:
+    def _read_whole(self, item: NativeItem, stated: Object, builder: Builder) -> None:
         if self.is_open(item):
             item.read_members(stated)
             item.read_text(stated, True, builder.envelope)
         item.ended = True
 
-    def _offer(self, item: Item, builder: Builder) -> None:
+    def _announce_if_ready(self, item: NativeItem, builder: Builder) -> None:
         """Announces a call if it is ready, and keeps its name as it was declared."""
         if not item.is_call:
             if item.index is None:  # it turned out to run on the server
@@ -164,16 +169,16 @@ class NativeOutput:
         if item.index is None and is_named and is_new:
             self._announce(item, builder)
 
-    def _name(self, item: Item) -> bool:
+    def _name(self, item: NativeItem) -> bool:
         """Whether the call's name is whole."""
         names = self._names = self._names or _declared(self._request)
         flat = item.name and names.resolve(item.name)
-        if flat and item.namespace in ("", (origin := names.origins[flat]).namespace):
-            item.namespace, item.name = origin.namespace, origin.name
+        if flat and item.namespace in ("", (client_tool := names.client_tools[flat]).namespace):
+            item.namespace, item.name = client_tool.namespace, client_tool.name
             return True
         return bool(item.name) and (item.ended or not names.is_prefix(item.name))
 
-    def _announce(self, item: Item, builder: Builder) -> None:
+    def _announce(self, item: NativeItem, builder: Builder) -> None:
         if builder.compacts:
             return
         envelope, item_id = builder.envelope, item.address.id
@@ -190,31 +195,31 @@ class NativeOutput:
 
     def reconcile(self, output: list[Object], builder: Builder) -> None:
         """Reads the items of a terminal event, which may repeat, complete or add to the others."""
-        matches: dict[int, Item] = {}
+        matches: dict[int, NativeItem] = {}
         unmatched = self.items
-        for ours, theirs in _CLUES:
-            waiting: dict[tuple[str, str], deque[Item]] = {}
+        for ours, theirs in _MATCH_KEYS:
+            waiting: dict[tuple[str, str], deque[NativeItem]] = {}
             for item in unmatched:
-                if (clue := ours(item)) is not None:
-                    waiting.setdefault((item.kind, clue), deque()).append(item)
+                if (key := ours(item)) is not None:
+                    waiting.setdefault((item.kind, key), deque()).append(item)
             for position, stated in enumerate(output):
-                clue = None if position in matches else theirs(stated)
-                if clue is not None and (queue := waiting.get((type_of(stated), clue))):
+                key = None if position in matches else theirs(stated)
+                if key is not None and (queue := waiting.get((type_of(stated), key))):
                     matches[position] = queue.popleft()
             taken = set(matches.values())
             unmatched = [item for item in unmatched if item not in taken]
         for position, stated in enumerate(output):
-            address = Address(text_of(stated, "id"), None)
+            address = ItemAddress(text_of(stated, "id"), None)
             item = matches.get(position) or self.start(type_of(stated), address, stated, builder)
             self._read_whole(item, stated, builder)
-            self._offer(item, builder)
+            self._announce_if_ready(item, builder)
 
-    def settle_calls(self, builder: Builder) -> str:
+    def finish_calls(self, builder: Builder) -> str:
         """Announces the calls that were in doubt, unless they repeat one. Returns any fault."""
         seen: set[tuple[str, str, Hashable]] = set()
         for item in self.items:
             for part in item.parts:
-                part.settle(builder.envelope)
+                part.flush(builder.envelope)
             if item.is_call and item.is_rebuilt:
                 self._name(item)
                 if not item.name:
@@ -222,7 +227,7 @@ class NativeOutput:
             if item.is_call and item.index is None:
                 owner = self._by_call_id.get(item.given_call_id)
                 key = item.given_call_id, item.name, fingerprint(item.text().encode())
-                if key not in seen and not (owner and _absorbs(owner, item, builder)):
+                if key not in seen and not (owner and _merge_duplicate(owner, item, builder)):
                     self._announce(item, builder)
                 if item.given_call_id:
                     seen.add(key)
@@ -249,7 +254,7 @@ class NativeOutput:
         return {item.index or 0: item.value("incomplete") for item in self._pending}
 
 
-def _absorbs(owner: Item, item: Item, builder: Builder) -> bool:
+def _merge_duplicate(owner: NativeItem, item: NativeItem, builder: Builder) -> bool:
     """Whether a call only restates the one that has its `call_id`, which it may complete."""
     if (owner.kind, owner.namespace, owner.name) != (item.kind, item.namespace, item.name):
         return False
@@ -260,26 +265,30 @@ def _absorbs(owner: Item, item: Item, builder: Builder) -> bool:
 
 
 def _declared(request: Request) -> ToolNames:
-    origins = {}
+    client_tools = {}
     for entry in (*(request.fields.tools or []), *request.input_tools()):
         namespace = text_of(entry, "name") if text_of(entry, "type") == "namespace" else ""
         if len(namespace.encode()) <= _MAX_NAMESPACE:
             for tool in array_of(entry, "tools") if namespace else [entry]:
                 if name := text_of(tool, "name"):
-                    origins[flat_name(namespace, name)] = Origin("function", namespace, name)
-    return ToolNames(origins)
+                    client_tools[flat_name(namespace, name)] = ClientTool(
+                        "function", namespace, name
+                    )
+    return ToolNames(client_tools)
 
 
-def _said(name: str, text: str) -> str | None:
+def _text_key(name: str, text: str) -> str | None:
     return f"{name} {text}" if text else None
 
 
-# What shows that an item of the terminal event was streamed, from the surest clue to the weakest.
-_CLUES: tuple[tuple[Callable[[Item], str | None], Callable[[Object], str | None]], ...] = (
+# What shows that an item of the terminal event was streamed, from the surest key to the weakest.
+_MATCH_KEYS: tuple[
+    tuple[Callable[[NativeItem], str | None], Callable[[Object], str | None]], ...
+] = (
     (lambda item: item.given_call_id or None, lambda stated: text_of(stated, "call_id") or None),
     (
-        lambda item: _said(item.name, item.said or item.text()),
-        lambda stated: _said(text_of(stated, "name"), text_said(stated, type_of(stated))),
+        lambda item: _text_key(item.name, item.whole_text or item.text()),
+        lambda stated: _text_key(text_of(stated, "name"), item_text(stated, type_of(stated))),
     ),
     (lambda item: item.address.id or None, lambda stated: text_of(stated, "id") or None),
     (lambda item: item.name, lambda stated: text_of(stated, "name")),

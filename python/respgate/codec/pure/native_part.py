@@ -7,10 +7,10 @@ from msgspec import Struct
 from respgate.codec.json import Object, array_of, decode_object, is_blank, text_of
 from respgate.codec.pure.arguments import Arguments, fingerprint, remainder
 from respgate.codec.pure.envelope import Envelope
-from respgate.codec.pure.shapes import SHAPES, fit
+from respgate.codec.pure.shapes import SHAPES, coerce
 
 
-class Kind(Struct, frozen=True, eq=False):
+class DeltaKind(Struct, frozen=True, eq=False):
     """How the API spells one kind of text."""
 
     item: str  # the type of the item that holds it
@@ -19,12 +19,12 @@ class Kind(Struct, frozen=True, eq=False):
     part: str = ""  # the type of its part; a call has none
 
 
-TEXT = Kind("message", "response.output_text", "text", "output_text")
-REFUSAL = Kind("message", "response.refusal", "refusal", "refusal")
-REASONING = Kind("reasoning", "response.reasoning_text", "text", "reasoning_text")
-SUMMARY = Kind("reasoning", "response.reasoning_summary_text", "text", "summary_text")
-ARGUMENTS = Kind("function_call", "response.function_call_arguments", "arguments")
-INPUT = Kind("custom_tool_call", "response.custom_tool_call_input", "input")
+TEXT = DeltaKind("message", "response.output_text", "text", "output_text")
+REFUSAL = DeltaKind("message", "response.refusal", "refusal", "refusal")
+REASONING = DeltaKind("reasoning", "response.reasoning_text", "text", "reasoning_text")
+SUMMARY = DeltaKind("reasoning", "response.reasoning_summary_text", "text", "summary_text")
+ARGUMENTS = DeltaKind("function_call", "response.function_call_arguments", "arguments")
+INPUT = DeltaKind("custom_tool_call", "response.custom_tool_call_input", "input")
 
 
 def text_in(part: Any) -> str:
@@ -32,13 +32,13 @@ def text_in(part: Any) -> str:
     return part if type(part) is str else text_of(part, "text") or text_of(part, "refusal")
 
 
-class Part:
+class NativePart:
     """Keeps the text that the client has seen, so that no later event contradicts it."""
 
-    def __init__(self, kind: Kind, index: int) -> None:
+    def __init__(self, kind: DeltaKind, index: int) -> None:
         self.kind = kind
         self.index = index
-        self.place: Object = {}  # the members that locate its events, once it is announced
+        self.location: Object = {}  # the members that locate its events, once it is announced
         self.opening = ""  # text that came before any delta, which deltas may repeat
         self.ended = False  # the upstream has given the whole text
         self.closed = False  # so have we
@@ -49,19 +49,21 @@ class Part:
 
     @property
     def is_empty(self) -> bool:
+        """Whether it has no text yet."""
         return not self._pieces
 
     def text(self) -> str:
+        """The text so far."""
         if len(self._pieces) > 1:
             self._pieces = ["".join(self._pieces)]
         return self._pieces[0] if self._pieces else ""
 
     def announce(self, item_id: str, output_index: int, envelope: Envelope) -> None:
         """Starts its events, with any text that has been waiting."""
-        self.place = {"item_id": item_id, "output_index": output_index}
+        self.location = {"item_id": item_id, "output_index": output_index}
         waiting, self._pieces = self.text(), []
         if self.kind.part:
-            self.place["summary_index" if self.kind is SUMMARY else "content_index"] = self.index
+            self.location["summary_index" if self.kind is SUMMARY else "content_index"] = self.index
             self._emit_part("added", envelope)
         self._append(waiting, {}, envelope)
 
@@ -87,13 +89,13 @@ class Part:
         if not text:
             return
         self._pieces.append(text)
-        if not self.place:
+        if not self.location:
             return
         envelope.output_bytes += len(text.encode())
-        fields = {**self.place, "delta": text}
+        fields = {**self.location, "delta": text}
         if self.kind is TEXT:
             given = array_of(event, "logprobs")
-            fields["logprobs"] = given and fit(given, SHAPES.logprobs)
+            fields["logprobs"] = given and coerce(given, SHAPES.logprobs)
             self._logprobs += fields["logprobs"]
         if "obfuscation" in event and (padding := text_of(event, "obfuscation")):
             fields["obfuscation"] = padding
@@ -113,7 +115,7 @@ class Part:
             self._append(rest.decode(), {}, envelope)
         elif is_json and _is_respelled(sent, whole):
             pass
-        elif self.place and envelope.stream:
+        elif self.location and envelope.stream:
             return False
         else:
             self._pieces = [whole]
@@ -122,17 +124,24 @@ class Part:
     def describe(self, part: Any) -> None:
         """Takes the annotations and log probabilities of a whole part."""
         if self.kind is TEXT:
-            notes = (fit(note, SHAPES.annotation) for note in array_of(part, "annotations"))
-            self._annotations = [note for note in notes if note] or self._annotations
-            self._logprobs = fit(array_of(part, "logprobs"), SHAPES.logprobs) or self._logprobs
+            annotations = (
+                coerce(coerced, SHAPES.annotation) for coerced in array_of(part, "annotations")
+            )
+            self._annotations = [coerced for coerced in annotations if coerced] or self._annotations
+            self._logprobs = coerce(array_of(part, "logprobs"), SHAPES.logprobs) or self._logprobs
 
     def annotate(self, annotation: Any, envelope: Envelope) -> None:
-        if self.kind is TEXT and self.place and (note := fit(annotation, SHAPES.annotation)):
-            fields = {"annotation_index": len(self._annotations), "annotation": note}
-            envelope.emit("response.output_text.annotation.added", self.place | fields)
-            self._annotations.append(note)
+        """Passes on an annotation, if it is well formed."""
+        if (
+            self.kind is TEXT
+            and self.location
+            and (coerced := coerce(annotation, SHAPES.annotation))
+        ):
+            fields = {"annotation_index": len(self._annotations), "annotation": coerced}
+            envelope.emit("response.output_text.annotation.added", self.location | fields)
+            self._annotations.append(coerced)
 
-    def settle(self, envelope: Envelope) -> None:
+    def flush(self, envelope: Envelope) -> None:
         """No more deltas will come."""
         if arguments := self._arguments:
             known, self._arguments = len(arguments.text), None
@@ -143,11 +152,11 @@ class Part:
 
     def close(self, name: str, envelope: Envelope) -> None:
         """Sends its last events. `name` is a call's."""
-        self.settle(envelope)
+        self.flush(envelope)
         if self.kind is ARGUMENTS and is_blank(self.text()):
             self._append("{}", {}, envelope)
-        if self.place and not self.closed:
-            fields = self.place | ({"name": name} if self.kind is ARGUMENTS else {})
+        if self.location and not self.closed:
+            fields = self.location | ({"name": name} if self.kind is ARGUMENTS else {})
             fields[self.kind.member] = self.text()
             if self.kind is TEXT:
                 fields["logprobs"] = self._logprobs
@@ -158,7 +167,7 @@ class Part:
 
     def _emit_part(self, step: str, envelope: Envelope) -> None:
         stem = "reasoning_summary_part" if self.kind is SUMMARY else "content_part"
-        envelope.emit(f"response.{stem}.{step}", self.place | {"part": self.value()})
+        envelope.emit(f"response.{stem}.{step}", self.location | {"part": self.value()})
 
     def value(self) -> Object:
         """The part as it stands in its item."""

@@ -15,17 +15,23 @@ _PADDING = {b"null", b'""', b"[]", b"{}", *PINGS}
 _PING_TYPES = tuple(name.decode() for name in PINGS)
 
 
-class Reader(Protocol):
-    def event(self, event: Object, builder: Builder) -> None: ...
+class ReplyReader(Protocol):
+    """Reads one protocol's replies into a builder."""
 
-    def whole(self, body: Object, builder: Builder) -> None: ...
+    def event(self, event: Object, builder: Builder) -> None:
+        """Reads one event of a stream."""
+
+    def whole(self, body: Object, builder: Builder) -> None:
+        """Reads an unstreamed body."""
 
     def finish(self, builder: Builder, is_terminated: bool, /) -> None:
         """Closes the builder if the reply was whole. `is_terminated`: it was not just cut off."""
 
 
 class Reply:
-    def __init__(self, reader: Reader, builder: Builder, notes: Notes) -> None:
+    """Reads one upstream reply, and writes what the client gets. See `codec/interface.py`."""
+
+    def __init__(self, reader: ReplyReader, builder: Builder, notes: Notes) -> None:
         self._reader = reader
         self._builder = builder
         self._envelope = builder.envelope
@@ -73,7 +79,7 @@ class Reply:
             self._split(data, at_end=False)
         held = self._splitter.held + len(self._whole or b"")
         if not self.ended and (held > _MAX_EVENT or self._received > _MAX_REPLY):
-            self._builder.break_off("The upstream's reply is too large.")
+            self._builder.abort_with_message("The upstream's reply is too large.")
 
     def _split(self, data: bytes, at_end: bool) -> None:
         for payload, is_error in self._splitter.feed(data):
@@ -94,9 +100,11 @@ class Reply:
             event = json.decode_object(repaired.decode(errors="replace"))
         if type(event) is not dict:
             if is_error:
-                self._builder.break_off(payload.decode(errors="replace"))
+                self._builder.abort_with_message(payload.decode(errors="replace"))
             elif not may_be_cut:
-                self._builder.break_off("The upstream sent something that is not a JSON object.")
+                self._builder.abort_with_message(
+                    "The upstream sent something that is not a JSON object."
+                )
             return None
         error = event.get("error")
         if is_error or error and type(error) in (dict, str) or event.get("type") == "error":
@@ -115,7 +123,7 @@ class Reply:
     def _close(self, is_terminated: bool) -> None:
         self._reader.finish(self._builder, is_terminated)
         if not self.ended:
-            self._builder.break_off("The upstream's reply ended before it was complete.")
+            self._builder.abort_with_message("The upstream's reply ended before it was complete.")
 
     def heartbeat(self) -> bytes:
         self._envelope.heartbeat()

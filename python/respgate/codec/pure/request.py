@@ -1,6 +1,6 @@
 """A request's top level: validation, and what the gateway needs to know before it routes."""
 
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from msgspec import Raw, Struct
 
@@ -16,18 +16,24 @@ _MEDIA_BYTES = 4000  # an attachment costs about 1,000 tokens, whatever its size
 _OPENING_CHARS = 4096
 
 
-class Reasoning(Struct):
+class ReasoningOptions(Struct):
+    """The request's `reasoning`."""
+
     effort: str | None = None
     summary: str | None = None
     context: str | None = None
 
 
-class Text(Struct):
+class TextOptions(Struct):
+    """The request's `text`."""
+
     format: Object | None = None
     verbosity: str | None = None
 
 
-class Fields(Struct):
+class RequestFields(Struct):
+    """The top-level fields whose types are checked."""
+
     model: str | None = None
     input: str | list[Any] | None = None
     instructions: str | None = None
@@ -55,13 +61,22 @@ class Fields(Struct):
     tools: list[Any] | None = None
     tool_choice: str | Object | None = None
     metadata: Object | None = None
-    reasoning: Reasoning | None = None
-    text: Text | None = None
+    reasoning: ReasoningOptions | None = None
+    text: TextOptions | None = None
 
 
-class Management(Struct):
+class ContextManagement(Struct):
+    """One entry of `context_management`."""
+
     type: str | None = None
     compact_threshold: int | None = None
+
+
+class Slot(NamedTuple):
+    """Where a reference is in the input."""
+
+    container: list[Any]
+    position: int
 
 
 def _positive(value: float | None, param: str) -> int | None:
@@ -78,6 +93,7 @@ def _parts_of(item: Object) -> list[Any]:
 
 
 def is_reference(item: Object) -> bool:
+    """Whether the item only names a stored one."""
     kind = text_of(item, "type")
     return (
         kind == "item_reference"
@@ -87,9 +103,11 @@ def is_reference(item: Object) -> bool:
 
 
 class Request:
+    """A validated request body. `codec/interface.py` describes its members."""
+
     def __init__(self, body: bytes) -> None:
         self.root, self.had_lone_surrogates = decode_body(body)
-        self.fields = fields = check_shape(self.root, Fields)
+        self.fields = fields = check_shape(self.root, RequestFields)
         self.model = required(fields.model, "model")
         self.size = len(body)
         self.event_type = text_of(self.root, "type")
@@ -108,7 +126,7 @@ class Request:
         self.input: list[Any] = (
             [{"role": "user", "content": given}] if isinstance(given, str) else given or []
         )
-        self._references: list[tuple[list[Any], int]] = []
+        self._references: list[Slot] = []
         self.estimate = (json.unescaped_size(body) + self._scan()) // 4 + 1
 
     def _check(self) -> None:
@@ -127,10 +145,12 @@ class Request:
             for key, value in metadata.items()
         ):
             raise unsupported("metadata", "takes 16 strings of 512 characters under keys of 64")
-        for_each_item(fields.context_management or [], "context_management", self._manage)
+        for_each_item(
+            fields.context_management or [], "context_management", self._read_context_management
+        )
 
-    def _manage(self, value: Any) -> None:
-        entry = check_shape(value, Management)
+    def _read_context_management(self, value: Any) -> None:
+        entry = check_shape(value, ContextManagement)
         if entry.type != "compaction":
             raise unsupported("type", "must be 'compaction'")
         self.compact_threshold = _positive(entry.compact_threshold, "compact_threshold") or 0
@@ -153,7 +173,7 @@ class Request:
             elif kind == "reasoning":
                 correction -= len(text_of(item, "encrypted_content").encode())
             elif is_reference(item):
-                self._references.append((self.input, index))
+                self._references.append(Slot(self.input, index))
                 continue
             parts = _parts_of(item)
             for position, part in enumerate(parts):
@@ -161,7 +181,7 @@ class Request:
                 data = text_of(part, "file_data")
                 is_other_file = data and not data.startswith("data:application/pdf")
                 if is_other_file or text_of(part, "file_id") or text_of(part, "video_id"):
-                    self._references.append((parts, position))
+                    self._references.append(Slot(parts, position))
                 for name in _MEDIA_FIELDS:
                     if media := text_of(part, name):
                         correction += _MEDIA_BYTES - len(media.encode())

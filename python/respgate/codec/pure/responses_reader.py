@@ -6,7 +6,7 @@ from typing import Any
 from respgate.codec.json import Object, array_of, count_of, encode, object_of, text_of
 from respgate.codec.pure.builder import Builder
 from respgate.codec.pure.native_history import as_text
-from respgate.codec.pure.native_item import Address, Item, type_of
+from respgate.codec.pure.native_item import ItemAddress, NativeItem, type_of
 from respgate.codec.pure.native_output import NativeOutput
 from respgate.codec.pure.native_part import (
     ARGUMENTS,
@@ -15,7 +15,7 @@ from respgate.codec.pure.native_part import (
     REFUSAL,
     SUMMARY,
     TEXT,
-    Kind,
+    DeltaKind,
     text_in,
 )
 from respgate.codec.pure.request import Request
@@ -28,18 +28,19 @@ _PARTS = {
     "response.reasoning_part": REASONING,
     "response.reasoning_summary_part": SUMMARY,
 }
-_ENDINGS = ("completed", "done", "incomplete", "failed", "cancelled", "canceled", "error")
+_GOOD_ENDINGS = ("completed", "done", "incomplete")
+_ENDINGS = (*_GOOD_ENDINGS, "failed", "cancelled", "canceled", "error")
 _REASONS = ("max_messages", "content_filter", "steered", "reasoning_deadline_exceeded")
 _FILTERS = ("filter", "safety", "sensitive", "refusal", "policy", "guardrail", "recitation")
 _EVENT_NAME = re.compile(r"[A-Za-z0-9._:-]{1,128}")
 
 
-def _address(event: Object) -> Address:
+def _address(event: Object) -> ItemAddress:
     item_id = "item" in event and text_of(event["item"], "id") or text_of(event, "item_id")
-    return Address(item_id, count_of(event, "output_index"))
+    return ItemAddress(item_id, count_of(event, "output_index"))
 
 
-def _part_index(kind: Kind, event: Object) -> int | None:
+def _part_index(kind: DeltaKind, event: Object) -> int | None:
     return count_of(event, "summary_index" if kind is SUMMARY else "content_index")
 
 
@@ -76,7 +77,9 @@ class ResponsesReader:
         elif not (_EVENT_NAME.fullmatch(name) and self._forward(name, event, builder)):
             self._missed_output |= "delta" in event or "choices" in event
 
-    def _item(self, kind: Kind, event: Object, has_text: bool, builder: Builder) -> Item | None:
+    def _item(
+        self, kind: DeltaKind, event: Object, has_text: bool, builder: Builder
+    ) -> NativeItem | None:
         """The item that takes this event's text. Text implies an item that was never added."""
         address = _address(event)
         item = self._output.find(kind.item, address)
@@ -84,7 +87,7 @@ class ResponsesReader:
             return item if not item.ended or item.is_empty and self._output.is_open(item) else None
         return self._output.start(kind.item, address, {}, builder) if has_text else None
 
-    def _read_text(self, kind: Kind, is_done: bool, event: Object, builder: Builder) -> None:
+    def _read_text(self, kind: DeltaKind, is_done: bool, event: Object, builder: Builder) -> None:
         value = event.get(kind.member if is_done else "delta")
         text = value if type(value) is str else "" if kind.part else as_text(value)
         item = self._item(kind, event, bool(text), builder)
@@ -99,7 +102,7 @@ class ResponsesReader:
         if item.is_call and not item.name:
             item.name = text_of(event, "name")
 
-    def _read_part(self, kind: Kind, is_done: bool, event: Object, builder: Builder) -> None:
+    def _read_part(self, kind: DeltaKind, is_done: bool, event: Object, builder: Builder) -> None:
         given, envelope, item_id = event.get("part"), builder.envelope, text_of(event, "item_id")
         if kind is TEXT:
             thinks = self._output.has("reasoning", item_id) and not self._output.has(
@@ -159,8 +162,8 @@ class ResponsesReader:
         status, error = text_of(response, "status") or "completed", response.get("error")
         if _is_error(error):
             return builder.abort(encode({"error": error}))
-        if ending not in _ENDINGS[:3] or status not in ("completed", "incomplete"):
-            return builder.break_off("The upstream's response failed.")
+        if ending not in _GOOD_ENDINGS or status not in ("completed", "incomplete"):
+            return builder.abort_with_message("The upstream's response failed.")
         details = response.get("incomplete_details")
         reason = details if type(details) is str else text_of(details, "reason")
         is_incomplete = bool(reason) or "incomplete" in (ending, status)
@@ -170,19 +173,21 @@ class ResponsesReader:
             items = [{"type": "message", "content": response["output_text"]}]
         is_unread = self._missed_output or given or object_of(response, "output")
         if not (items or output.items) and (is_unread or text_of(response, "output")):
-            return builder.break_off("The upstream's output is in a form that is not known.")
+            return builder.abort_with_message(
+                "The upstream's output is in a form that is not known."
+            )
         output.reconcile(items, builder)
-        fault = output.settle_calls(builder)
+        fault = output.finish_calls(builder)
         if builder.compacts:
             for part in (part for item in output.items for part in item.parts if part.kind is TEXT):
                 builder.write("output_text", part.text())
             return builder.close(_known_reason(reason) if is_incomplete else "")
         if fault:
-            return builder.break_off(fault)
+            return builder.abort_with_message(fault)
         envelope.adopt(response)
         is_incomplete = output.close(is_incomplete, builder)
         envelope.incomplete_reason = _known_reason(reason) if is_incomplete else ""
-        return envelope.settle("incomplete" if is_incomplete else "completed")
+        return envelope.finalize("incomplete" if is_incomplete else "completed")
 
     def finish(self, builder: Builder, is_terminated: bool) -> None:
         """Only a terminal event completes a native stream."""

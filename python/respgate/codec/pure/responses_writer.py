@@ -13,7 +13,7 @@ from respgate.codec.pure.native_history import NativeHistory, user_message
 from respgate.codec.pure.request import Request, is_reference
 from respgate.codec.pure.seal import Sealer
 
-_OURS = (
+_GATEWAY_FIELDS = (
     "model",
     "input",
     "store",
@@ -32,6 +32,7 @@ _MAY_NAME_OBJECTS = ("prompt_cache_options", "image")
 def write(
     request: Request, dialect: Dialect, sealer: Sealer, stream: bool, checkpoint: bool, notes: Notes
 ) -> bytes:
+    """Writes the upstream request body. `checkpoint` lifts the client's output limit."""
     body: Object = {"model": dialect.model, "store": False, "stream": stream}
     if "include" not in dialect.quirks.rejects:
         body["include"] = [
@@ -42,7 +43,7 @@ def write(
         is_for_answer = (
             request.compacts and name == "text" or checkpoint and name == "max_output_tokens"
         )
-        if name in _OURS or is_for_answer:
+        if name in _GATEWAY_FIELDS or is_for_answer:
             continue
         if name in dialect.quirks.rejects:
             if value is not None:

@@ -19,15 +19,19 @@ def _to_text(data: bytes) -> str:
 
 
 class Sealer:
+    """Seals with the first key and opens with any."""
+
     def __init__(self, keys: list[bytes]) -> None:
         self._keys = keys
 
     def seal(self, prefix: str, payload: Object) -> str:
+        """A token that starts with `prefix`, and opens only under that prefix."""
         salt = os.urandom(_SALT)
         key = hmac.digest(self._keys[0], salt, "sha256")
         return prefix + _to_text(salt + encrypt(encode(payload), prefix.encode(), _NONCE, key))
 
     def open(self, prefix: str, token: str) -> Object | None:
+        """The payload, or None if the token was altered or sealed with another key."""
         if not token.startswith(prefix):
             return None
         text = token[len(prefix) :]

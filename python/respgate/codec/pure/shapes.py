@@ -1,4 +1,4 @@
-"""Fits what a native upstream sends to the types that SDKs expect.
+"""Coerces what a native upstream sends to the types that SDKs expect.
 
 Both engines read the types from `codec/shapes.json`, in a small subset of JSON Schema.
 """
@@ -41,41 +41,41 @@ SHAPES = msgspec.json.decode(
 )
 
 
-def fit(value: Any, shape: Shape) -> Any:
+def coerce(value: Any, shape: Shape) -> Any:
     """The value in that shape, or None if it cannot take it."""
     match shape.type:
         case "string":
-            fits = type(value) is str and (not shape.enum or value in shape.enum)
+            is_valid = type(value) is str and (not shape.enum or value in shape.enum)
         case "integer":
-            fits = type(value) is int and 0 <= value < 2**32
+            is_valid = type(value) is int and 0 <= value < 2**32
         case "number":
-            fits = type(value) in (int, float)
+            is_valid = type(value) in (int, float)
         case "boolean":
-            fits = type(value) is bool
+            is_valid = type(value) is bool
         case "array" if type(value) is list and shape.items:
-            entries = [fit(entry, shape.items) for entry in value]
+            entries = [coerce(entry, shape.items) for entry in value]
             kept = [entry for entry in entries if entry is not None]
             return None if shape.items.required and len(kept) < len(entries) else kept
         case "object" if type(value) is dict:
-            return _fit_object(value, shape)
+            return _coerce_object(value, shape)
         case _:
-            choices = (fit(value, choice) for choice in shape.any_of)
+            choices = (coerce(value, choice) for choice in shape.any_of)
             return next((choice for choice in choices if choice is not None), None)
-    return value if fits else None
+    return value if is_valid else None
 
 
-def _fit_object(value: dict[str, Any], shape: Shape) -> dict[str, Any] | None:
-    if shape.values and any(fit(member, shape.values) is None for member in value.values()):
+def _coerce_object(value: dict[str, Any], shape: Shape) -> dict[str, Any] | None:
+    if shape.values and any(coerce(member, shape.values) is None for member in value.values()):
         return None
-    fitted, properties = dict(value), list(shape.properties.items())
+    coerced, properties = dict(value), list(shape.properties.items())
     if variant := shape.variants.get(text_of(value, "type")):
         properties += variant.properties.items()
     for name, inner in properties:
-        member = fit(value.get(name), inner)
+        member = coerce(value.get(name), inner)
         if member is not None or inner.default is not None:
-            fitted[name] = inner.default if member is None else member
+            coerced[name] = inner.default if member is None else member
         elif inner.required:
             return None
         else:
-            fitted.pop(name, None)
-    return fitted
+            coerced.pop(name, None)
+    return coerced

@@ -17,7 +17,7 @@ class TextItem:
         self.is_reasoning = kind == "reasoning_summary_text"
         self.part_event = "reasoning_summary_part" if self.is_reasoning else "content_part"
         position = "summary_index" if self.is_reasoning else "content_index"
-        self.place: Object = {"item_id": item_id, "output_index": index, position: 0}
+        self.location: Object = {"item_id": item_id, "output_index": index, position: 0}
         self.logprobs: Object = {"logprobs": []} if kind == "output_text" else {}
         self.has_part = False
         self.pieces: list[str] = []
@@ -25,6 +25,7 @@ class TextItem:
         self.state: Object = {}  # what the upstream needs back; sealed with the text
 
     def part(self) -> Object:
+        """The content or summary part as it stands."""
         text = "".join(self.pieces)
         if self.kind == "output_text":
             return {
@@ -40,6 +41,7 @@ class TextItem:
         )
 
     def item(self, status: str, phase: str = "") -> Object:
+        """The output item as it stands."""
         parts = [self.part()] if self.has_part else []
         if self.is_reasoning:
             return {"type": "reasoning", "id": self.item_id, "summary": parts}

@@ -6,11 +6,14 @@ _OPEN, _CLOSE = "<think>", "</think>"
 
 
 class ThinkTags:
+    """Routes content to reasoning or to the answer. Disabled, it is all answer."""
+
     def __init__(self, enabled: bool) -> None:
         self._state = "start" if enabled else "answer"
         self._held = ""
 
     def feed(self, text: str, builder: Builder) -> None:
+        """Writes all but what may be the start of a tag."""
         if self._state != "answer":
             text, self._held = self._held + text, ""
         if self._state == "start":
@@ -23,11 +26,11 @@ class ThinkTags:
             else:
                 self._state = "answer"
         if self._state == "thinking":
-            thought, closed, text = text.partition(_CLOSE)
-            start = thought.rfind("<")
-            if not closed and start >= 0 and _CLOSE.startswith(thought[start:]):
-                thought, self._held = thought[:start], thought[start:]
-            builder.write_reasoning("tags", thought)
+            reasoning, closed, text = text.partition(_CLOSE)
+            start = reasoning.rfind("<")
+            if not closed and start >= 0 and _CLOSE.startswith(reasoning[start:]):
+                reasoning, self._held = reasoning[:start], reasoning[start:]
+            builder.write_reasoning("tags", reasoning)
             if closed:
                 self._state = "gap"
         if self._state == "gap" and (text := text.lstrip(" \t\r\n")):
@@ -35,6 +38,7 @@ class ThinkTags:
         builder.write("output_text", text)
 
     def flush(self, builder: Builder) -> None:
+        """Writes what was held back."""
         held, self._held = self._held, ""
         if self._state == "thinking":
             builder.write_reasoning("tags", held)

@@ -4,31 +4,31 @@ import bisect
 import functools
 
 from respgate.codec.json import fold_case
-from respgate.codec.pure.tools import Origin, flat_name
+from respgate.codec.pure.tools import ClientTool, flat_name
 
 
 class ToolNames:
     """The request's tools, under the flat names that the upstream was given."""
 
-    def __init__(self, origins: dict[str, Origin]) -> None:
-        self.origins = origins
+    def __init__(self, client_tools: dict[str, ClientTool]) -> None:
+        self.client_tools = client_tools
 
     def resolve(self, name: str) -> str | None:
         """The flat name of the one tool that fits, if exactly one does."""
-        if name in self.origins:
+        if name in self.client_tools:
             return name
         name = name.strip(" \t\r\n").removeprefix("functions.")
         namespace, dot, bare = name.rpartition(".")
-        spellings = (name, flat_name(namespace, bare) if dot else name)
-        for spelling in spellings:
-            if spelling in self.origins:
+        flat = flat_name(namespace, bare) if dot else name
+        for spelling in (name, flat):
+            if spelling in self.client_tools:
                 return spelling
-        return self._aliases.get(fold_case(name)) or self._aliases.get(fold_case(spellings[1]))
+        return self._aliases.get(fold_case(name)) or self._aliases.get(fold_case(flat))
 
-    def origin(self, name: str) -> Origin:
+    def client_tool(self, name: str) -> ClientTool:
         """The tool as the client declared it. An undeclared name passes as it is."""
         flat = self.resolve(name)
-        return self.origins[flat] if flat else Origin("function", "", name)
+        return self.client_tools[flat] if flat else ClientTool("function", "", name)
 
     def is_prefix(self, name: str) -> bool:
         """Whether a longer declared name starts with this one."""
@@ -37,13 +37,13 @@ class ToolNames:
 
     @functools.cached_property
     def _sorted(self) -> list[str]:
-        return sorted(self.origins)
+        return sorted(self.client_tools)
 
     @functools.cached_property
     def _aliases(self) -> dict[str, str | None]:
         """Flat and bare names in lower case; None where two tools share one."""
         aliases: dict[str, str | None] = {}
-        for flat, origin in self.origins.items():
-            for alias in {fold_case(flat), fold_case(origin.name)}:
+        for flat, client_tool in self.client_tools.items():
+            for alias in {fold_case(flat), fold_case(client_tool.name)}:
                 aliases[alias] = None if alias in aliases else flat
         return aliases

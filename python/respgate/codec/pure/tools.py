@@ -21,7 +21,7 @@ from respgate.codec.fields import (
 from respgate.codec.json import Object, encode, object_of, text_of
 from respgate.codec.pure.dialect import Target
 
-Kind = Literal["function", "custom", "tool_search"]
+ToolType = Literal["function", "custom", "tool_search"]
 
 _NAME_LIMIT = 64
 _MAX_SCANNED = 2_000_000  # tools looked at; each selector may look at them all
@@ -35,16 +35,18 @@ _CUSTOM_PARAMETERS = {
 }
 
 
-class Origin(Struct, frozen=True):
+class ClientTool(Struct, frozen=True):
     """A tool as the client knows it."""
 
-    kind: Kind
+    kind: ToolType
     namespace: str
     name: str
 
 
 class Tool(Struct):
-    origin: Origin
+    """A tool as the upstream gets it: a function with a flat name."""
+
+    client_tool: ClientTool
     name: str
     description: str
     parameters: Object | Raw
@@ -63,6 +65,8 @@ class Tool(Struct):
 
 
 class WireTool(Struct):
+    """A tool as the client sends it."""
+
     name: str | None = None
     description: str | None = None
     parameters: Object | None = None
@@ -72,6 +76,8 @@ class WireTool(Struct):
 
 
 class Selector(Struct):
+    """Names tools, in `tool_choice` or in a `configuration_update`."""
+
     type: str | None = None
     name: str | None = None
     namespace: str | None = None
@@ -79,17 +85,21 @@ class Selector(Struct):
     tools: list[Any] | None = None
 
 
-class Update(Struct):
+class ToolsUpdate(Struct):
+    """The `tools` of a `configuration_update`."""
+
     replace: list[Any] | None = None
     remove: list[Any] | None = None
     add: list[Any] | None = None
 
 
 def digest(text: str) -> str:
+    """The SHA-256 in hex."""
     return hashlib.sha256(text.encode()).hexdigest()
 
 
 def sanitise(text: str) -> str:
+    """Replaces each character that some upstream refuses in a name."""
     return _UNSAFE.sub("_", text)
 
 
@@ -98,25 +108,29 @@ def _scope(namespace: str) -> str:
 
 
 def flat_name(namespace: str, name: str) -> str:
+    """The name that the upstream sees: with its namespace, and hashed if it must change."""
     joined = f"{namespace}__{name}" if _scope(namespace) else name
     if 0 < len(joined) <= _NAME_LIMIT and not _UNSAFE.search(joined):
         return joined
     return f"{sanitise(joined[: _NAME_LIMIT - 9])}_{digest(joined)[:8]}"
 
 
-class Toolbox:
+class ToolSet:
+    """The tools of one request, and which of them the model may call."""
+
     def __init__(self, target: Target, notes: Notes) -> None:
         self._prompts = target.dialect.prompts
         self._vocabulary = target.dialect.vocabulary
         self._notes = notes
         self._hosted = ""
-        self._preface = ""
+        self._namespace_description = ""
         self._scanned = 0
         self.declared: dict[str, Tool] = {}
         self.choice = "auto"
         self.named = ""
 
     def declare(self, values: list[Any], param: str, namespace: str = "") -> list[str]:
+        """Adds tools, and returns their flat names. Hosted tools are dropped."""
         names: list[str] = []
         for_each_item(values, param, lambda value: names.extend(self._declare(value, namespace)))
         return names
@@ -124,7 +138,7 @@ class Toolbox:
     def _declare(self, value: Any, namespace: str) -> list[str]:
         kind = required(check_shape(value, Typed).type, "type")
         if kind == "tool_search" and text_of(value, "execution") == "client":
-            return [self._add(Origin("tool_search", "", kind), check_shape(value, WireTool))]
+            return [self._add(ClientTool("tool_search", "", kind), check_shape(value, WireTool))]
         if kind not in ("function", "custom", "namespace"):
             hosted = tool_family(kind, self._vocabulary.hosted_tools)
             if not hosted:
@@ -135,45 +149,47 @@ class Toolbox:
         wire = check_shape(value, WireTool)
         name = required(wire.name, "name")
         if kind == "namespace":
-            self._preface = wire.description or ""
+            self._namespace_description = wire.description or ""
             names = self.declare(required(wire.tools, "tools"), "tools", name)
-            self._preface = ""
+            self._namespace_description = ""
             return names
         return [
-            self._add(Origin("custom" if kind == "custom" else "function", namespace, name), wire)
+            self._add(
+                ClientTool("custom" if kind == "custom" else "function", namespace, name), wire
+            )
         ]
 
-    def _add(self, origin: Origin, wire: WireTool) -> str:
-        name = flat_name(origin.namespace, origin.name)
+    def _add(self, client_tool: ClientTool, wire: WireTool) -> str:
+        name = flat_name(client_tool.namespace, client_tool.name)
         known = self.declared.get(name)
-        if known and (_scope(known.origin.namespace), known.origin.name) != (
-            _scope(origin.namespace),
-            origin.name,
+        if known and (_scope(known.client_tool.namespace), known.client_tool.name) != (
+            _scope(client_tool.namespace),
+            client_tool.name,
         ):
             raise unsupported("name", f"collides with another tool as '{name}'")
         # A namespace's description is said once, on its first tool.
-        paragraphs = [self._preface, wire.description or ""]
-        self._preface = ""
+        paragraphs = [self._namespace_description, wire.description or ""]
+        self._namespace_description = ""
         parameters = wire.parameters or _NO_PARAMETERS
-        if origin.kind == "custom":
+        if client_tool.kind == "custom":
             grammar = text_of(wire.format, "definition")
             paragraphs.append(
                 self._prompts.custom_input + (grammar and self._prompts.custom_grammar + grammar)
             )
             parameters = _CUSTOM_PARAMETERS
         description = "\n\n".join(filter(None, paragraphs))
-        self.declared[name] = Tool(origin, name, description, parameters, wire.strict is True)
+        self.declared[name] = Tool(client_tool, name, description, parameters, wire.strict is True)
         return name
 
     def update(self, value: Any) -> None:
         """Applies the `tools` of a `configuration_update`."""
-        update = check_shape(value, Update)
+        update = check_shape(value, ToolsUpdate)
         if update.replace is not None:
             for tool in self._scan():
                 tool.enabled = False
-        for_each_item(update.replace or [], "replace", lambda entry: self._switch(entry, True))
-        for_each_item(update.remove or [], "remove", lambda entry: self._switch(entry, False))
-        for_each_item(update.add or [], "add", lambda entry: self._switch(entry, True))
+        for_each_item(update.replace or [], "replace", lambda entry: self._set_enabled(entry, True))
+        for_each_item(update.remove or [], "remove", lambda entry: self._set_enabled(entry, False))
+        for_each_item(update.add or [], "add", lambda entry: self._set_enabled(entry, True))
 
     def _scan(self) -> Iterable[Tool]:
         self._scanned += len(self.declared)
@@ -181,7 +197,7 @@ class Toolbox:
             raise unsupported("", "is one selection too many among this many tools")
         return self.declared.values()
 
-    def _switch(self, entry: Any, enabled: bool) -> None:
+    def _set_enabled(self, entry: Any, enabled: bool) -> None:
         if definition := object_of(entry, "definition"):
             names = within_param("definition", lambda: self._declare(definition, ""))
         else:
@@ -201,18 +217,21 @@ class Toolbox:
             return []
         name = required(selector.name, "name")
         if kind == "namespace":
-            found = [tool.name for tool in self._scan() if tool.origin.namespace == name]
+            found = [tool.name for tool in self._scan() if tool.client_tool.namespace == name]
         elif (flat := flat_name(selector.namespace or "", name)) in self.declared:
             found = [flat]
         else:
             found = [
-                t.name for t in self._scan() if t.origin.name == name and not selector.namespace
+                t.name
+                for t in self._scan()
+                if t.client_tool.name == name and not selector.namespace
             ]
         if not found:
             raise unsupported("name", "names no declared tool")
         return found
 
     def choose(self, choice: str | Object | None) -> None:
+        """Applies `tool_choice`, and refuses one that the model cannot meet."""
         if isinstance(choice, dict):
             within_param("tool_choice", lambda: self._choose_among(choice))
         elif choice is not None:
@@ -246,25 +265,28 @@ class Toolbox:
         self.narrow(allowed)
 
     def narrow(self, names: list[str]) -> None:
+        """Disables every tool but these."""
         allowed = set(names)
         for tool in self.declared.values():
             tool.enabled &= tool.name in allowed
 
     def enabled(self) -> list[Tool]:
+        """The tools to send, in the order in which they were declared."""
         return [tool for tool in self.declared.values() if tool.enabled]
 
-    def fit(self, target: Target) -> None:
+    def repair_schemas(self, target: Target) -> None:
         """Rewrites schemas, and gives up `strict` where the upstream cannot enforce it."""
-        allowance = target.dialect.quirks.strict_tools
+        strict_left = target.dialect.quirks.strict_tools
         for tool in self.enabled():
-            strict = tool.strict and allowance > 0
+            strict = tool.strict and strict_left > 0
             if target.repair:
                 schema, strict = target.repair(encode(tool.parameters), strict)
                 tool.parameters = Raw(schema)
             if tool.strict and not strict:
                 self._notes.drop("tools.strict")
             tool.strict = strict
-            allowance -= strict
+            strict_left -= strict
 
-    def origins(self) -> dict[str, Origin]:
-        return {name: tool.origin for name, tool in self.declared.items()}
+    def client_tools(self) -> dict[str, ClientTool]:
+        """Every declared tool by its flat name, to map calls back."""
+        return {name: tool.client_tool for name, tool in self.declared.items()}
