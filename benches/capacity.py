@@ -27,6 +27,7 @@ def _warmed(rig, name="respgate"):
 
 
 def start(rig):
+    """How soon each engine answers after its start, and its memory when idle."""
     for name in ("respgate", "fallback"):
         began = time.monotonic()
         gateway = rig.start(name)
@@ -44,11 +45,11 @@ def latency(rig):
     for name in ("small", "agent"):
         workload = WORKLOADS[name]
         body = gateway.prepare(workload)
-        rate = gateway.load(workload, body, 3)[0] // 6
-        through, direct = (c.load(workload, body, 10, rate)[2:] for c in (gateway, rig.upstream))
-        p50, p99, first50, first99 = (
-            ours - theirs for ours, theirs in zip(through, direct, strict=True)
-        )
+        rate = gateway.load(workload, body, 3).good // 6
+        through, direct = (c.load(workload, body, 10, rate) for c in (gateway, rig.upstream))
+        p50, p99 = through.p50 - direct.p50, through.p99 - direct.p99
+        first50 = through.first_p50 - direct.first_p50
+        first99 = through.first_p99 - direct.first_p99
         print(f"{name} at {rate}/s adds: p50 {p50} µs, p99 {p99} µs;", end=" ")
         print(f"to the first token: p50 {first50} µs, p99 {first99} µs")
 
@@ -64,6 +65,7 @@ def _hold_open(rig, request, count):
 
 
 def streams(rig):
+    """Memory with as many open streams as the limit on open files allows, up to 10,000."""
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2 - 100
     _hold_open(rig, {"input": "hi", "stream": True}, min(10_000, most))
 
@@ -89,6 +91,7 @@ def _longest_gap(gateway, work):
 
 
 def stalls(rig):
+    """How long an upload or a large request holds up another stream's tokens."""
     gateway, worker = _warmed(rig)
     print(f"undisturbed: longest gap {_longest_gap(gateway, lambda: None):.0f} ms")
     with (rig.folder / "upload").open("wb") as large:

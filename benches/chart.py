@@ -15,6 +15,7 @@ _LEFT, _PER_DECADE, _ROW = 160, 92, 22
 
 
 def draw(results, path):
+    """Writes the headline workloads' costs to `path`, as an SVG bar chart."""
     shapes, top = [], 24
     for workload, title in _TITLES.items():
         shapes.append(

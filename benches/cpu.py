@@ -13,28 +13,27 @@ COLUMNS = ("respgate", "fallback", "bare", "relay", "litellm", "nginx")
 _FLUSH_SECONDS = 0.6  # the batches that a request leaves behind are part of its cost
 
 
-def measure(contestant, workload, body, seconds):
+def measure(server, workload, body, seconds):
     """Microseconds of CPU for each request or token; None if any request failed."""
-    before = contestant.cpu_seconds()
-    good, bad, *_ = contestant.load(workload, body, seconds)
+    before = server.cpu_seconds()
+    result = server.load(workload, body, seconds)
     time.sleep(_FLUSH_SECONDS)
-    return (
-        None if bad or not good else (contestant.cpu_seconds() - before) * 1e6 / good / workload.per
-    )
+    if result.bad or not result.good:
+        return None
+    return (server.cpu_seconds() - before) * 1e6 / result.good / workload.per
 
 
-def compare(contestants, workload, seconds, rounds):
-    bodies = {contestant: contestant.prepare(workload) for contestant in contestants}
-    for contestant, body in bodies.items():
-        contestant.load(workload, body, 0.5)
-    # Rounds interleave, so that a slow spell of the machine falls on everyone.
+def compare(servers, workload, seconds, rounds):
+    """Each server's median cost on one workload, by name; None if it failed a request."""
+    bodies = {server: server.prepare(workload) for server in servers}
+    for server, body in bodies.items():
+        server.load(workload, body, 0.5)
+    # Rounds interleave, so that a slow period of the machine falls on everyone.
     samples = [
         [measure(c, workload, body, seconds) for c, body in bodies.items()] for _ in range(rounds)
     ]
-    by_contestant = zip(contestants, zip(*samples, strict=True), strict=True)
-    return {
-        c.name: None if None in costs else statistics.median(costs) for c, costs in by_contestant
-    }
+    by_server = zip(servers, zip(*samples, strict=True), strict=True)
+    return {c.name: None if None in costs else statistics.median(costs) for c, costs in by_server}
 
 
 def _cell(costs, name):
@@ -44,6 +43,7 @@ def _cell(costs, name):
 
 
 def main():
+    """Prints the table for the workloads that the command line names."""
     every = workloads()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="WORKLOAD", help=", ".join(every))
@@ -58,10 +58,8 @@ def main():
         print(f"| workload | KB | {' | '.join(COLUMNS)} |\n|{'---|' * (len(COLUMNS) + 2)}")
         for name in args.names or every:
             workload = every[name]
-            contestants = [
-                start(peer) for peer in ("respgate", *workload.peers) if peer in args.only
-            ]
-            costs = results[name] = compare(contestants, workload, args.seconds, args.rounds)
+            servers = [start(peer) for peer in ("respgate", *workload.peers) if peer in args.only]
+            costs = results[name] = compare(servers, workload, args.seconds, args.rounds)
             size = len(compact(workload.request).encode()) / 1000
             cells = " | ".join(_cell(costs, column) for column in COLUMNS)
             print(f"| {name} | {size:,.0f} | {cells} |", flush=True)

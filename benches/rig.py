@@ -1,4 +1,4 @@
-"""Starts the contestants on core 0, and the upstream and the load on core 1."""
+"""Starts the servers on core 0, and the upstream and the load on core 1."""
 
 import contextlib
 import os
@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import httpx
 import trustme
@@ -44,15 +45,30 @@ requests_per_minute = 1000000000
 """
 
 
-class Contestant:
+class LoadResult(NamedTuple):
+    """What the load generator prints: counts of replies, and latencies in microseconds."""
+
+    good: int
+    bad: int
+    p50: int
+    p99: int
+    first_p50: int  # to a reply's first piece
+    first_p99: int
+
+
+class Server:
+    """A running process that takes load: a gateway, a peer or the mock upstream."""
+
     def __init__(self, rig, name, port, process):
         self.rig, self.name, self.port, self.process = rig, name, port, process
 
     def cpu_seconds(self):
+        """The CPU time that it and its child processes have used so far."""
         # The clock that clock_getcpuclockid(3) names: all of a process's threads, past and present.
         return sum(time.clock_gettime(~pid << 3 | 2) for pid in process_tree(self.process.pid))
 
     def post(self, body):
+        """The response to one unstreamed request."""
         url, headers = (
             f"http://127.0.0.1:{self.port}/v1/responses",
             {"authorization": "Bearer sk-bench"},
@@ -64,6 +80,7 @@ class Contestant:
         )
 
     def with_sealed_reasoning(self, request):
+        """The request with a reasoning item from this gateway ahead of each call."""
         rng, items = random.Random(2), []
         for item in request["input"]:
             if item["type"] == "function_call":
@@ -77,9 +94,10 @@ class Contestant:
         return request | {"input": items}
 
     def with_stored_chain(self, request):
+        """Stores the request's history, and returns a request that continues it."""
         self.rig.script(chat_stream([]))
-        (opening, *turns), previous = request["input"], None
-        steps = [[opening], *(turns[start : start + 2] for start in range(0, len(turns), 2))]
+        (opening, *later), previous = request["input"], None
+        steps = [[opening], *(later[start : start + 2] for start in range(0, len(later), 2))]
         for items in steps[:-1]:
             previous = self.post(
                 request | {"input": items, "store": True, "previous_response_id": previous}
@@ -87,6 +105,7 @@ class Contestant:
         return request | {"input": steps[-1], "previous_response_id": previous}
 
     def prepare(self, workload):
+        """Writes the workload's request body to a file, and returns its path."""
         request = workload.request | {"model": workload.route}
         request = getattr(self, workload.setup)(request) if workload.setup else request
         path = self.rig.folder / f"{self.name}-{id(workload)}.json"
@@ -94,6 +113,7 @@ class Contestant:
         return path
 
     def start_load(self, workload, body, seconds, rate=0):
+        """Starts the load generator. A `rate` of 0 is as fast as replies come."""
         self.rig.script(workload.reply, workload.pause_ms)
         mode = "websocket" if workload.websocket else "http"
         command = (
@@ -110,11 +130,14 @@ class Contestant:
         return subprocess.Popen(["taskset", "-c", "1", *map(str, command)], stdout=subprocess.PIPE)
 
     def load(self, workload, body, seconds, rate=0):
-        """(good, bad, p50, p99, first piece's p50, its p99)"""
-        return [*map(int, self.start_load(workload, body, seconds, rate).communicate()[0].split())]
+        """Runs the load generator to its end."""
+        printed, _ = self.start_load(workload, body, seconds, rate).communicate()
+        return LoadResult(*map(int, printed.split()))
 
 
 class Rig(contextlib.ExitStack):
+    """The mock upstream and the servers under test, all stopped on exit."""
+
     def __enter__(self):
         subprocess.run(
             ["cargo", "build", "-q", "--release", "-p", "respgate-load"], cwd=ROOT, check=True
@@ -137,6 +160,7 @@ class Rig(contextlib.ExitStack):
         return self
 
     def script(self, reply, pause_ms=0):
+        """Sets what the upstream answers, and its pause between events."""
         self.http.put(f"http://127.0.0.1:{self.upstream.port}/{pause_ms}", content=reply)
 
     def _start(self, name, core, port, command, **environment):
@@ -152,7 +176,7 @@ class Rig(contextlib.ExitStack):
         while True:
             assert process.poll() is None, (self.folder / f"{name}.log").read_text("utf-8")
             if is_listening(port):
-                return Contestant(self, name, port, process)
+                return Server(self, name, port, process)
             time.sleep(0.01)
 
     def _nginx(self, name, core, port, tls=""):
@@ -174,13 +198,16 @@ class Rig(contextlib.ExitStack):
                 f'[models.{route}]\nroutes = [{{ upstream = "{route}", model = "m" }}]',
                 "price = { input = 1, output = 2 }",
             ]
-        (self.folder / f"{name}.toml").write_text("\n".join([*lines, _KEY * (name != "bare")]))
+        if name != "bare":
+            lines.append(_KEY)
+        (self.folder / f"{name}.toml").write_text("\n".join(lines))
         program = [ROOT / "benches/bare.py"] if name == "bare" else ["-m", "respgate"]
         command = [sys.executable, *program, "serve", "--config", f"{name}.toml"]
         pure = str(int(name == "fallback"))
         return self._start(name, 0, port, command, BENCH_KEY="sk-bench", RESPGATE_PURE_PYTHON=pure)
 
     def start(self, name):
+        """Starts one of `benches.cpu.COLUMNS`, installing the peers if it needs them."""
         port = free_port()
         if name == "nginx":
             return self._nginx(name, 0, port)

@@ -22,11 +22,13 @@ NAMES = (
 
 @pytest.fixture(params=ENGINES)
 def engine(request):
+    """Each engine's name."""
     return request.param
 
 
 @pytest.fixture(params=NAMES)
 def case(request, engine):
+    """A codec, a request body and their workload."""
     workload = WORKLOADS[request.param]
     return (
         Codec(engine, workload.route),

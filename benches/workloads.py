@@ -62,11 +62,14 @@ _USAGE = {"prompt_tokens": 20, "completion_tokens": 200, "total_tokens": 220}
 
 
 def compact(value):
+    """JSON without spaces, as clients send it."""
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
 @dataclass
 class Workload:
+    """A request, the upstream's reply to it, and how the load is applied."""
+
     request: dict
     reply: bytes
     connections: int = 16
@@ -76,11 +79,12 @@ class Workload:
     per: int = 1  # the cost is divided by this many tokens
     mark: str = MARK
     websocket: bool = False
-    setup: str = ""  # a method of `Contestant` that completes the request
+    setup: str = ""  # a method of `Server` that completes the request
     peers: tuple = field(default=("relay",))
 
 
 def prose(rng, size, words=_CODE):
+    """Indented lines of random words, about `size` bytes as JSON."""
     lines, total = [], 0
     while total < size:
         lines.append(
@@ -108,6 +112,7 @@ def _tool(rng, number):
 
 
 def agent(calls=60, result_size=2700, argument_size=40, words=_CODE):
+    """A coding agent's request: instructions, tools, and a history of calls and results."""
     rng = random.Random(calls)
     items = [{"type": "message", **wire.say("user", wire.text_part("Fix the failing test."))}]
     for number in range(calls):
@@ -130,12 +135,14 @@ def _chunk(delta, finish=None):
 
 
 def chat_stream(deltas, finish="stop"):
+    """A Chat Completions stream of these deltas, with usage."""
     usage = compact(_HEAD | {"object": "chat.completion.chunk", "choices": [], "usage": _USAGE})
     opening = _chunk({"role": "assistant", "content": ""})
     return wire.sse(opening, *map(_chunk, deltas), _chunk({}, finish), usage, "[DONE]")
 
 
 def tokens(count):
+    """Pieces of text, the last of which marks a whole reply for the load generator."""
     return [*(_TOKENS[number % 5] for number in range(count - 1)), f" {MARK}"]
 
 
@@ -172,6 +179,7 @@ def _whole_reply():
 
 
 def image_request(size):
+    """A request with one inline image of `size` bytes."""
     data = base64.b64encode(random.Random(0).randbytes(size)).decode()
     image = {"type": "input_image", "image_url": f"data:image/png;base64,{data}"}
     return {
@@ -207,8 +215,9 @@ def _from_shared(burst):
 
 
 def workloads():
+    """Every workload, by name."""
     everyone = ("nginx", "relay", "litellm", "fallback")
-    small, turn = {"input": "hi", "store": False}, agent()
+    small, agent_request = {"input": "hi", "store": False}, agent()
     burst = chat_stream({"content": token} for token in tokens(200))
     paced = chat_stream({"content": token} for token in tokens(100))
     patch = compact({"field_0": prose(random.Random(1), 40_000) + MARK})
@@ -227,27 +236,37 @@ def workloads():
     long_call = chat_stream(({"tool_calls": [fragment]} for fragment in fragments), "tool_calls")
     return {
         "small": Workload(small, _whole_reply(), 32, peers=(*everyone, "bare")),
-        "agent": Workload(turn, burst, peers=everyone),
+        "agent": Workload(agent_request, burst, peers=everyone),
         "paced": Workload(
             small | {"stream": True}, paced, 200, pause_ms=20, per=100, peers=everyone
         ),
         "agent-x10": Workload(agent(600), chat_stream({"content": t} for t in tokens(2000)), 4),
-        "messages": Workload(turn, _messages_stream(200), route="messages", peers=()),
-        "native": Workload(turn, _native_stream(200, turn), route="responses", peers=()),
-        "sealed": Workload(turn, burst, setup="with_sealed_reasoning", peers=()),
-        "tls": Workload(turn, burst, route="tls", peers=()),
-        "websocket": Workload(turn | {"type": "response.create"}, burst, websocket=True, peers=()),
+        "messages": Workload(agent_request, _messages_stream(200), route="messages", peers=()),
+        "native": Workload(
+            agent_request, _native_stream(200, agent_request), route="responses", peers=()
+        ),
+        "sealed": Workload(agent_request, burst, setup="with_sealed_reasoning", peers=()),
+        "tls": Workload(agent_request, burst, route="tls", peers=()),
+        "websocket": Workload(
+            agent_request | {"type": "response.create"}, burst, websocket=True, peers=()
+        ),
         "long-arguments": Workload(agent(60, 100, 4000), long_call),
         "small-items": Workload(agent(2000, 30, 20), burst, 8),
         "image": Workload(image_request(3 << 19), burst, 4),
         "japanese": Workload(agent(words=_JAPANESE), burst),
         "small-stored": Workload({"input": "hi"}, _whole_reply(), 32, peers=()),
-        "agent-stored": Workload(turn | {"store": True}, burst),
+        "agent-stored": Workload(agent_request | {"store": True}, burst),
         "chain-inline": Workload(agent(200), burst, 8),
         "chain": Workload(agent(200), burst, 8, setup="with_stored_chain", peers=()),
-        "chat-endpoint": Workload(_as_chat(turn), burst, path="/v1/chat/completions", peers=()),
+        "chat-endpoint": Workload(
+            _as_chat(agent_request), burst, path="/v1/chat/completions", peers=()
+        ),
         "messages-endpoint": Workload(
-            _as_chat(turn), _messages_stream(200), route="messages", path="/v1/messages", peers=()
+            _as_chat(agent_request),
+            _messages_stream(200),
+            route="messages",
+            path="/v1/messages",
+            peers=(),
         ),
         **_from_shared(burst),
     }

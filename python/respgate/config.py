@@ -4,6 +4,7 @@ import ipaddress
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
+from msgspec.structs import replace
 
 from respgate.protocols import Protocol
 
@@ -158,8 +159,13 @@ class Config(Struct):
     storage: Storage = field(default_factory=Storage)
     traces: Traces = field(default_factory=Traces)
 
+    def with_server(self, **changes: Any) -> "Config":
+        """A copy with other values for some of `[server]`."""
+        return replace(self, server=replace(self.server, **changes))
+
 
 def is_loopback(host: str) -> bool:
+    """Whether a host name or address means this machine only."""
     try:
         address = ipaddress.ip_address(host)
     except ValueError:

@@ -121,6 +121,7 @@ def _choose(name: str, known: Iterable[str], path: str, what: str) -> None:
 
 
 def convert_table(table: Any, shape: type[T], path: str) -> T:
+    """A TOML table as `shape`. An error names the setting, starting from `path`."""
     _check_table(table, shape, path)
     try:
         return msgspec.convert(table, shape)
@@ -160,6 +161,7 @@ def _check_table(value: Any, shape: Any, path: str) -> None:
 
 
 def secret_from(variable: str, path: str) -> str:
+    """The secret in an environment variable. An error names the setting at `path`."""
     if not re.fullmatch(r"[A-Z_][A-Z0-9_]*", variable) and variable not in os.environ:
         # The value may be the secret itself, so it is not repeated.
         raise ConfigError(f"{path} must be the name of an environment variable that is set")
@@ -222,6 +224,7 @@ def _check_models(config: Config) -> None:
 
 
 def check_key(name: str, grant: Grant, config: Config) -> None:
+    """Refuses a bad name, an unknown model, or a budget that no prices could enforce."""
     path = f"keys.{name}"
     if not _KEY_NAME.fullmatch(name):
         raise ConfigError(f"{path}: a key's name is up to 64 letters, digits and . _ @ + -")

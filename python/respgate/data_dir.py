@@ -40,10 +40,12 @@ class _Use(Struct):
 
     @property
     def is_orphan(self) -> bool:
+        """Whether its configuration file has been moved or deleted."""
         return bool(self.digest) and not os.path.exists(self.source)
 
     @property
     def is_running(self) -> bool:
+        """Whether the gateway that recorded it is still alive."""
         if self.port is None:
             return False
         if sys.platform != "win32":  # where this call would end the process

@@ -31,6 +31,7 @@ class ApiError(Exception):
 
     @property
     def kind(self) -> str:
+        """The error's `type` in OpenAI's API."""
         if self.code == "insufficient_quota":
             return self.code
         return _KINDS.get(
@@ -38,6 +39,7 @@ class ApiError(Exception):
         )
 
     def payload(self, trace_id: str) -> dict[str, Any]:
+        """The `error` member of a reply."""
         message = f"{self.message} (trace {trace_id})"
         return {"message": message, "type": self.kind, "code": self.code, "param": self.param}
 
@@ -56,22 +58,27 @@ class ConfigError(Exception):
 
 
 def invalid(param: str | None, message: str) -> ApiError:
+    """A 400 for the field `param`."""
     return ApiError(400, "invalid_value", message, param)
 
 
 def not_found(what: str, name: str, param: str | None = None) -> ApiError:
+    """A 404 for an object, whose kind (`what`) starts the code."""
     return ApiError(404, f"{what}_not_found", f"No {what} is named '{name[:100]}'.", param)
 
 
 def too_large(what: str, limit: int) -> ApiError:
+    """A 413 for something over `limit` bytes."""
     return ApiError(413, "request_too_large", f"{what} is larger than {limit:,} bytes.")
 
 
 def overloaded() -> ApiError:
+    """A 503 for a worker that is full."""
     return ApiError(503, "gateway_overloaded", "The gateway is at capacity.", retry_after=1)
 
 
 def client_gone() -> ApiError:
+    """nginx's 499, for the trace: nobody is left to receive it."""
     return ApiError(499, "client_disconnected", "The client closed the connection.")
 
 
@@ -82,6 +89,7 @@ def detached(error: E) -> E:
 
 
 def as_api_error(error: BaseException, trace_id: str) -> ApiError:
+    """Any exception as what the client is told. An unexpected one is logged, and is a 500."""
     if not isinstance(error, ApiError | Refusal):
         # The frames but not the message, which could quote a prompt.
         frames = "".join(traceback.format_tb(error.__traceback__))

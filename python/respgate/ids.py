@@ -14,9 +14,10 @@ is_plausible = re.compile(r"[\x21-\x7e]{1,200}").fullmatch
 
 
 def new_id(now: float | None = None) -> str:
-    """32 hex digits: milliseconds, then chance. No secret; every lookup checks the owner."""
-    return (int((now or time.time()) * 1000) << 80 | _random.getrandbits(80)).to_bytes(16).hex()
+    """32 hex digits: milliseconds, then random ones. No secret; every lookup checks the owner."""
+    return f"{int((now or time.time()) * 1000):012x}{_random.getrandbits(80):020x}"
 
 
 def first_id_at(moment: float) -> str:
+    """A string that sorts after every earlier id, and before the rest."""
     return f"{max(0, int(moment * 1000)):012x}"

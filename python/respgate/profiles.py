@@ -1,4 +1,4 @@
-"""Reads `profiles.toml`: which quirks a route has, and how it spells each reasoning effort."""
+"""Reads `profiles.toml`: which quirks a route has, and how it is sent each reasoning effort."""
 
 import functools
 import re
@@ -19,14 +19,17 @@ _BUDGETS = (0, 1024, 2048, 8192, 16384, 24576, 32768, 32768)
 
 @functools.cache
 def table() -> dict[str, Any]:
+    """The parsed `profiles.toml`."""
     return tomllib.loads(files("respgate").joinpath("profiles.toml").read_text("utf-8"))
 
 
 def names() -> list[str]:
+    """Every profile's name."""
     return list(table()["profiles"])
 
 
 def by_host(host: str) -> str:
+    """The profile whose domain this host is in, or an empty string."""
     for name, profile in table()["profiles"].items():
         if any(f".{host}".endswith(f".{suffix}") for suffix in profile.get("hosts", ())):
             return str(name)
@@ -34,6 +37,7 @@ def by_host(host: str) -> str:
 
 
 def by_owners(owners: set[str]) -> str:
+    """The profile that a model list's `owned_by` values point to, or an empty string."""
     profiles = table()["profiles"].items()
     return next((str(name) for name, p in profiles if owners & set(p.get("owners", ()))), "")
 
@@ -47,10 +51,12 @@ def reports_cost(upstream: UpstreamSettings) -> bool:
 
 
 def key_header(profile: str) -> str:
+    """The header in which the provider takes a key; empty for a bearer token."""
     return str(table()["profiles"].get(profile, {}).get("key_header", ""))
 
 
 def quirk_names(protocol: Protocol, profile: str, model: str) -> list[str]:
+    """A route's quirks, in the order in which they apply."""
     found = [*table()["profiles"][profile].get("quirks", ())]
     # Profiles describe Chat endpoints; on the others the protocol's own shape has the last word.
     found += table()["protocols"][protocol]
@@ -62,6 +68,7 @@ def quirk_names(protocol: Protocol, profile: str, model: str) -> list[str]:
 
 
 def resolve(named: list[str], overrides: dict[str, Any]) -> Quirks:
+    """The settings that these quirks add up to, with the user's overrides on top."""
     settings: dict[str, Any] = {}
     rejects: list[str] = []
     for name in named:
@@ -71,6 +78,7 @@ def resolve(named: list[str], overrides: dict[str, Any]) -> Quirks:
 
 
 def efforts(quirks: Quirks) -> dict[str, Effort]:
+    """What each `reasoning.effort` becomes upstream. The empty name is a request with none."""
     unasked = Effort(thinks=quirks.thinks_by_default)
     if quirks.thinking == "adaptive" and quirks.thinks_by_default:
         unasked = Effort(_ADAPTIVE, thinks=True)
@@ -84,8 +92,10 @@ _ADAPTIVE = {"thinking": {"type": "adaptive", "display": "summarized"}}
 def _nearest(name: str, offered: tuple[str, ...]) -> str:
     """The next effort up that is offered, else the highest."""
     rank = _EFFORTS.index(name)
-    ladder = [effort for effort in _EFFORTS if effort in offered]
-    return next((e for e in ladder if _EFFORTS.index(e) >= rank), ladder[-1] if ladder else name)
+    ascending = [effort for effort in _EFFORTS if effort in offered]
+    return next(
+        (e for e in ascending if _EFFORTS.index(e) >= rank), ascending[-1] if ascending else name
+    )
 
 
 def _effort(name: str, quirks: Quirks, unasked: Effort) -> Effort:

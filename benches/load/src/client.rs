@@ -10,6 +10,7 @@ use crate::{http, small_thread};
 
 const MAX_FAILURES: usize = 20;
 
+/// One run: what to send, on how many connections, and the `mark` that a whole reply holds.
 pub struct Load<'a> {
     pub websocket: bool,
     pub port: u16,
@@ -124,6 +125,7 @@ fn read_frame(reader: &mut BufReader<TcpStream>, payload: &mut Vec<u8>) -> Optio
     reader.read_exact(payload).ok()
 }
 
+/// Applies the load, and prints the counts of replies and their latencies.
 pub fn run(load: &Load) {
     let (request, start) = (&load.request(), Instant::now() + Duration::from_millis(20));
     let until = start + Duration::from_secs_f64(load.seconds);

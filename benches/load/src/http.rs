@@ -2,6 +2,7 @@ use std::io::{BufRead, BufReader, Read};
 use std::net::TcpStream;
 use std::time::Instant;
 
+/// What is kept of a request or a response, beside its body.
 pub struct Message {
     pub first_line: String,
     pub closes: bool,

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use crate::{http, small_thread};
 
+/// A reply, as the writes that send it and the pause between them.
 #[derive(Default)]
 struct Script {
     writes: Vec<String>,
@@ -35,7 +36,7 @@ fn script(reply: &str, pause: Duration) -> Script {
     Script { writes, pause }
 }
 
-fn converse(mut socket: TcpStream, current: &RwLock<Arc<Script>>) -> Option<()> {
+fn serve_connection(mut socket: TcpStream, current: &RwLock<Arc<Script>>) -> Option<()> {
     socket.set_nodelay(true).ok()?;
     let (mut reader, mut body) = (BufReader::new(socket.try_clone().ok()?), Vec::new());
     loop {
@@ -58,11 +59,12 @@ fn converse(mut socket: TcpStream, current: &RwLock<Arc<Script>>) -> Option<()> 
     }
 }
 
+/// Answers every request with the reply that the last PUT gave it.
 pub fn serve(port: u16) {
     let current = Arc::new(RwLock::default());
     for socket in TcpListener::bind(("127.0.0.1", port)).expect("a free port").incoming().flatten()
     {
         let current = current.clone();
-        small_thread().spawn(move || converse(socket, &current)).expect("a thread");
+        small_thread().spawn(move || serve_connection(socket, &current)).expect("a thread");
     }
 }

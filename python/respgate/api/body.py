@@ -15,6 +15,7 @@ else:
 
 
 def decompress(body: bytes, encoding: bytes) -> bytes:
+    """Undoes a Content-Encoding, and refuses a body that expands past the limit."""
     name = encoding.strip().lower()
     if name == b"identity":
         return body

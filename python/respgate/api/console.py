@@ -15,7 +15,7 @@ _POLICY = (
     b"default-src 'self'; img-src data:; "
     b"base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
 )
-_STEPS = {
+_RANGES = {  # a chart's span, and the width of each bar, in seconds
     "1h": (3600, 60),
     "24h": (86400, 1800),
     "7d": (7 * 86400, 10800),
@@ -24,6 +24,7 @@ _STEPS = {
 
 
 async def asset(exchange: Exchange) -> None:
+    """Serves one of the console's static files."""
     name = exchange.scope["path_params"].get("name", "index.html")
     if name not in _ASSETS:
         raise not_found("file", name)
@@ -38,8 +39,9 @@ async def asset(exchange: Exchange) -> None:
 
 
 async def overview(exchange: Exchange) -> None:
+    """Answers with the usage and route health that the console charts."""
     gateway = exchange.gateway
-    span, step = _STEPS[exchange.choice("range", tuple(_STEPS))]
+    span, step = _RANGES[exchange.choice("range", tuple(_RANGES))]
     since = (int(time.time()) - span) // step * step + step
     await gateway.recorder.save()
     usage = await gateway.store.traces.usage(

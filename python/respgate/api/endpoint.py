@@ -16,6 +16,7 @@ Handler = Callable[[Exchange], Awaitable[None]]
 
 
 async def authenticate(exchange: Exchange) -> None:
+    """Finds the request's caller, or raises the error that refuses it."""
     keys = exchange.gateway.authenticator
     origin = exchange.headers, exchange.peer, exchange.scope.get("http_version", "1.1")
     exchange.caller = keys.known(*origin) or await keys.identify(*origin)
@@ -23,11 +24,13 @@ async def authenticate(exchange: Exchange) -> None:
 
 
 def require_admin(exchange: Exchange) -> None:
+    """Raises a 403 unless the caller has an admin key."""
     if not exchange.caller.grant.admin:
         raise ApiError(403, "admin_required", "This needs an admin key.")
 
 
 def record(exchange: Exchange) -> None:
+    """Ends the request's trace, and hands it to the recorder."""
     exchange.trace.total_ms = milliseconds(time.monotonic() - exchange.started)
     exchange.gateway.recorder.add(exchange.trace)
 

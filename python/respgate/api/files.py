@@ -68,6 +68,7 @@ async def _receive(exchange: Exchange, spool: IO[bytes]) -> Upload:
 
 
 async def create(exchange: Exchange) -> None:
+    """Answers `POST /v1/files`."""
     store = exchange.gateway.store
     spool = await store.files.blocking(lambda: tempfile.TemporaryFile(dir=store.folder))  # noqa: SIM115
     try:
@@ -86,7 +87,7 @@ async def create(exchange: Exchange) -> None:
             owner=exchange.caller.name,
             size=upload.size,
             created_at=now,
-            expires_at=lifetime and now + lifetime,
+            expires_at=now + lifetime if lifetime else None,
             purpose=str(purpose),
             media_type=media_type_of(upload.head, upload.filename, upload.declared_type),
             filename=upload.filename.encode(),
@@ -98,6 +99,7 @@ async def create(exchange: Exchange) -> None:
 
 
 async def index(exchange: Exchange) -> None:
+    """Answers `GET /v1/files`."""
     limit, ascending = (
         exchange.limit(10_000, 10_000),
         exchange.choice("order", ("desc", "asc")) == "asc",
@@ -119,20 +121,24 @@ async def _find(exchange: Exchange, owner: str | None) -> File:
 
 
 async def retrieve(exchange: Exchange) -> None:
+    """Answers `GET /v1/files/{id}`."""
     await exchange.json(_described(await _find(exchange, exchange.caller.name)))
 
 
 async def delete(exchange: Exchange) -> None:
+    """Answers `DELETE /v1/files/{id}`."""
     file = await _find(exchange, exchange.caller.name)
     await exchange.gateway.store.files.delete(file.id)
     await exchange.json({"id": file.id, "object": "file", "deleted": True})
 
 
 async def content(exchange: Exchange) -> None:
+    """Answers `GET /v1/files/{id}/content`."""
     await _send(exchange, await _find(exchange, exchange.caller.name))
 
 
 async def signed_content(exchange: Exchange) -> None:
+    """Serves a file to whoever has its signed URL, until that expires."""
     file_id, expiry = exchange.path_param("id"), exchange.path_param("expiry")
     exchange.trace.path = f"/files/{file_id[:100]}"  # the signature is a credential
     given = exchange.path_param("signature").encode()

@@ -47,6 +47,7 @@ class Lanes:
         self._histories: dict[str | None, SocketHistory] = {}
 
     def history_for(self, address: Address) -> SocketHistory:
+        """The lane's history: a copy of another lane's, if the request continues that one."""
         history = self._histories.pop(address.stream_id, None) or SocketHistory()
         for other in (history, *self._histories.values()):
             if other.holds(address.previous_response_id):

@@ -8,6 +8,7 @@ from respgate.codec import ENGINE_NAME
 
 
 async def health(exchange: Exchange) -> None:
+    """Answers `GET /healthz`, which says only that the process is up."""
     await exchange.json({"status": "ok", "engine": ENGINE_NAME})
 
 
@@ -27,6 +28,7 @@ async def readiness(exchange: Exchange) -> None:
 
 
 async def metrics(exchange: Exchange) -> None:
+    """Answers `GET /metrics` with the totals of all of this node's workers."""
     gateway = exchange.gateway
     if not gateway.config.server.public_metrics:
         await authenticate(exchange)

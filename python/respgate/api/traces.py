@@ -18,7 +18,7 @@ _FILTERS = (
     "request_id",
     "path",
 )
-_LOOKS = 4
+_READ_ATTEMPTS = 4
 
 
 def _owner(exchange: Exchange) -> str | None:
@@ -26,18 +26,20 @@ def _owner(exchange: Exchange) -> str | None:
 
 
 async def retrieve(exchange: Exchange) -> None:
+    """Answers `GET /v1/traces/{id}`, which also takes a response's id."""
     gateway, name = exchange.gateway, exchange.path_param("id").removeprefix("resp_")
     await gateway.recorder.save()
-    for looks_left in reversed(range(_LOOKS)):
+    for attempts_left in reversed(range(_READ_ATTEMPTS)):
         if trace := await gateway.store.traces.get(name, _owner(exchange)):
             await exchange.reply(trace.encode(), [JSON])
             return
-        if looks_left:  # another worker may not have written it yet
+        if attempts_left:  # another worker may not have written it yet
             await asyncio.sleep(FLUSH_SECONDS * 0.6)
     raise not_found("trace", name)
 
 
 async def index(exchange: Exchange) -> None:
+    """Answers `GET /v1/traces`, newest first."""
     limit, after = exchange.limit(50, 500), exchange.query.get("after", "")
     fields: dict[str, Any] = {}
     metadata: dict[str, str] = {}
@@ -47,7 +49,7 @@ async def index(exchange: Exchange) -> None:
         elif name == "status" and value.isascii() and value.isdigit() and len(value) == 3:
             fields[name] = int(value)
         elif name.startswith("metadata[") and name.endswith("]") and len(metadata) < 16:
-            metadata[name[9:-1]] = value
+            metadata[name.removeprefix("metadata[").removesuffix("]")] = value
         elif name not in ("limit", "after"):
             raise invalid(
                 name[:64], f"Filter by status, metadata[name] or one of {', '.join(_FILTERS)}."

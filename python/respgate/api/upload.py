@@ -13,6 +13,8 @@ MAX_OVERHEAD = 64 << 10  # all that is not the file
 
 
 class Upload:
+    """One multipart body: its form fields, and what is known of its file so far."""
+
     def __init__(self, content_type: bytes, spool: IO[bytes]) -> None:
         kind, options = parse_options_header(content_type)
         if kind != b"multipart/form-data" or not options.get(b"boundary"):

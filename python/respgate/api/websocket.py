@@ -51,14 +51,14 @@ def _payloads(stream: bytes) -> Iterator[bytes]:
 
 def _joined(payloads: list[bytes]) -> Iterator[bytes]:
     deltas = msgspec.json.decode(b"[%b]" % b",".join(payloads))
-    for _, group in itertools.groupby(deltas, _place):
+    for _, group in itertools.groupby(deltas, _delta_target):
         first, *rest = group
         if rest:
             first["delta"] += "".join([event["delta"] for event in rest])
         yield msgspec.json.encode(first)
 
 
-def _place(event: dict[str, Any]) -> object:
+def _delta_target(event: dict[str, Any]) -> object:
     if event.get("logprobs") or not isinstance(event.get("delta"), str):
         return object()
     return event.get("output_index"), event.get("content_index"), event.get("summary_index")
@@ -77,6 +77,7 @@ class Socket(Exchange):
         self._closed = asyncio.Event()
 
     async def listen(self) -> None:
+        """Queues incoming messages until the socket closes."""
         with contextlib.suppress(OSError, RuntimeError):
             while (message := await self.receive())["type"] == "websocket.receive":
                 await self.inbox.put(message.pop("bytes", None) or message.pop("text", "").encode())
@@ -84,6 +85,7 @@ class Socket(Exchange):
         await self.inbox.put(None)
 
     async def next_request(self) -> bool:
+        """Waits for a message and starts its trace. False once the socket has closed."""
         message = await self.inbox.get()
         self.message, self.has_sent, self.started = message or b"", False, time.monotonic()
         self._sent, self.stream_id = 0, None
@@ -91,11 +93,13 @@ class Socket(Exchange):
         return message is not None and not self._closed.is_set()
 
     async def read_address(self) -> Address:
+        """Finds the current message's lane, which its events then name."""
         address = await offload_if_large(len(self.message), address_of, self.message)
         self.stream_id = address.stream_id
         return address
 
     async def read_body(self, reserve: Callable[[int], None]) -> bytes:
+        """Hands over the current message, and keeps no copy."""
         message, self.message = self.message, b""
         if len(message) > MAX_BODY:
             raise too_large("The message", MAX_BODY)
@@ -103,6 +107,7 @@ class Socket(Exchange):
         return message
 
     async def disconnected(self) -> None:
+        """Returns when the socket has closed."""
         await self._closed.wait()
 
     async def _send_event(self, event: bytes) -> None:
@@ -114,6 +119,7 @@ class Socket(Exchange):
             raise client_gone() from None
 
     async def send(self, data: bytes, more: bool) -> None:
+        """Sends server-sent events as messages, numbered afresh since some are joined."""
         self.has_sent = True
         for payload in _payloads(data):
             numbered = _SEQUENCE.sub(b'"sequence_number":%d' % self._sent, payload, count=1)
@@ -121,6 +127,7 @@ class Socket(Exchange):
             await self._send_event(numbered)
 
     async def refuse(self, error: ApiError) -> None:
+        """Sends an `error` event. The socket stays open."""
         self.trace.outcome, self.trace.status = error.code, error.status
         event = {"type": "error", "status": error.status, "error": error.payload(self.trace.id)}
         with contextlib.suppress(ApiError):

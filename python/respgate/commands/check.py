@@ -64,6 +64,7 @@ async def _problem(upstream: Upstream) -> str | None:
 
 
 async def run(config: Config) -> bool:
+    """Prints a line for each upstream and route. Returns whether every probe passed."""
     await check_exposure(config)
     print(f"configuration ok, engine={ENGINE_NAME}")
     healthy, store, catalog = True, Store(config), Catalog(config)

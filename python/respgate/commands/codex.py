@@ -48,6 +48,7 @@ def _window_settings(window: int) -> list[str]:
 def configuration(
     url: str, key: str | None, model: str | None, window: int | None, catalog: bool
 ) -> str:
+    """TOML for Codex's `config.toml`, from the models that the gateway at `url` lists."""
     base = url.rstrip("/").removesuffix("/v1") + "/v1"
     windows = _windows(base, key)
     model = model or next(iter(windows), None)

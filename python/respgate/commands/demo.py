@@ -18,6 +18,8 @@ _PROMPT = "These words went up as Chat Completions and came back as Responses ev
 
 
 class _Echo(BaseHTTPRequestHandler):
+    """A Chat Completions server that answers with the last message."""
+
     def log_message(self, format: str, *args: Any) -> None:
         """The gateway logs the requests."""
 
@@ -27,13 +29,19 @@ class _Echo(BaseHTTPRequestHandler):
         self.end_headers()
 
     def do_GET(self) -> None:
+        """Lists the one model."""
         self._start("application/json")
         self.wfile.write(orjson.dumps({"data": [{"id": "echo"}]}))
 
     def do_POST(self) -> None:
+        """Answers a completion, a word at a time if it is streamed."""
         request = orjson.loads(self.rfile.read(int(self.headers["content-length"])))
-        said = request["messages"][-1]["content"] or ""
-        text = said if isinstance(said, str) else " ".join(part.get("text", "") for part in said)
+        content = request["messages"][-1]["content"] or ""
+        text = (
+            content
+            if isinstance(content, str)
+            else " ".join(part.get("text", "") for part in content)
+        )
         words = re.findall(r"\s*\S+", text)
         usage = {"prompt_tokens": len(words), "completion_tokens": len(words)}
         if not request.get("stream"):
@@ -71,6 +79,7 @@ def _show(url: str) -> None:
 
 
 def run(port: int) -> None:
+    """Serves the demo until it is stopped, and shows one streamed request."""
     with (
         ThreadingHTTPServer(("127.0.0.1", 0), _Echo) as echo,
         tempfile.TemporaryDirectory() as folder,

@@ -16,6 +16,7 @@ class Drain:
 
     @contextlib.contextmanager
     def socket_request(self) -> Iterator[None]:
+        """Marks a WebSocket request as open, so that `begin` waits for it."""
         self._open += 1
         self._idle.clear()
         try:

@@ -32,6 +32,7 @@ class Gateway:
         self._periodic_tasks: list[asyncio.Task[None]] = []
 
     def start(self) -> None:
+        """Starts the periodic tasks, on the running loop."""
         self._periodic_tasks = [
             asyncio.create_task(_repeat(work, pause))
             for work, pause in (
@@ -56,7 +57,8 @@ class Gateway:
             self.recorder.report(eviction)
 
     async def publish_metrics(self) -> None:
-        self.recorder.digest()
+        """Makes this worker's latest totals visible to a scrape."""
+        self.recorder.process_finished()
         await self.recorder.metrics.publish(len(self.inflight))
 
     def reconfigure(self, config: Config) -> None:
@@ -67,6 +69,7 @@ class Gateway:
         self.config, self.catalog = config, catalog
 
     async def close(self) -> None:
+        """Saves what is unsaved, and closes the connections."""
         for task in self._periodic_tasks:
             task.cancel()
         await self.recorder.close()

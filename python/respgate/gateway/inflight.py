@@ -11,9 +11,11 @@ TICK = 0.1
 class Timed(Protocol):
     """An open request, as the timer sees it."""
 
-    def is_due(self, now: float) -> bool: ...
+    def is_due(self, now: float) -> bool:
+        """Whether it has anything to do at this tick."""
 
-    def tick(self, now: float) -> None: ...
+    def tick(self, now: float) -> None:
+        """Acts on its time-out and its heartbeat."""
 
 
 class InFlight:
@@ -28,11 +30,13 @@ class InFlight:
         return len(self._requests)
 
     def add(self, request: Timed, limit: int) -> None:
+        """Raises a 503 if `limit` requests are already open."""
         if len(self._requests) >= limit:
             raise overloaded()
         self._requests.add(request)
 
     def remove(self, request: Timed) -> None:
+        """Ends a request's ticks, and frees its place."""
         self._requests.discard(request)
 
     def reserve(self, size: int, limit: int) -> None:
@@ -42,9 +46,11 @@ class InFlight:
             raise overloaded()
 
     def release(self, size: int) -> None:
+        """Gives back bytes that `reserve` counted."""
         self._buffered -= size
 
     async def tick(self) -> None:
+        """Advances the clock, and runs the requests that are due."""
         self.now = now = time.monotonic()
         for request in [request for request in self._requests if request.is_due(now)]:
             request.tick(now)

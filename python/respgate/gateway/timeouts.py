@@ -17,13 +17,16 @@ class Timeout:
         self._seconds = self.expires_at = math.inf
 
     def start(self, seconds: float) -> None:
+        """Sets the deadline `seconds` from now."""
         self._seconds = seconds
         self.expires_at = self._clock.now + seconds
 
     def restart(self) -> None:
+        """Allows the same time again, after progress."""
         self.expires_at = self._clock.now + self._seconds
 
     def clear(self) -> None:
+        """Removes the deadline."""
         self._seconds = self.expires_at = math.inf
 
 
@@ -44,6 +47,7 @@ class Cancellation:
         self._reason: Reason | None = None
 
     def cancel(self, reason: Reason) -> None:
+        """Cancels the task, once however often it is called."""
         if self._task and not self._reason:
             self._task.cancel()
         # A time-out can be recovered from, but not together with anything else.
@@ -55,4 +59,5 @@ class Cancellation:
         return bool(reason and self._task and not self._task.uncancel())
 
     def recover_from_timeout(self) -> bool:
+        """As `recover`, but only if the reason was a time-out."""
         return self._reason is Reason.TIMED_OUT and self.recover()

@@ -58,9 +58,10 @@ def serve(source: Source, then: Callable[[str], None] | None = None) -> None:
     block_sighup()
     granian_internals.check()
     config = source.load()
-    settings = config.server
     asyncio.run(check_exposure(config))
-    address, settings.port = claim_address(settings.host, settings.port)
+    address, port = claim_address(config.server.host, config.server.port)
+    config = config.with_server(port=port)
+    settings = config.server
     shutil.rmtree(metrics_folder(config), ignore_errors=True)
     tuning.raise_file_limit()
     tuning.tune_allocator()

@@ -32,8 +32,7 @@ class Snapshot(Struct, frozen=True):
     @classmethod
     def first(cls, config: Config) -> "Snapshot":
         """The snapshot that the gateway starts with."""
-        fit_to_file_limit(config)
-        return cls(config, bool(config.keys))
+        return cls(fit_to_file_limit(config), bool(config.keys))
 
     def reloaded(self, source: Source) -> "Snapshot":
         """Reads the file again, and refuses a change that needs a restart."""
@@ -44,6 +43,5 @@ class Snapshot(Struct, frozen=True):
                     raise ConfigError(f"{section}.{name} changes only on a restart")
         if fresh.server.port not in (0, old.server.port):
             raise ConfigError("server.port changes only on a restart")
-        fresh.server.port = old.server.port
-        fit_to_file_limit(fresh)
+        fresh = fit_to_file_limit(fresh.with_server(port=old.server.port))
         return Snapshot(fresh, self.had_keys or bool(fresh.keys))

@@ -46,11 +46,13 @@ class _Worker:
         self._writer = ThreadPoolExecutor(1)  # a stuck worker must not hold up the supervisor
 
     def is_ready(self) -> bool:
+        """Whether it is alive and has reported that its app started."""
         with contextlib.suppress(OSError):
             return self._pipe.poll() and self.process.is_alive()
         return False
 
     def configure(self, snapshot: Snapshot) -> None:
+        """Sends it a configuration, without waiting."""
         self._writer.submit(self._pipe.send, snapshot)
 
     def close(self) -> None:
@@ -70,12 +72,14 @@ class _Slot:
         self.respawn_at = 0.0
 
     def fail(self, reason: str) -> None:
+        """Empties the slot, and schedules the respawn."""
         delay = _BACKOFF_SECONDS[min(self.failures, len(_BACKOFF_SECONDS) - 1)]
         self.failures += 1
         self.worker, self.last_failure, self.respawn_at = None, reason, time.monotonic() + delay
         _log.error("worker %d %s; the next starts in %g s", self.index + 1, reason, delay)
 
     def reap(self) -> None:
+        """Notes the worker's exit, if it has exited."""
         if not self.worker or (code := self.worker.process.exitcode) is None:
             return
         self.worker.close()
@@ -118,7 +122,7 @@ class Supervisor:
         """Returns once a worker listens at `address`, or False if told to stop before that."""
         port = self._snapshot.config.server.port
         while not self._stopping:
-            self._tend()
+            self._reconcile()
             if any(worker.is_ready() for worker in self._workers) and _is_listening(address, port):
                 return True
             if all(slot.failures >= _START_ATTEMPTS for slot in self._slots):
@@ -132,14 +136,14 @@ class Supervisor:
     def run(self) -> None:
         """Returns when told to stop, and for no other reason."""
         while not self._stopping:
-            self._tend()
+            self._reconcile()
             due = [slot.respawn_at - time.monotonic() for slot in self._slots if not slot.worker]
             exits = [worker.process.sentinel for worker in self._workers]
             if self._wakeup in wait([self._wakeup, *exits], max(0, min(due)) if due else None):
                 self._wakeup.recv(4096)
 
     def stop(self) -> None:
-        """Lets the workers drain, and kills those that overstay."""
+        """Lets the workers drain, and kills those that take too long."""
         self._factory.close()
         seconds = self._snapshot.config.server.drain_timeout + EXIT_SECONDS
         deadline = time.monotonic() + seconds
@@ -152,7 +156,7 @@ class Supervisor:
                 worker.process.kill()
                 worker.process.join()
 
-    def _tend(self) -> None:
+    def _reconcile(self) -> None:
         if self._reload_due:
             self._reload_due = False
             self._reload()

@@ -22,10 +22,12 @@ def raise_file_limit() -> None:
             resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
-def fit_to_file_limit(config: Config) -> None:
+def fit_to_file_limit(config: Config) -> Config:
     """A request takes two sockets. Refusing one with a 503 is better than failing to accept it."""
     if sys.platform != "win32" and (files := resource.getrlimit(resource.RLIMIT_NOFILE)[0]) > 0:
-        config.server.max_requests = min(config.server.max_requests, (files - _SPARE_FILES) // 2)
+        most = min(config.server.max_requests, (files - _SPARE_FILES) // 2)
+        return config.with_server(max_requests=most)
+    return config
 
 
 def tune_allocator() -> None:

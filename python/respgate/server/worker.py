@@ -75,7 +75,7 @@ def _reconfigure(app: "App", snapshot: Snapshot) -> None:
 
 
 async def _drain(app: "App", seconds: float) -> None:
-    """Granian, once signalled, waits for HTTP requests but not for WebSocket turns."""
+    """Granian, once signalled, waits for HTTP requests but not for those on WebSockets."""
     with contextlib.suppress(TimeoutError):
         await asyncio.wait_for(app.gateway.drain.begin(), seconds)
     signal.raise_signal(signal.SIGTERM)

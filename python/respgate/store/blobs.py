@@ -7,18 +7,26 @@ from typing import IO, Protocol
 
 
 class Blobs(Protocol):
+    """A store of named byte strings. `errors` are the exceptions that mean it is down."""
+
     errors: tuple[type[Exception], ...]
 
-    def put(self, name: str, source: IO[bytes]) -> None: ...
+    def put(self, name: str, source: IO[bytes]) -> None:
+        """Stores the rest of `source` under a new name."""
 
-    def open(self, name: str) -> IO[bytes]: ...
+    def open(self, name: str) -> IO[bytes]:
+        """Opens one for reading. The caller closes it."""
 
-    def delete(self, name: str) -> None: ...
+    def delete(self, name: str) -> None:
+        """Removes one, if it exists."""
 
-    def ping(self) -> None: ...
+    def ping(self) -> None:
+        """Raises if the store cannot be reached."""
 
 
 class Folder:
+    """Blobs as files in a folder that is private to this user."""
+
     errors: tuple[type[Exception], ...] = (OSError,)
 
     def __init__(self, path: Path) -> None:
@@ -26,6 +34,7 @@ class Folder:
         self._path = path
 
     def put(self, name: str, source: IO[bytes]) -> None:
+        """Returns once the bytes are on disk."""
         with open(
             self._path / name, "xb", opener=lambda p, flags: os.open(p, flags, 0o600)
         ) as target:
@@ -34,12 +43,15 @@ class Folder:
             os.fsync(target.fileno())
 
     def open(self, name: str) -> IO[bytes]:
+        """Opens the file for reading."""
         return (self._path / name).open("rb")
 
     def delete(self, name: str) -> None:
+        """Removes the file, if it exists."""
         (self._path / name).unlink(missing_ok=True)
 
     def ping(self) -> None:
+        """Raises if the folder has gone."""
         self._path.stat()
 
 
@@ -60,14 +72,18 @@ class Bucket:
         self._bucket = bucket
 
     def put(self, name: str, source: IO[bytes]) -> None:
+        """Uploads one part at a time, which bounds the memory used."""
         self._client.upload_fileobj(source, self._bucket, name, Config=self._one_part_at_a_time)
 
     def open(self, name: str) -> IO[bytes]:
+        """Streams the object's body."""
         body: IO[bytes] = self._client.get_object(Bucket=self._bucket, Key=name)["Body"]
         return body
 
     def delete(self, name: str) -> None:
+        """Removes the object, if it exists."""
         self._client.delete_object(Bucket=self._bucket, Key=name)
 
     def ping(self) -> None:
+        """Raises if the bucket cannot be reached."""
         self._client.head_bucket(Bucket=self._bucket)

@@ -35,15 +35,21 @@ class Count(Struct, gc=False):
 
 
 class Counters(Protocol):
+    """Each owner has `SLOTS` counters, which never go below zero."""
+
     async def add(self, owner: str, steps: list[Step], now: float) -> dict[int, Count]:
         """Applies the steps as one; returns counts by slot. Only an increase starts a counter."""
 
-    async def ping(self) -> None: ...
+    async def ping(self) -> None:
+        """Raises `Unavailable` if the counters cannot be reached."""
 
-    async def close(self) -> None: ...
+    async def close(self) -> None:
+        """Releases its files or connections."""
 
 
 class LocalCounters:
+    """Counters for one node: a memory-mapped file for each owner."""
+
     def __init__(self, folder: Path) -> None:
         folder.mkdir(0o700, exist_ok=True)
         self._folder = folder
@@ -64,6 +70,7 @@ class LocalCounters:
         return self._open[owner]
 
     async def add(self, owner: str, steps: list[Step], now: float) -> dict[int, Count]:
+        """Applies the steps under a lock on the owner's file."""
         descriptor, memory = self._open.get(owner) or self._map(owner)
         counts = {}
         if sys.platform != "win32":
@@ -86,6 +93,7 @@ class LocalCounters:
         """A local file needs no probe."""
 
     async def close(self) -> None:
+        """Unmaps and closes the files."""
         while self._open:
             descriptor, memory = self._open.popitem()[1]
             memory.close()
@@ -113,6 +121,8 @@ return counts
 
 
 class ValkeyCounters:
+    """Counters for several nodes, as expiring keys in Valkey or Redis."""
+
     def __init__(self, url: str) -> None:
         from redis.asyncio import BlockingConnectionPool, Redis
         from redis.asyncio.retry import Retry
@@ -131,6 +141,7 @@ class ValkeyCounters:
         self._add = self._client.register_script(_ADD)
 
     async def add(self, owner: str, steps: list[Step], now: float) -> dict[int, Count]:
+        """Applies the steps in one script, which the server runs atomically."""
         keys = [f"respgate:{{{owner}}}:{step.slot}" for step in steps]
         args = [n for step in steps for n in (step.amount, max(1, int((step.expiry - now) * 1000)))]
         try:
@@ -143,7 +154,9 @@ class ValkeyCounters:
         }
 
     async def ping(self) -> None:
+        """Runs the script with no steps."""
         await self.add("", [], 0)
 
     async def close(self) -> None:
+        """Closes the connections."""
         await self._client.aclose()

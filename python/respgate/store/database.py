@@ -19,9 +19,9 @@ Row = Sequence[Any]
 Statement = tuple[str, Row]  # SQL and its parameters
 Inserts = dict[str, list[Row]]  # rows by statement; `{rows}` stands for their placeholders
 
-SCAN_PATIENCE = 3600  # seconds, for a sweep's queries
+SCAN_TIMEOUT = 3600  # seconds, for a sweep's queries
 _ROWS_PER_STATEMENT = 64
-_PATIENCE = 10
+_QUERY_TIMEOUT = 10
 _log = logging.getLogger("respgate")
 
 
@@ -40,6 +40,8 @@ def _statements(inserts: Inserts) -> list[Statement]:
 
 
 class Database:
+    """Runs SQL on threads, migrating on first use. A driver's error becomes `Unavailable`."""
+
     def __init__(self, driver: Driver) -> None:
         self._driver = driver
         self._local = threading.local()
@@ -51,11 +53,13 @@ class Database:
         self._waiters: list[asyncio.Future[None]] = []
         self._committer: asyncio.Task[None] | None = None
 
-    async def query(self, sql: str, *params: Any, patience: float = _PATIENCE) -> list[Any]:
+    async def query(self, sql: str, *params: Any, time_limit: float = _QUERY_TIMEOUT) -> list[Any]:
+        """The rows of a SELECT, within `time_limit` seconds."""
+
         def fetch() -> list[Any]:
             return list(self._execute(sql, params).fetchall())
 
-        return await self._run(self._readers, fetch, patience)
+        return await self._run(self._readers, fetch, time_limit)
 
     async def change(self, sql: str, *params: Any) -> int:
         """Returns how many rows it changed."""
@@ -102,10 +106,13 @@ class Database:
         self._transact(_statements(batch))
 
     async def _run(
-        self, executor: ThreadPoolExecutor, work: Callable[[], T], patience: float = _PATIENCE
+        self,
+        executor: ThreadPoolExecutor,
+        work: Callable[[], T],
+        time_limit: float = _QUERY_TIMEOUT,
     ) -> T:
         try:
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout(time_limit):
                 result = await asyncio.get_running_loop().run_in_executor(
                     executor, self._guarded, work
                 )
@@ -135,7 +142,7 @@ class Database:
 
     def _execute(self, sql: str, params: Row = ()) -> Any:
         """For a read or a BEGIN, which may be repeated if the connection has gone stale."""
-        sql = self._driver.spell(sql)
+        sql = self._driver.adapt(sql)
         if connection := getattr(self._local, "connection", None):
             try:
                 return connection.execute(sql, params)
@@ -156,7 +163,7 @@ class Database:
         return changed
 
     def _apply(self, sql: str, params: Row) -> int:
-        cursor = self._local.connection.execute(self._driver.spell(sql), params)
+        cursor = self._local.connection.execute(self._driver.adapt(sql), params)
         return 0 if cursor.description else int(cursor.rowcount)  # a SELECT changes nothing
 
     def _migrate(self, connection: Any) -> None:
@@ -168,11 +175,12 @@ class Database:
             raise ConfigError(f"the database has schema {version}, from a newer respgate")
         for number, statements in enumerate(MIGRATIONS[version:], version + 1):
             for sql in (*statements, f"INSERT INTO migrations (version) VALUES ({number})"):
-                connection.execute(self._driver.spell(sql))
+                connection.execute(self._driver.adapt(sql))
         connection.execute("COMMIT")
         self._migrated = True
 
     def close(self) -> None:
+        """Stops the threads once their queued work is done."""
         for executor in (self._writer, self._readers):
             executor.submit(self._disconnect)
             executor.shutdown(wait=False)

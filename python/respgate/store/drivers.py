@@ -7,6 +7,8 @@ from typing import Any, Protocol
 
 
 class Driver(Protocol):
+    """A kind of database: how to connect, and its SQL where that differs."""
+
     errors: tuple[type[Exception], ...]
     begin: str
     lock_schema: str
@@ -14,10 +16,13 @@ class Driver(Protocol):
     def connect(self) -> Any:
         """A DB-API connection in autocommit mode."""
 
-    def spell(self, sql: str) -> str: ...
+    def adapt(self, sql: str) -> str:
+        """Rewrites the store's SQL into this database's dialect."""
 
 
 class Sqlite:
+    """The default database: one file, which a node's workers share."""
+
     errors: tuple[type[Exception], ...] = (sqlite3.Error, OSError)
     begin = "BEGIN IMMEDIATE"
     lock_schema = "SELECT 1"  # the transaction is lock enough
@@ -26,6 +31,7 @@ class Sqlite:
         self._path = path
 
     def connect(self) -> Any:
+        """Opens the file in WAL mode, creating it private to this user."""
         if not self._path.exists():
             self._path.touch(0o600)
         connection = sqlite3.connect(
@@ -46,12 +52,15 @@ class Sqlite:
         connection.execute("PRAGMA journal_size_limit = 67108864")
         return connection
 
-    def spell(self, sql: str) -> str:
+    def adapt(self, sql: str) -> str:
+        """Leaves out row locks."""
         # With one writer at a time, rows need no locks.
         return sql.removesuffix(" FOR UPDATE").removesuffix(" FOR SHARE")
 
 
 class Postgres:
+    """The database for several nodes."""
+
     begin = "BEGIN"
     lock_schema = "SELECT pg_advisory_xact_lock(7265737067)"
 
@@ -63,7 +72,9 @@ class Postgres:
         self._url = url
 
     def connect(self) -> Any:
+        """Connects with time-outs, so that a silent server counts as down."""
         return self._connect(self._url, autocommit=True, connect_timeout=3, tcp_user_timeout=8000)
 
-    def spell(self, sql: str) -> str:
+    def adapt(self, sql: str) -> str:
+        """Swaps in its placeholders and its binary type."""
         return sql.replace("?", "%s").replace(" BLOB", " BYTEA")

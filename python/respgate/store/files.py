@@ -24,6 +24,8 @@ _READ_SIZE = 256 << 10
 
 
 class File(Struct):
+    """What is known of an upload. The fields are the table's columns."""
+
     id: str
     owner: str
     size: int
@@ -35,16 +37,20 @@ class File(Struct):
 
 
 def over_quota(quota: int) -> ApiError:
+    """The 413 for a key whose files would take more than `quota` bytes."""
     message = f"This key's files would pass its quota of {quota:,} bytes. Delete some first."
     return ApiError(413, "file_quota_exceeded", message, "file")
 
 
 class Files:
+    """Each key's uploads: their rows in the database, and their bytes in the blob store."""
+
     def __init__(self, database: Database, blobs: Blobs) -> None:
         self._database = database
         self._blobs = blobs
 
     async def blocking(self, work: Callable[..., T], *args: Any) -> T:
+        """Runs file work on a thread. A failure becomes `Unavailable`."""
         try:
             return await asyncio.to_thread(work, *args)
         except self._blobs.errors as error:
@@ -53,15 +59,18 @@ class Files:
             raise Unavailable("file store") from None
 
     async def ping(self) -> None:
+        """Raises `Unavailable` if the blob store is down."""
         await self.blocking(self._blobs.ping)
 
     async def used(self, owner: str) -> int:
+        """The bytes that count against the owner's quota, unfinished uploads included."""
         sql = (
             "SELECT SUM(size) FROM files WHERE owner = ? AND (expires_at IS NULL OR expires_at > ?)"
         )
         return int((await self._database.query(sql, owner, time.time()))[0][0] or 0)
 
     async def add(self, file: File, source: IO[bytes], quota: int) -> None:
+        """Stores an upload, or raises a 413 if it takes its owner past `quota`."""
         await self._database.change(
             f"INSERT INTO files ({_COLUMNS}, ready) VALUES (?,?,?,?,?,?,?,?,0)", *astuple(file)
         )
@@ -81,11 +90,13 @@ class Files:
         rows = (
             await self._database.query(sql, file_id, time.time()) if is_plausible(file_id) else []
         )
-        return File(*rows[0]) if rows and owner in (None, rows[0][1]) else None
+        file = File(*rows[0]) if rows else None
+        return file if file and owner in (None, file.owner) else None
 
     async def page(
         self, owner: str, purpose: str, after: str, ascending: bool, limit: int
     ) -> list[File]:
+        """The owner's files that follow the id `after`. An empty filter matches all."""
         sql, params = (
             f"SELECT {_COLUMNS} FROM files WHERE owner = ? AND {_LIVE}",
             [owner, time.time()],
@@ -100,6 +111,7 @@ class Files:
         return [File(*row) for row in await self._database.query(sql, *params, limit)]
 
     async def read(self, file: File) -> AsyncGenerator[bytes, None]:
+        """The file's bytes, in pieces."""
         source = await self.blocking(self._blobs.open, file.id)
         with contextlib.closing(source):
             while piece := await self.blocking(source.read, _READ_SIZE):
@@ -115,6 +127,7 @@ class Files:
             await self._database.change("DELETE FROM files WHERE id = ?", file_id)
 
     async def sweep(self, now: float) -> None:
+        """Deletes expired files, and uploads that never finished."""
         sql = "SELECT id FROM files WHERE expires_at < ? OR ready = 0 AND created_at < ?"
         for (file_id,) in await self._database.query(sql, now, now - _UNFINISHED_SECONDS):
             await self.delete(file_id)

@@ -11,6 +11,8 @@ from respgate.store.database import Database
 
 
 class StoredKey(msgspec.Struct):
+    """A key's row."""
+
     digest: str
     name: str
     created_at: int
@@ -24,6 +26,8 @@ def digest_of(secret: bytes) -> str:
 
 
 class Keys:
+    """The keys in the database."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -41,6 +45,7 @@ class Keys:
         return secret if await self._database.change(sql, *row) else None
 
     async def all(self) -> list[StoredKey]:
+        """Every key by name, the revoked ones too."""
         sql = """SELECT digest, name, created_at, revoked_at, grants FROM api_keys
             ORDER BY name, created_at"""
         return [
@@ -49,5 +54,6 @@ class Keys:
         ]
 
     async def revoke(self, name: str) -> bool:
+        """False if no live key has this name."""
         sql = "UPDATE api_keys SET revoked_at = ? WHERE name = ? AND revoked_at IS NULL"
         return bool(await self._database.change(sql, int(time.time()), name))

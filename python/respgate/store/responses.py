@@ -1,4 +1,4 @@
-"""Stored responses. A row holds one turn's own items, so a chain grows with its length."""
+"""Stored responses. A row holds only its own items, and names the response that it continues."""
 
 import asyncio
 import re
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from respgate.ids import first_id_at, is_plausible
-from respgate.store.database import SCAN_PATIENCE, Database, Inserts, Statement
+from respgate.store.database import SCAN_TIMEOUT, Database, Inserts, Statement
 from respgate.store.evictions import Eviction
 
 _SAVE = """INSERT INTO responses (id, owner, parent, size, restart, output, input, response)
@@ -39,19 +39,19 @@ _WITH_TIMES = "responses r LEFT JOIN response_times t ON t.id = r.id"
 _LARGE_RESPONSE = 4096
 _ABANDONED_SECONDS = 86400
 _OWN_ITEM_ID = re.compile(r"[a-z]+_([0-9a-f]{32})\w+")
-_DELETES_PER_TRANSACTION = 64  # few, so that requests get their turn
+_DELETES_PER_TRANSACTION = 64  # few, so that requests do not wait long
 _SWEEP_PAGE = 5000
 
 Item = dict[str, Any]
 
 
-class _Link(NamedTuple):
-    """One turn of a chain."""
+class _ChainRow(NamedTuple):
+    """One response of a chain: a conversation linked by `previous_response_id`."""
 
     depth: int
     id: str
     parent: str | None
-    is_restart: bool  # `given` is then the whole history up to the end of this turn
+    is_restart: bool  # `given` is then the whole history up to the end of this response
     given: bytes
     output: bytes | None
 
@@ -66,31 +66,33 @@ class _Stored(NamedTuple):
 
 
 class BrokenChain(Exception):
-    pass
+    """A response continues one that is no longer stored, whose id is the message."""
 
 
 def decode_items(joined: bytes | None) -> list[Item]:
+    """Parses items that are stored as JSON with commas between."""
     items: list[Item] = msgspec.json.decode(b"[%b]" % (joined or b""))
     return items
 
 
-def as_listed(item: Item, turn_id: str, position: int) -> Item:
-    """An input item in the form that the API returns, with an id that leads back to its turn."""
+def as_listed(item: Item, stem: str, position: int) -> Item:
+    """An input item in the form that the API returns, with an id that names its response."""
     kind = item.get("type") or "message"
-    name = item.get("id") or f"{'msg' if kind == 'message' else 'item'}_{turn_id}i{position}"
+    name = item.get("id") or f"{'msg' if kind == 'message' else 'item'}_{stem}i{position}"
     listed = item | {"type": kind, "id": name, "status": item.get("status") or "completed"}
     if kind == "message" and isinstance(text := item.get("content"), str):
-        spoken = {"type": "output_text", "annotations": []}
+        output_text = {"type": "output_text", "annotations": []}
         listed["content"] = [
-            (spoken if item.get("role") == "assistant" else {"type": "input_text"}) | {"text": text}
+            (output_text if item.get("role") == "assistant" else {"type": "input_text"})
+            | {"text": text}
         ]
     return listed
 
 
 def _named(response_id: str, items: bytes | None, is_restart: bool = False) -> list[Item]:
-    # A restart's positions are not those of its turn's input, so its ids differ.
-    turn_id = response_id.removeprefix("resp_") + "r" * is_restart
-    return [as_listed(item, turn_id, position) for position, item in enumerate(decode_items(items))]
+    # A restart's positions are not those of its response's input, so its ids differ.
+    stem = response_id.removeprefix("resp_") + ("r" if is_restart else "")
+    return [as_listed(item, stem, position) for position, item in enumerate(decode_items(items))]
 
 
 def _leftovers(names: list[str]) -> list[Statement]:
@@ -107,6 +109,8 @@ def _is_orphan(table: str) -> str:
 
 
 class Responses:
+    """Each key's stored responses, and the ids that upstreams issued in them."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -117,6 +121,7 @@ class Responses:
     def save(
         self,
         response_id: str,
+        *,
         owner: str,
         parent: str | None,
         given: bytes | int,
@@ -125,6 +130,10 @@ class Responses:
         restart: bytes | None,
         item_ids: list[str],
     ) -> Awaitable[None]:
+        """Stores a response. `given` is its own input, or the size of what `save_input` took.
+
+        `restart` is the whole history from here on, if a summary has replaced its ancestors.
+        """
         inline, size = (None, given) if isinstance(given, int) else (given, len(given))
         size += len(output) + len(response) + len(restart or b"")
         is_large = len(response) > _LARGE_RESPONSE
@@ -164,6 +173,7 @@ class Responses:
         )
 
     def claim(self, response_id: str, owner: str, ids: list[str]) -> Awaitable[None]:
+        """Records that an upstream issued these ids in the owner's response."""
         return self._database.insert(
             {_CLAIM: [(response_id, owner, n) for n in ids if is_plausible(n)]}
         )
@@ -177,6 +187,7 @@ class Responses:
         return found
 
     async def get(self, response_id: str, owner: str) -> bytes | None:
+        """The response's JSON, or None if the owner has no such response."""
         sql = f"SELECT {_RESPONSE} FROM responses r WHERE id = ? AND owner = ?"
         rows = (
             await self._database.query(sql, response_id, owner) if is_plausible(response_id) else []
@@ -184,6 +195,7 @@ class Responses:
         return rows[0][0] if rows else None
 
     async def delete(self, response_id: str, owner: str) -> bool:
+        """False if the owner has no such response."""
         sql = "DELETE FROM responses WHERE id = ? AND owner = ?"
         if not (is_plausible(response_id) and await self._database.change(sql, response_id, owner)):
             return False
@@ -202,30 +214,29 @@ class Responses:
             await self._database.transact(_leftovers(some))
         return deleted
 
-    async def _chain(self, response_id: str, owner: str, continuing: bool) -> list[_Link]:
+    async def _chain(self, response_id: str, owner: str, continuing: bool) -> list[_ChainRow]:
         """Oldest first. A compaction ends the walk, unless it is the response being inspected."""
         if not is_plausible(response_id):
             return []
         rows = await self._database.query(_CHAIN, continuing, response_id, owner)
-        links = sorted(map(_Link._make, rows), reverse=True)
-        if links and links[0].parent:
-            raise BrokenChain(links[0].parent)
-        return links
+        chain = sorted(map(_ChainRow._make, rows), reverse=True)
+        if chain and chain[0].parent:
+            raise BrokenChain(chain[0].parent)
+        return chain
 
     async def history(self, response_id: str, owner: str) -> list[bytes] | None:
-        """Everything that a following turn builds on, as runs of items."""
-        links = await self._chain(response_id, owner, continuing=True)
-        return (
-            [run for link in links for run in (link.given, link.output) if run] if links else None
-        )
+        """Everything that the next request builds on, as runs of items."""
+        chain = await self._chain(response_id, owner, continuing=True)
+        return [run for row in chain for run in (row.given, row.output) if run] if chain else None
 
     async def input_items(self, response_id: str, owner: str) -> list[Item] | None:
-        links = await self._chain(response_id, owner, continuing=False)
+        """All that the response was given, its history included; None if it is unknown."""
+        chain = await self._chain(response_id, owner, continuing=False)
         items: list[Item] = []
-        for link in links:
-            items += _named(link.id, link.given, link.is_restart)
-            items += decode_items(link.output if link.depth else None)
-        return items if links else None
+        for row in chain:
+            items += _named(row.id, row.given, row.is_restart)
+            items += decode_items(row.output if row.depth else None)
+        return items if chain else None
 
     async def items(self, item_ids: list[str], owner: str) -> dict[str, Item]:
         """Those of the items that exist."""
@@ -262,7 +273,7 @@ class Responses:
         yield Eviction("response", "retention", await self._expire(now - retention_seconds))
         sql = "SELECT owner, SUM(size) FROM responses GROUP BY owner HAVING SUM(size) > ?"
         for owner, total in await self._database.query(
-            sql, bytes_per_owner, patience=SCAN_PATIENCE
+            sql, bytes_per_owner, time_limit=SCAN_TIMEOUT
         ):
             deleted = await self._shrink(owner, int(total) - bytes_per_owner)
             yield Eviction("response", "cap", deleted, owner)
@@ -287,7 +298,7 @@ class Responses:
     async def _shrink(self, owner: str, excess: int) -> int:
         sql = f"""SELECT r.id, parent, size, stored_ms FROM {_WITH_TIMES}
             WHERE owner = ? ORDER BY r.id DESC"""
-        rows = await self._database.query(sql, owner, patience=SCAN_PATIENCE)
+        rows = await self._database.query(sql, owner, time_limit=SCAN_TIMEOUT)
         return await self._delete_leaves(
             await asyncio.to_thread(_least_recently_used, rows, excess)
         )
@@ -302,12 +313,12 @@ def _least_recently_used(rows: list[Any], excess: int) -> list[str]:
         last_used[response.id] = used = max(own, last_used.get(response.id, own))
         last_used[response.parent] = max(used, last_used.get(response.parent, used))
     latest = max(last_used.values(), default=None)
-    doomed, branch = [], None
+    evicted, branch = [], None
     for response in sorted(newest_first, key=lambda response: last_used[response.id]):
         used = last_used[response.id]
         if used != branch and (excess <= 0 or used == latest):
             break
         branch = used
         excess -= response.size
-        doomed.append(response.id)
-    return doomed
+        evicted.append(response.id)
+    return evicted

@@ -37,7 +37,7 @@ MIGRATIONS = (
             total_ms BIGINT NOT NULL, PRIMARY KEY (minute, owner, model, app))""",
     ),
     (
-        # An id tells when its turn began, but a response ages from when it was stored.
+        # An id tells when its request began, but a response ages from when it was stored.
         "CREATE TABLE response_times (id TEXT PRIMARY KEY, stored_ms BIGINT NOT NULL)",
         "CREATE INDEX traces_owner ON traces (owner, id)",
         # The last batch of usage that each worker added, so that none is added twice.

@@ -24,12 +24,14 @@ class Secrets:
         self._all = [text.strip().encode() for text in (current, saved, *older) if text.strip()]
 
     def sealing_keys(self, owner: str) -> list[bytes]:
+        """The owner's encryption key under each secret, the current one first."""
         return [
             hmac.digest(secret, b"respgate seal 1:" + owner.encode(), "sha256")
             for secret in self._all
         ]
 
     def signatures(self, file_id: str, expiry: str) -> list[str]:
+        """A file URL's signature under each secret, the current one first."""
         message = f"respgate file 1:{file_id}:{expiry}".encode()
         return [hmac.digest(secret, message, "sha256").hex() for secret in self._all]
 

@@ -23,6 +23,8 @@ _DAY = 86400
 
 
 class Store:
+    """Everything that outlasts a worker, as one object for each kind of data."""
+
     def __init__(self, config: Config) -> None:
         storage = config.storage
         self.folder = folder = Path(config.server.data_dir)
@@ -53,6 +55,7 @@ class Store:
         self.spool = Spool(folder / "spool")
 
     def probes(self) -> dict[str, Callable[[], Awaitable[object]]]:
+        """A check for each backing service, which raises `Unavailable` if it is down."""
         return {
             "database": lambda: self.database.query("SELECT COUNT(*) FROM migrations"),
             "files": self.files.ping,
@@ -74,5 +77,6 @@ class Store:
         await self.files.sweep(now)
 
     async def close(self) -> None:
+        """Closes the connections to the counters and the database."""
         await self.counters.close()
         self.database.close()

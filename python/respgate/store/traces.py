@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from respgate.ids import first_id_at, is_plausible
-from respgate.store.database import SCAN_PATIENCE, Database, Inserts, Row
+from respgate.store.database import SCAN_TIMEOUT, Database, Inserts, Row
 from respgate.store.evictions import Eviction
 
 
@@ -64,6 +64,7 @@ _LIKE = "trace LIKE ? ESCAPE '!'"
 # spelling. The members on either side keep a prompt's escapes from matching.
 _RESPELLED = ('%"metadata":%\\u%"prompt":%', '%"metadata":%\\/%"prompt":%')
 _SWEEP_PAGE = 2000
+_AFTER_EVERY_ID = "g"  # ids are hexadecimal
 
 
 def _literal(value: Any) -> str:
@@ -81,6 +82,8 @@ def _columns(usage: UsageRow) -> Row:
 
 
 class Traces:
+    """The saved traces and usage."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -97,9 +100,10 @@ class Traces:
 
     async def get(self, trace_id: str, owner: str | None) -> str | None:
         """`owner` is None for an admin."""
-        sql = "SELECT owner, trace FROM traces WHERE id = ?"
+        sql = "SELECT id, owner, trace FROM traces WHERE id = ?"
         rows = await self._database.query(sql, trace_id) if is_plausible(trace_id) else []
-        return rows[0][1] if rows and owner in (None, rows[0][0]) else None
+        row = TraceRow(*rows[0]) if rows else None
+        return row.trace if row and owner in (None, row.owner) else None
 
     async def find(
         self,
@@ -122,7 +126,7 @@ class Traces:
             ORDER BY id DESC LIMIT 200"""
         found: list[dict[str, Any]] = []
         while len(found) < limit and (
-            rows := await self._database.query(sql, *params, after or "g")
+            rows := await self._database.query(sql, *params, after or _AFTER_EVERY_ID)
         ):
             for (text,) in rows:
                 trace = msgspec.json.decode(text)
@@ -135,10 +139,12 @@ class Traces:
         return found[:limit]
 
     async def spent(self, owner: str, since: float) -> int:
+        """What the owner's requests have cost since a time, in billionths."""
         sql = "SELECT SUM(cost) FROM usage WHERE minute >= ? AND owner = ?"
         return int((await self._database.query(sql, int(since), owner))[0][0] or 0)
 
     async def usage(self, since: int, step: int, group: str) -> list[dict[str, Any]]:
+        """Sums for each period of `step` seconds, split by one of `USAGE_GROUPS`."""
         sums = ", ".join(f"SUM({name})" for name in USAGE_SUMS)
         sql = f"""SELECT minute / {step:d} * {step:d}, {USAGE_GROUPS[group]}, {sums}
             FROM usage WHERE minute >= ? GROUP BY 1, 2 ORDER BY 1"""
@@ -155,7 +161,7 @@ class Traces:
         yield Eviction("trace", "retention", expired)
         over = "SELECT owner FROM traces GROUP BY owner HAVING COUNT(*) > ?"
         surplus = "SELECT id FROM traces WHERE owner = ? ORDER BY id DESC LIMIT 1 OFFSET ?"
-        for (owner,) in await self._database.query(over, count_per_owner, patience=SCAN_PATIENCE):
+        for (owner,) in await self._database.query(over, count_per_owner, time_limit=SCAN_TIMEOUT):
             for (newest,) in await self._database.query(surplus, owner, count_per_owner):
                 deleted = await self._delete("owner = ? AND id <= ?", owner, newest)
                 yield Eviction("trace", "cap", deleted, owner)

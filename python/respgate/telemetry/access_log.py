@@ -20,6 +20,7 @@ class AccessLog:
         self._thread.start()
 
     def add(self, lines: list[bytes] | None) -> None:
+        """Queues lines, or drops them if the queue is full. None stops the thread."""
         with contextlib.suppress(queue.Full):
             self._queue.put_nowait(lines)
 
@@ -35,5 +36,6 @@ class AccessLog:
                     start += os.write(1, text[start:end])
 
     def close(self) -> None:
+        """Waits up to a second for the queued lines to be written."""
         self.add(None)
         self._thread.join(1)

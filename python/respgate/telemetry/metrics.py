@@ -58,11 +58,13 @@ class _Histogram(Struct):
     seconds: float = 0
 
     def observe(self, values_ms: list[float]) -> None:
+        """Counts these durations. It sorts the list in place."""
         values_ms.sort()
         buckets = [bisect_right(values_ms, bound) for bound in _BOUNDS_MS]
         self.add(_Histogram(buckets, len(values_ms), sum(values_ms) / 1000))
 
     def add(self, other: "_Histogram") -> None:
+        """Adds another's counts to its own."""
         self.buckets = [*map(operator.add, self.buckets, other.buckets)]
         self.count += other.count
         self.seconds += other.seconds
@@ -87,10 +89,12 @@ class _Totals:
         }
 
     def snapshot(self, open_requests: int) -> _Snapshot:
+        """The totals in the form that a worker publishes."""
         counters = {name: [*series.items()] for name, series in self.counters.items()}
         return _Snapshot(open_requests, counters, self.histograms)
 
     def add(self, snapshot: _Snapshot, is_live: bool) -> None:
+        """Adds one worker's file. A dead worker's open requests do not count."""
         self.open_requests += snapshot.open_requests if is_live else 0
         for name, series in snapshot.counters.items():
             for labels, value in series:

@@ -11,9 +11,12 @@ from respgate.telemetry.trace import Trace
 
 
 class _OurIds(RandomIdGenerator):
+    """Gives an exported trace the same id as the gateway's own."""
+
     next_trace_id = 0
 
     def generate_trace_id(self) -> int:
+        """The id that the exporter has just set."""
         return self.next_trace_id
 
 
@@ -29,6 +32,7 @@ class Exporter:
         self._tracer = self._provider.get_tracer("respgate")
 
     def add(self, traces: list[Trace]) -> None:
+        """Queues the spans of those traces that asked for a model."""
         for trace in traces:
             if trace.requested_model is not None:
                 self._export(trace)
@@ -69,4 +73,5 @@ class Exporter:
         request.end(at(trace.total_ms))
 
     def close(self) -> None:
+        """Sends what is queued, and stops."""
         self._provider.shutdown()

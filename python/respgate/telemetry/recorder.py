@@ -50,18 +50,20 @@ class Recorder:
         self._dropped: Counter[str] = Counter()
         self._usage: dict[tuple[int, str, str, str], UsageRow] = {}
         self._writer, self._batch_number = new_id(), 0
-        self._batches: list[Batch] = []  # sealed, and not yet known to be saved
+        self._batches: list[Batch] = []  # closed, and not yet known to be saved
         self._saving = asyncio.Lock()
         self._full = asyncio.Event()
-        self._keyless = 0, 0
+        self._keyless_second = self._keyless_count = 0
 
     def add(self, trace: Trace) -> None:
+        """Takes a finished trace. The work is done later, for a batch at once."""
         self._finished.append(trace)
         if len(self._finished) >= _BATCH:
-            self.digest()
+            self.process_finished()
             self._full.set()
 
     async def save_when_due(self) -> None:
+        """Saves once a batch is full, or after `FLUSH_SECONDS`."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(FLUSH_SECONDS):
                 await self._full.wait()
@@ -70,8 +72,8 @@ class Recorder:
             await asyncio.sleep(1)
         self._report_dropped()
 
-    def digest(self) -> None:
-        """On the loop: a thread would only fight it for the GIL."""
+    def process_finished(self) -> None:
+        """Encodes, logs and counts the finished traces. A thread would only contend for the GIL."""
         traces, self._finished = self._finished, []
         if not traces:
             return
@@ -124,13 +126,14 @@ class Recorder:
 
     def _admits_keyless(self, trace: Trace) -> bool:
         """Requests without a key are logged, but must not keep the database busy."""
-        second, count = self._keyless
-        self._keyless = int(trace.created_at), count + 1 if int(trace.created_at) == second else 1
-        return self._keyless[1] <= _KEYLESS_A_SECOND
+        if int(trace.created_at) != self._keyless_second:
+            self._keyless_second, self._keyless_count = int(trace.created_at), 0
+        self._keyless_count += 1
+        return self._keyless_count <= _KEYLESS_A_SECOND
 
-    def _seal_batch(self) -> None:
-        """A sealed batch never changes, so that the database can tell a repeat by its number."""
-        self.digest()
+    def _close_batch(self) -> None:
+        """A closed batch never changes, so that the database can tell a repeat by its number."""
+        self.process_finished()
         if self._unsaved or self._usage:
             traces = [row for rows in self._unsaved.values() for row in rows]
             self._batch_number += 1
@@ -153,7 +156,7 @@ class Recorder:
         async with self._saving:
             try:
                 await self._save_batches()
-                self._seal_batch()
+                self._close_batch()
                 await self._save_batches()
             except Unavailable:
                 return False
@@ -170,7 +173,7 @@ class Recorder:
 
     async def _save_or_spool(self) -> None:
         """The disk comes first, since the worker may be killed while it waits for the database."""
-        self._seal_batch()
+        self._close_batch()
         if not (batches := self._batches[:]):
             return
         try:
@@ -187,6 +190,7 @@ class Recorder:
             _log.warning(message, _describe(batches), path)
 
     async def close(self) -> None:
+        """Saves what is left, to disk if the database is down."""
         await self._save_or_spool()
         self._report_dropped()
         await self.metrics.publish(0)

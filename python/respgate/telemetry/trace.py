@@ -65,4 +65,5 @@ class Trace(Struct, gc=False):
 
     @property
     def failed(self) -> bool:
+        """Whether it ended in an error. An incomplete response is not one."""
         return self.outcome != "completed" and self.outcome != "incomplete"

@@ -28,6 +28,7 @@ class _Zlib:
         self.unused_data = b""
 
     def decompress(self, data: bytes, max_length: int) -> bytes:
+        """Returns at most `max_length` bytes, and keeps the input that is left."""
         inner = self._inner
         plain = inner.decompress(inner.unconsumed_tail + data, max_length)
         self.needs_input = len(plain) < max_length
@@ -55,7 +56,7 @@ class Decompressed(Connection):
     def __init__(self, inner: Connection, coding: str) -> None:
         self.inner = inner
         self.status, self.done = inner.status, False
-        self.idle_since, self.sent_at = inner.idle_since, inner.sent_at
+        self.sent_at = inner.sent_at
         self.connect_seconds = inner.connect_seconds
         self._coding = coding
         self._decompressor: _Zlib | zstd.ZstdDecompressor | None = None  # None between frames
@@ -64,18 +65,23 @@ class Decompressed(Connection):
 
     @property
     def reusable(self) -> bool:
+        """Never."""
         return False  # the pool keeps `inner`
 
     async def request(self, head: RequestHead, body: bytes) -> None:
+        """Always fails."""
         raise ConnectionError("a decompressed response takes no further request")
 
     def header(self, name: str) -> str:
+        """The header as the server sent it."""
         return self.inner.header(name)
 
     def close(self) -> None:
+        """Closes the connection beneath."""
         self.inner.close()
 
     async def read(self) -> bytes:
+        """The next part of the plain body; empty only at its end."""
         while True:
             if self._input or self._decompressor and not self._decompressor.needs_input:
                 await asyncio.sleep(0)  # other streams go on while a large body expands

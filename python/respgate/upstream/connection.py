@@ -40,7 +40,6 @@ class Connection(Protocol):
 
     status: int
     done: bool  # the whole body has been read
-    idle_since: float
     connect_seconds: float  # how long it took to open, which is at least a round trip
     sent_at: float  # when the request's last byte left; 0 if the server cannot have all of it
 
@@ -64,4 +63,5 @@ class Connection(Protocol):
 class Connector(Protocol):
     """Opens connections to one origin."""
 
-    async def connect(self) -> Connection: ...
+    async def connect(self) -> Connection:
+        """A new connection, ready for a request."""

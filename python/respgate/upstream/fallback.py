@@ -14,7 +14,7 @@ from respgate.upstream.httpx_tap import TAIL_SIZE, Tap
 _closing: set[asyncio.Task[None]] = set()
 
 
-def _trust(ca_file: str) -> ssl.SSLContext:
+def _ssl_context(ca_file: str) -> ssl.SSLContext:
     context = ssl.create_default_context()
     if ca_file:
         context.load_verify_locations(ca_file)
@@ -26,13 +26,16 @@ class HttpxConnector:
 
     def __init__(self, origin: Origin) -> None:
         self._origin = origin
-        self._trust: asyncio.Future[ssl.SSLContext] | None = None
+        self._tls_config: asyncio.Future[ssl.SSLContext] | None = None
 
     async def connect(self) -> "HttpxConnection":
+        """A transport of its own for one connection."""
         origin, loop = self._origin, asyncio.get_running_loop()
-        self._trust = self._trust or loop.run_in_executor(None, _trust, origin.ca_file)
+        self._tls_config = self._tls_config or loop.run_in_executor(
+            None, _ssl_context, origin.ca_file
+        )
         transport = httpx.AsyncHTTPTransport(
-            verify=await asyncio.shield(self._trust),
+            verify=await asyncio.shield(self._tls_config),
             proxy=origin.proxy.geturl() if origin.proxy else None,
             limits=httpx.Limits(max_connections=1, keepalive_expiry=None),
         )
@@ -50,7 +53,7 @@ class HttpxConnection(Connection):
     def __init__(self, origin: Origin, transport: httpx.AsyncHTTPTransport) -> None:
         self.status = 0
         self.done = False
-        self.idle_since = self.connect_seconds = self.sent_at = 0.0
+        self.connect_seconds = self.sent_at = 0.0
         self._origin = origin
         self._transport = transport
         self._response: httpx.Response | None = None
@@ -67,6 +70,7 @@ class HttpxConnection(Connection):
         return tap.tail.endswith(self._ending) and not tap.is_readable
 
     def header(self, name: str) -> str:
+        """A header of the latest response, or an empty string."""
         return str(self._response.headers.get(name, "")) if self._response else ""
 
     async def _trace(self, event: str, details: dict[str, Any]) -> None:
@@ -81,6 +85,7 @@ class HttpxConnection(Connection):
             self._tap, self._stream = Tap(self._stream) if is_ours else None, None
 
     async def request(self, head: RequestHead, body: bytes) -> None:
+        """Sends a request, and returns once the response's head has arrived."""
         url, timeout = self._origin.url, {"connect": self._origin.connect_timeout}
         request = httpx.Request(
             head.method,
@@ -91,7 +96,7 @@ class HttpxConnection(Connection):
         )
         self.done = False
         if self._tap:
-            self._tap.begun, self._tap.upload = False, None
+            self._tap.begin_request()
         try:
             self._response = response = await self._transport.handle_async_request(request)
         except (httpx.TransportError, ssl.SSLError) as error:
@@ -109,6 +114,7 @@ class HttpxConnection(Connection):
         self._chunks = response.aiter_raw()
 
     async def read(self) -> bytes:
+        """The next part of the body; empty only at its end."""
         try:
             data = await anext(self._chunks, b"")
         except (httpx.TransportError, ssl.SSLError) as error:
@@ -119,8 +125,9 @@ class HttpxConnection(Connection):
         return data
 
     def close(self) -> None:
-        if self._tap and self._tap.upload:
-            self._tap.upload.cancel()
+        """Closes in a task, since httpx's close must be awaited."""
+        if self._tap:
+            self._tap.cancel_upload()
         task = asyncio.ensure_future(self._close())
         _closing.add(task)
         task.add_done_callback(_closing.discard)

@@ -26,11 +26,22 @@ class Tap:
         self.sent_at = 0.0
         self.tail = b""  # the last bytes read
 
+    def begin_request(self) -> None:
+        """Forgets the connection's previous request."""
+        self.begun, self.upload = False, None
+
+    def cancel_upload(self) -> None:
+        """Stops writing a large body, if one is under way."""
+        if self.upload:
+            self.upload.cancel()
+
     @property
     def is_readable(self) -> bool:
+        """Whether bytes, or a close, are waiting on the socket."""
         return bool(self._stream.get_extra_info("is_readable"))
 
     async def read(self, max_bytes: int, timeout: float | None = None) -> bytes:  # noqa: ASYNC109
+        """Reads for httpx, and notes that the response has begun and how it ends."""
         data: bytes = await self._read(max_bytes, timeout)
         if data and not self.begun:
             # A line break that trailed the previous body is no part of this response.
@@ -41,6 +52,7 @@ class Tap:
         return data
 
     async def write(self, buffer: bytes, timeout: float | None = None) -> None:  # noqa: ASYNC109
+        """Writes for httpx. A large body goes in a task, so that httpx starts reading."""
         if not buffer:
             return
         self.sent_at = 0

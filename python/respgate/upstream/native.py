@@ -6,7 +6,7 @@ import time
 from typing import cast
 from urllib.parse import SplitResult, unquote
 
-from respgate._native import Panic, Trust, Wire
+from respgate._native import HttpState, Panic, TlsConfig
 from respgate.upstream import sockets
 from respgate.upstream.connection import Connection, NoResponse, Origin, RequestHead
 
@@ -23,7 +23,7 @@ class NativeConnector:
 
     def __init__(self, origin: Origin) -> None:
         self._origin = origin
-        self._trust: asyncio.Future[Trust] | None = None
+        self._tls_config: asyncio.Future[TlsConfig] | None = None
         self._heads: dict[RequestHead, bytes] = {}
         self._proxy_login = ""
         if origin.proxy and origin.proxy.username:
@@ -46,6 +46,7 @@ class NativeConnector:
         return encoded
 
     async def connect(self) -> "NativeConnection":
+        """Opens a socket, with its tunnel and TLS, within the connect time-out."""
         origin, loop = self._origin, asyncio.get_running_loop()
         url, peer = origin.url, origin.proxy or origin.url
         host, started = peer.hostname or "", time.monotonic()
@@ -75,8 +76,10 @@ class NativeConnector:
             await connection.tunnel(
                 f"CONNECT {authority} HTTP/1.1\r\nhost: {authority}\r\n{self._proxy_login}\r\n"
             )
-        self._trust = self._trust or loop.run_in_executor(None, Trust, origin.ca_file or None)
-        await connection.start_tls(await asyncio.shield(self._trust), host)
+        self._tls_config = self._tls_config or loop.run_in_executor(
+            None, TlsConfig, origin.ca_file or None
+        )
+        await connection.start_tls(await asyncio.shield(self._tls_config), host)
 
 
 class NativeConnection(asyncio.Protocol, Connection):
@@ -85,28 +88,30 @@ class NativeConnection(asyncio.Protocol, Connection):
     def __init__(self, connector: NativeConnector, loop: asyncio.AbstractEventLoop) -> None:
         self.status = 0
         self.done = False
-        self.idle_since = self.connect_seconds = self.sent_at = 0.0
+        self.connect_seconds = self.sent_at = 0.0
         self._connector = connector
         self._loop = loop
-        self._wire = Wire()
+        self._http = HttpState()
         self._encrypted = False
         self._unread = b""
         self._arrived = False  # the whole body has arrived, read or not
         self._awaits_head = False
         self._error: OSError | None = None
-        self._wire_error = ""  # what TLS or the parser objected to
+        self._protocol_error = ""  # what TLS or the parser objected to
         self._waiter: asyncio.Future[None] | None = None
         self._writable = True
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        """Keeps the loop's transport."""
         self._transport = cast(asyncio.Transport, transport)
 
     def data_received(self, data: bytes) -> None:
+        """Parses a read. Reading pauses while too much of the body is unread."""
         try:
-            body, self._arrived, peer_closed = self._wire.feed(data)
+            body, self._arrived, peer_closed = self._http.feed(data)
         except (OSError, Panic) as error:
-            self._wire_error = str(error)
-            self._error = ConnectionError(self._wire_error)
+            self._protocol_error = str(error)
+            self._error = ConnectionError(self._protocol_error)
             self._transport.abort()
         else:
             self._unread += body
@@ -117,11 +122,12 @@ class NativeConnection(asyncio.Protocol, Connection):
         self._wake()
 
     def connection_lost(self, exc: Exception | None) -> None:
+        """Ends the response if a close is its framing, and otherwise fails it."""
         if self._awaits_head and not self._error:
             self._inspect_socket()
-        self._arrived = self._wire.close() and not exc or self._arrived
+        self._arrived = self._http.close() and not exc or self._arrived
         self._error = self._error or ConnectionError(
-            "it was closed before the response ended" if self._wire.begun else "it was closed"
+            "it was closed before the response ended" if self._http.begun else "it was closed"
         )
         self._wake()
 
@@ -134,13 +140,15 @@ class NativeConnection(asyncio.Protocol, Connection):
             return  # beneath a proxy's TLS, the socket's bytes are not ours
         if leftover := sockets.read_leftover(tcp.fileno()):
             self.data_received(leftover)
-        if not self._wire.begun and sockets.has_unacknowledged(tcp.fileno()):
+        if not self._http.begun and sockets.has_unacknowledged(tcp.fileno()):
             self.sent_at = 0
 
     def pause_writing(self) -> None:
+        """The loop's write buffer is full."""
         self._writable = False
 
     def resume_writing(self) -> None:
+        """The loop's write buffer has room again."""
         self._writable = True
         self._wake()
 
@@ -157,34 +165,39 @@ class NativeConnection(asyncio.Protocol, Connection):
 
     def _write(self, data: bytes | memoryview) -> None:
         if not self._transport.is_closing():
-            self._transport.write(self._wire.encrypt(bytes(data)) if self._encrypted else data)
+            self._transport.write(self._http.encrypt(bytes(data)) if self._encrypted else data)
 
     async def tunnel(self, request: str) -> None:
-        self._wire.expect(True)
+        """Sends a proxy the CONNECT `request`, and waits for its consent."""
+        self._http.expect(True)
         self._write(request.encode())
-        while not self._wire.status:
+        while not self._http.status:
             await self._wait()
-        if self._wire.status >= 300:
-            raise ConnectionError(f"the proxy answered {self._wire.status}")
+        if self._http.status >= 300:
+            raise ConnectionError(f"the proxy answered {self._http.status}")
 
-    async def start_tls(self, trust: Trust, host: str) -> None:
-        self._wire.start_tls(trust, host)
+    async def start_tls(self, config: TlsConfig, host: str) -> None:
+        """Returns once the handshake with `host` is done."""
+        self._http.start_tls(config, host)
         self._encrypted = True
-        while self._wire.handshaking:
+        while self._http.handshaking:
             self._write(b"")
             await self._wait()
 
     @property
     def reusable(self) -> bool:
-        is_open = self._wire.keep_alive and not self._transport.is_closing()
+        """The request was sent whole, its response was read whole, and it is still open."""
+        is_open = self._http.keep_alive and not self._transport.is_closing()
         return self.done and self.sent_at > 0 and is_open
 
     def header(self, name: str) -> str:
-        return self._wire.header(name)
+        """A header of the latest response, or an empty string."""
+        return self._http.header(name)
 
     async def request(self, head: RequestHead, body: bytes) -> None:
-        wire = self._wire
-        wire.expect(False)
+        """Sends a request, and returns once the response's head has arrived."""
+        http = self._http
+        http.expect(False)
         self.done = self._arrived = False
         self.sent_at, self._awaits_head = 0, True
         is_small = len(body) <= _WRITE_SIZE
@@ -193,12 +206,12 @@ class NativeConnection(asyncio.Protocol, Connection):
             self._write(b"%b%d\r\n\r\n%b" % (opening, len(body), body if is_small else b""))
             if is_small or await self._write_large(memoryview(body)):
                 self.sent_at = time.monotonic()
-            while not (status := wire.status):
+            while not (status := http.status):
                 await self._wait()
         except ConnectionError:
-            if wire.begun:
+            if http.begun:
                 raise
-            raise NoResponse(is_small or self.sent_at > 0, self._wire_error) from None
+            raise NoResponse(is_small or self.sent_at > 0, self._protocol_error) from None
         self.status, self._awaits_head = status, False
 
     async def _write_large(self, body: memoryview) -> bool:
@@ -214,9 +227,10 @@ class NativeConnection(asyncio.Protocol, Connection):
 
     @property
     def _wants_no_more(self) -> bool:
-        return self._wire.status >= 300 or self._arrived or self._transport.is_closing()
+        return self._http.status >= 300 or self._arrived or self._transport.is_closing()
 
     async def read(self) -> bytes:
+        """All of the body that has arrived and is unread, waiting if there is none."""
         while not (self._unread or self._arrived):
             await self._wait()
         data, self._unread, self.done = self._unread, b"", self._arrived
@@ -225,4 +239,5 @@ class NativeConnection(asyncio.Protocol, Connection):
         return data
 
     def close(self) -> None:
+        """Closes at once, discarding what is unsent."""
         self._transport.abort()

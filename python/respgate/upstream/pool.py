@@ -41,7 +41,7 @@ def _connector(origin: Origin) -> Connector:
 
 
 def _was_stale(connection: Connection) -> bool:
-    """Whether the server's close crossed the request on the wire, and so was no reaction to it."""
+    """Whether the server's close crossed the request in transit, and so was no reaction to it."""
     window = min(connection.connect_seconds, _MAX_ROUND_TRIP) + _CLOSE_SECONDS
     return not connection.sent_at or time.monotonic() - connection.sent_at < window
 
@@ -68,11 +68,12 @@ class Pool:
         self._connector = _connector(
             Origin(url, _proxy_for(url), settings.ca_file, settings.connect_timeout)
         )
-        self._idle: list[Connection] = []
+        self._idle: dict[Connection, float] = {}  # since when; the latest is last
         self._draining: set[asyncio.Task[None]] = set()
         self._closed = False
 
     def head(self, method: str, path: str, headers: dict[str, str] | None = None) -> RequestHead:
+        """The head of a request for `path` under the base URL, with the upstream's headers."""
         target = quote(self._url.path, safe="/%:@") + path + self._query
         return RequestHead(method, target, tuple((self._headers | (headers or {})).items()))
 
@@ -83,7 +84,7 @@ class Pool:
         worked on fails instead, so that the caller counts the attempt.
         """
         while self._idle:
-            connection = self._idle.pop()
+            connection, _ = self._idle.popitem()
             if not connection.reusable:
                 connection.close()
                 continue
@@ -110,6 +111,7 @@ class Pool:
         return connection
 
     async def fetch(self, head: RequestHead, body: bytes, limit: int) -> tuple[int, bytes]:
+        """One whole exchange: the status, and the body up to about `limit` bytes."""
         connection = await self.send(head, body)
         try:
             return connection.status, await read_up_to(connection, limit)
@@ -121,8 +123,7 @@ class Pool:
         if type(connection) is Decompressed:
             connection = connection.inner
         if connection.reusable and not self._closed:
-            connection.idle_since = time.monotonic()
-            self._idle.append(connection)
+            self._idle[connection] = time.monotonic()
         elif finished and not connection.done:
             task = asyncio.create_task(self._drain(connection))
             self._draining.add(task)
@@ -137,9 +138,12 @@ class Pool:
         self.release(connection, finished=False)
 
     def trim(self) -> None:
+        """Closes the connections that have been idle too long."""
         cutoff = time.monotonic() - _IDLE_SECONDS
-        while self._idle and (self._closed or self._idle[0].idle_since < cutoff):
-            self._idle.pop(0).close()
+        for connection, since in list(self._idle.items()):
+            if self._closed or since < cutoff:
+                del self._idle[connection]
+                connection.close()
 
     def close(self) -> None:
         """Open requests run to their end."""

@@ -12,7 +12,7 @@ mod _native {
     #[pymodule_export]
     use super::codec::{make_sealer, make_target, parse};
     #[pymodule_export]
-    use super::transport::{Trust, Wire};
+    use super::transport::{HttpState, TlsConfig};
 
     #[pymodule_init]
     fn init(module: &Bound<PyModule>) -> PyResult<()> {

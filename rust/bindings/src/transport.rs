@@ -2,39 +2,41 @@
 
 use pyo3::exceptions::PyConnectionError;
 use pyo3::prelude::*;
-use respgate_transport::{self as transport, Broken, ResponseParser, Tls};
+use respgate_transport::{self as transport, ProtocolError, ResponseParser, Tls};
 
-fn raised<T>(result: Result<T, Broken>) -> PyResult<T> {
-    result.map_err(|broken| PyConnectionError::new_err(broken.0))
+fn raised<T>(result: Result<T, ProtocolError>) -> PyResult<T> {
+    result.map_err(|error| PyConnectionError::new_err(error.0))
 }
 
+/// The certificate authorities that one upstream's connections trust.
 #[pyclass(frozen)]
-pub struct Trust(transport::Trust);
+pub struct TlsConfig(transport::TlsConfig);
 
 #[pymethods]
-impl Trust {
+impl TlsConfig {
     #[new]
     fn new(py: Python, ca_file: Option<&str>) -> PyResult<Self> {
-        raised(py.detach(|| transport::Trust::new(ca_file))).map(Self)
+        raised(py.detach(|| transport::TlsConfig::new(ca_file))).map(Self)
     }
 }
 
+/// One connection's HTTP parser and, once started, its TLS.
 #[pyclass]
 #[derive(Default)]
-pub struct Wire {
+pub struct HttpState {
     parser: ResponseParser,
     tls: Option<Tls>,
 }
 
 #[pymethods]
-impl Wire {
+impl HttpState {
     #[new]
     fn new() -> Self {
         Self::default()
     }
 
-    fn start_tls(&mut self, trust: &Trust, host: &str) -> PyResult<()> {
-        self.tls = Some(raised(Tls::new(&trust.0, host))?);
+    fn start_tls(&mut self, config: &TlsConfig, host: &str) -> PyResult<()> {
+        self.tls = Some(raised(Tls::new(&config.0, host))?);
         Ok(())
     }
 

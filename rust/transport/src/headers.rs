@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
-use crate::{Broken, broken};
+use crate::{ProtocolError, protocol_error};
 
+/// Where one header lies in the shared buffer.
 struct Field {
     name: Range<usize>,
     value: Range<usize>,
@@ -17,6 +18,7 @@ pub struct Headers {
 }
 
 impl Headers {
+    /// Swaps in the headers of a new response.
     pub(crate) fn replace(&mut self, headers: &[httparse::Header]) {
         self.bytes.clear();
         self.fields.clear();
@@ -54,31 +56,33 @@ impl Headers {
         self.values(name).map(unfold).collect::<Vec<_>>().join(", ")
     }
 
+    /// Whether the server will close the connection after this response.
     pub(crate) fn says_close(&self) -> bool {
         self.members("connection").any(|option| option.eq_ignore_ascii_case(b"close"))
     }
 
-    pub(crate) fn is_chunked(&self) -> Result<bool, Broken> {
+    /// Any other transfer coding is an error.
+    pub(crate) fn is_chunked(&self) -> Result<bool, ProtocolError> {
         let mut chunked = false;
         for coding in self.members("transfer-encoding") {
             if coding.eq_ignore_ascii_case(b"chunked") {
                 chunked = true;
             } else if !coding.eq_ignore_ascii_case(b"identity") {
-                return broken("the response has a Transfer-Encoding other than chunked");
+                return protocol_error("the response has a Transfer-Encoding other than chunked");
             }
         }
         Ok(chunked)
     }
 
     /// Proxies sometimes repeat the length, which is harmless while the copies agree.
-    pub(crate) fn content_length(&self) -> Result<Option<u64>, Broken> {
+    pub(crate) fn content_length(&self) -> Result<Option<u64>, ProtocolError> {
         let mut length = None;
         for digits in self.members("content-length") {
             let Ok(stated) = String::from_utf8_lossy(digits).parse() else {
-                return broken("the response's Content-Length is not a number");
+                return protocol_error("the response's Content-Length is not a number");
             };
             if length.replace(stated).is_some_and(|earlier| earlier != stated) {
-                return broken("the response has conflicting Content-Length headers");
+                return protocol_error("the response has conflicting Content-Length headers");
             }
         }
         Ok(length)

@@ -4,11 +4,12 @@ use std::mem::MaybeUninit;
 
 use httparse::Status;
 
-use crate::{Broken, Headers, broken};
+use crate::{Headers, ProtocolError, protocol_error};
 
 const MAX_HEAD: usize = 100 << 10; // as in httpx
 const USUAL_HEADERS: usize = 128;
 
+/// What the parser reads next. A number is how many bytes of it remain.
 #[derive(Clone, Copy, Default, PartialEq)]
 enum State {
     /// No response is due.
@@ -23,6 +24,7 @@ enum State {
     Trailer,
 }
 
+/// Reads a connection's responses from network reads of any size. Call `expect` before each.
 #[derive(Default)]
 pub struct ResponseParser {
     state: State,
@@ -44,6 +46,7 @@ impl ResponseParser {
         *self = Self { state: State::Head, tunnel, headers, ..Self::default() };
     }
 
+    /// Whether the whole response has arrived.
     pub fn is_done(&self) -> bool {
         self.state == State::Done
     }
@@ -56,7 +59,8 @@ impl ResponseParser {
         }
     }
 
-    pub fn feed(&mut self, data: &[u8], body: &mut Vec<u8>) -> Result<(), Broken> {
+    /// Parses one network read, and appends its share of the body to `body`.
+    pub fn feed(&mut self, data: &[u8], body: &mut Vec<u8>) -> Result<(), ProtocolError> {
         let mut joined = std::mem::take(&mut self.pending);
         let mut rest = data;
         if !joined.is_empty() {
@@ -69,14 +73,16 @@ impl ResponseParser {
             rest = &rest[used..];
         }
         if rest.len() > MAX_HEAD {
-            return broken("the response's head, or a line of its framing, is over 100 KiB");
+            return protocol_error(
+                "the response's head, or a line of its framing, is over 100 KiB",
+            );
         }
         self.pending = rest.to_vec();
         Ok(())
     }
 
     /// Returns how many bytes it used, or nothing if it needs more.
-    fn step(&mut self, data: &[u8], body: &mut Vec<u8>) -> Result<Option<usize>, Broken> {
+    fn step(&mut self, data: &[u8], body: &mut Vec<u8>) -> Result<Option<usize>, ProtocolError> {
         let mut take = |wanted: u64| {
             let taken = data.len().min(usize::try_from(wanted).unwrap_or(usize::MAX));
             body.extend_from_slice(&data[..taken]);
@@ -101,18 +107,20 @@ impl ResponseParser {
                 (used, left) => (used, State::Chunk(left)),
             },
             State::ChunkSize if !data[0].is_ascii_hexdigit() => {
-                return broken("invalid chunk size");
+                return protocol_error("invalid chunk size");
             }
             State::ChunkSize => match httparse::parse_chunk_size(data) {
                 Ok(Status::Complete((used, 0))) => (used, State::Trailer),
                 Ok(Status::Complete((used, size))) => (used, State::Chunk(size)),
                 Ok(Status::Partial) => return Ok(None),
-                Err(_) => return broken("a chunk's size is invalid, or no CRLF follows it"),
+                Err(_) => {
+                    return protocol_error("a chunk's size is invalid, or no CRLF follows it");
+                }
             },
             State::ChunkEnd => match data {
                 [b'\r', b'\n', ..] => (2, State::ChunkSize),
                 [b'\r'] => return Ok(None),
-                _ => return broken("no CRLF follows a chunk of the stated size"),
+                _ => return protocol_error("no CRLF follows a chunk of the stated size"),
             },
             State::Trailer => match data.iter().position(|byte| *byte == b'\n') {
                 Some(end) => (end + 1, if end <= 1 { State::Done } else { State::Trailer }),
@@ -123,7 +131,7 @@ impl ResponseParser {
         Ok(Some(used))
     }
 
-    fn head(&mut self, data: &[u8]) -> Result<Option<usize>, Broken> {
+    fn head(&mut self, data: &[u8]) -> Result<Option<usize>, ProtocolError> {
         self.begun = true;
         let mut config = httparse::ParserConfig::default();
         config
@@ -141,10 +149,12 @@ impl ResponseParser {
         let used = match parsed {
             Ok(Status::Complete(used)) => used,
             Ok(Status::Partial) => return Ok(None),
-            Err(error) => return broken(&format!("the response is not HTTP/1.1 ({error})")),
+            Err(error) => {
+                return protocol_error(&format!("the response is not HTTP/1.1 ({error})"));
+            }
         };
         match response.code.unwrap_or(0) {
-            101 => return broken("the server switched protocols unasked"),
+            101 => return protocol_error("the server switched protocols unasked"),
             ..200 => {} // an interim response
             status => {
                 self.headers.replace(response.headers);
@@ -157,7 +167,7 @@ impl ResponseParser {
     }
 
     /// The state in which the body starts.
-    fn framing(&self, status: u16) -> Result<State, Broken> {
+    fn framing(&self, status: u16) -> Result<State, ProtocolError> {
         if matches!(status, 204 | 304) || self.tunnel && status < 300 {
             return Ok(State::Done);
         }
@@ -178,7 +188,7 @@ mod tests {
 
     fn parse(
         reads: impl Iterator<Item = &'static [u8]>,
-    ) -> Result<(ResponseParser, Vec<u8>), Broken> {
+    ) -> Result<(ResponseParser, Vec<u8>), ProtocolError> {
         let (mut parser, mut body) = (ResponseParser::default(), Vec::new());
         parser.expect(false);
         for read in reads {
@@ -189,10 +199,10 @@ mod tests {
 
     #[test]
     fn a_chunked_body_survives_any_read_size() {
-        let wire = b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 429 No\r\nRetry-After: 7\r\n\
+        let response = b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 429 No\r\nRetry-After: 7\r\n\
             Transfer-Encoding: chunked\r\n\r\n2;x=y\r\nab\r\n1\r\nc\r\n0\r\nTrailer: 1\r\n\r\n";
-        for size in 1..wire.len() {
-            let (parser, body) = parse(wire.chunks(size)).unwrap();
+        for size in 1..response.len() {
+            let (parser, body) = parse(response.chunks(size)).unwrap();
             assert_eq!((parser.status, &*body), (429, &b"abc"[..]));
             assert_eq!(parser.headers.get("retry-after"), "7");
             assert!(parser.is_done() && parser.keep_alive);
@@ -201,11 +211,11 @@ mod tests {
 
     #[test]
     fn only_an_unframed_body_ends_with_the_connection() {
-        for (wire, is_whole) in [
+        for (response, is_whole) in [
             (&b"HTTP/1.0 200 OK\r\n\r\nab"[..], true),
             (b"HTTP/1.1 200 OK\r\ncontent-length: 3\r\n\r\nab", false),
         ] {
-            let (mut parser, _) = parse([wire].into_iter()).unwrap();
+            let (mut parser, _) = parse([response].into_iter()).unwrap();
             parser.close();
             assert_eq!((parser.is_done(), parser.keep_alive), (is_whole, false));
         }

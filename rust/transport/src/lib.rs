@@ -9,17 +9,17 @@ mod tls;
 
 pub use headers::Headers;
 pub use http::ResponseParser;
-pub use tls::{Tls, Trust};
+pub use tls::{Tls, TlsConfig};
 
 /// Why a connection is of no further use.
 #[derive(Debug)]
-pub struct Broken(pub String);
+pub struct ProtocolError(pub String);
 
-fn broken<T>(problem: &str) -> Result<T, Broken> {
-    Err(Broken(problem.into()))
+fn protocol_error<T>(problem: &str) -> Result<T, ProtocolError> {
+    Err(ProtocolError(problem.into()))
 }
 
-impl<E: std::error::Error> From<E> for Broken {
+impl<E: std::error::Error> From<E> for ProtocolError {
     fn from(error: E) -> Self {
         Self(error.to_string())
     }

@@ -7,13 +7,14 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::{ClientConfig, ClientConnection, RootCertStore};
 
-use crate::Broken;
+use crate::ProtocolError;
 
 /// The system's authorities and an upstream's own. It also holds the sessions to resume.
-pub struct Trust(Arc<ClientConfig>);
+pub struct TlsConfig(Arc<ClientConfig>);
 
-impl Trust {
-    pub fn new(ca_file: Option<&str>) -> Result<Self, Broken> {
+impl TlsConfig {
+    /// Reads the certificates from disk, so it blocks.
+    pub fn new(ca_file: Option<&str>) -> Result<Self, ProtocolError> {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
         if let Some(path) = ca_file {
@@ -32,6 +33,7 @@ impl Trust {
     }
 }
 
+/// The TLS state of one connection. It turns bytes into bytes, and touches no socket.
 pub struct Tls {
     connection: ClientConnection,
     /// The peer has sent close_notify, whether or not it goes on to close the socket.
@@ -39,30 +41,33 @@ pub struct Tls {
 }
 
 impl Tls {
-    pub fn new(trust: &Trust, host: &str) -> Result<Self, Broken> {
+    /// Begins a handshake with `host`, whose first bytes the next `encrypt` returns.
+    pub fn new(config: &TlsConfig, host: &str) -> Result<Self, ProtocolError> {
         let mut connection =
-            ClientConnection::new(trust.0.clone(), ServerName::try_from(host.to_owned())?)?;
+            ClientConnection::new(config.0.clone(), ServerName::try_from(host.to_owned())?)?;
         connection.set_buffer_limit(None); // the caller paces its writes
         Ok(Self { connection, peer_closed: false })
     }
 
+    /// Whether the handshake has yet to finish.
     pub fn is_handshaking(&self) -> bool {
         self.connection.is_handshaking()
     }
 
     /// Returns what is to be sent: `plain` encrypted, after anything that the protocol owes.
-    pub fn encrypt(&mut self, plain: &[u8]) -> Result<Vec<u8>, Broken> {
+    pub fn encrypt(&mut self, plain: &[u8]) -> Result<Vec<u8>, ProtocolError> {
         self.connection.writer().write_all(plain)?;
-        let mut wire = Vec::with_capacity(plain.len() + plain.len() / 256 + 64);
+        let mut ciphertext = Vec::with_capacity(plain.len() + plain.len() / 256 + 64);
         while self.connection.wants_write() {
-            self.connection.write_tls(&mut wire)?;
+            self.connection.write_tls(&mut ciphertext)?;
         }
-        Ok(wire)
+        Ok(ciphertext)
     }
 
-    pub fn decrypt(&mut self, mut wire: &[u8]) -> Result<Vec<u8>, Broken> {
-        let mut plain = Vec::with_capacity(wire.len());
-        while !wire.is_empty() && self.connection.read_tls(&mut wire)? > 0 {
+    /// Returns the plain bytes that a network read completes.
+    pub fn decrypt(&mut self, mut ciphertext: &[u8]) -> Result<Vec<u8>, ProtocolError> {
+        let mut plain = Vec::with_capacity(ciphertext.len());
+        while !ciphertext.is_empty() && self.connection.read_tls(&mut ciphertext)? > 0 {
             self.peer_closed = self.connection.process_new_packets()?.peer_has_closed();
             match self.connection.reader().read_to_end(&mut plain) {
                 Err(error) if error.kind() != ErrorKind::WouldBlock => return Err(error.into()),

@@ -55,6 +55,7 @@ class Bill:
         trace.usage = trace.usage.plus(usage) if trace.usage else usage
 
     async def settle(self) -> None:
+        """Swaps what the request holds of its key's limits for what it used."""
         if self._lease:
             usage = self._trace.usage
             tokens = usage.input_tokens + usage.output_tokens if usage else 0

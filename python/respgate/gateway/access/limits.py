@@ -1,7 +1,7 @@
 """A key's limits, kept in counters that all workers share.
 
 Open requests and their holds on the budget are counted per half-minute, and renewed while they
-last, so that those of a worker that was killed lapse by themselves.
+last, so that those of a worker that was killed expire by themselves.
 """
 
 import asyncio
@@ -31,7 +31,7 @@ def _slot(first: int, epoch: int) -> int:
     return first + epoch % 3
 
 
-def _lapsing(first: int, amount: int, epochs: range) -> list[Step]:
+def _epoch_steps(first: int, amount: int, epochs: range) -> list[Step]:
     return [Step(_slot(first, epoch), amount, (epoch + 1) * _EPOCH) for epoch in epochs if amount]
 
 
@@ -87,7 +87,7 @@ class Limits:
         if grant.tokens_per_minute:
             taken.append(Step(_TOKENS, estimate, now + _MINUTE))
         if grant.open_streams:
-            taken += _lapsing(_OPEN, 1, range(epoch, epoch + 2))
+            taken += _epoch_steps(_OPEN, 1, range(epoch, epoch + 2))
         has_budget = grant.monthly_budget is not None
         reads = [Step(_SPEND), Step(_RECONCILED, 1, now + _MINUTE)] if has_budget else []
         counts = await self._add(caller.name, taken + reads, now)
@@ -116,7 +116,7 @@ class Limits:
         if grant.monthly_budget is None or change <= 0:
             return
         lease.held += change
-        steps = [Step(_SPEND), *_lapsing(_HELD, change, lease.epochs(now))]
+        steps = [Step(_SPEND), *_epoch_steps(_HELD, change, lease.epochs(now))]
         counts = await self._add(lease.caller.name, steps, now)
         spent, held = counts[_SPEND].value, counts.get(_slot(_HELD, _epoch(now)))
         if spent + (held.value - lease.held if held else 0) < grant.monthly_budget * NANO:
@@ -128,13 +128,13 @@ class Limits:
         message = "This key's open requests may use up its monthly budget. Try again after them."
         raise ApiError(429, "rate_limit_exceeded", message, retry_after=1)
 
-    def _turn_month(self, now: float) -> None:
+    def _update_month(self, now: float) -> None:
         if now >= self._month_end:
             self._month_start, self._month_end = _month(now)
 
     async def _reconcile(self, owner: str, counted: int, now: float) -> int:
         """Raises the counter to the recorded usage: it may be new, or have been lost."""
-        self._turn_month(now)
+        self._update_month(now)
         try:
             recorded = await self._store.traces.spent(owner, self._month_start)
         except Unavailable:
@@ -151,15 +151,15 @@ class Limits:
         """Swaps what the lease holds for what the request used."""
         now, grant = time.time(), lease.caller.grant
         self._open.discard(lease)
-        steps = _lapsing(_OPEN, -lease.streams, lease.epochs(now))
-        steps += _lapsing(_HELD, -lease.held, lease.epochs(now))
+        steps = _epoch_steps(_OPEN, -lease.streams, lease.epochs(now))
+        steps += _epoch_steps(_HELD, -lease.held, lease.epochs(now))
         if grant.tokens_per_minute:
             refund = lease.tokens if now < lease.tokens_until else 0
             steps.append(Step(_TOKENS, tokens - refund, now + _MINUTE))
         if grant.monthly_budget:
-            self._turn_month(now)
+            self._update_month(now)
             steps.append(Step(_SPEND, round(cost * NANO), self._month_end))
-        with contextlib.suppress(Unavailable):  # the counters lapse, and spend is reconciled
+        with contextlib.suppress(Unavailable):  # the counters expire, and spend is reconciled
             await self._add(lease.caller.name, steps, now)
 
     async def renew(self) -> None:
@@ -173,8 +173,8 @@ class Limits:
                 due[lease.caller.name].append(lease)
         epochs = range(following, following + 1)
         renewals = {
-            name: _lapsing(_OPEN, sum(lease.streams for lease in leases), epochs)
-            + _lapsing(_HELD, sum(lease.held for lease in leases), epochs)
+            name: _epoch_steps(_OPEN, sum(lease.streams for lease in leases), epochs)
+            + _epoch_steps(_HELD, sum(lease.held for lease in leases), epochs)
             for name, leases in due.items()
         }
         await asyncio.gather(*(self._add(name, steps, now) for name, steps in renewals.items()))

@@ -30,6 +30,8 @@ class Terms(Struct, gc=False):
 
 
 class _Item(Struct):
+    """The members of an output item that show a hosted tool's use."""
+
     type: Any = None
     container_id: Any = None
     action: Any = None

@@ -39,6 +39,7 @@ Part = dict[str, Any]
 
 
 def signed_url(gateway: Gateway, file_id: str) -> str:
+    """A URL for an upload that needs no key. It changes seldom, so prompt caches hold."""
     expiry = (int(time.time()) // _URL_PERIOD + 2) * _URL_PERIOD
     signature = gateway.store.secrets.signatures(file_id, str(expiry))[0]
     return f"{gateway.config.server.public_url}/files/{file_id}/{expiry}/{signature}"

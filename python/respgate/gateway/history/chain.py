@@ -20,12 +20,14 @@ _EARLY_BYTES = 16 << 10
 _CHECKPOINT = CHECKPOINT.encode()
 
 
-class _Link(msgspec.Struct):
+class _Reference(msgspec.Struct):
+    """The members that tell an item reference from a file part."""
+
     type: Any = None
     id: Any = None
 
 
-_LINK = msgspec.json.Decoder(_Link)
+_REFERENCE = msgspec.json.Decoder(_Reference)
 
 
 def _missing(message: str) -> ApiError:
@@ -148,7 +150,7 @@ class Chain:
 
     async def _dereference(self, references: list[bytes]) -> list[bytes] | None:
         """Swaps item references for their items. File parts wait until the route is known."""
-        shapes = [_LINK.decode(link) for link in references]
+        shapes = [_REFERENCE.decode(reference) for reference in references]
         wanted = [str(s.id) for s in shapes if s.type in (None, "", "item_reference") and s.id]
         if not wanted:
             return None
@@ -159,7 +161,8 @@ class Chain:
         if sum(len(encoded[name]) for name in wanted) > MAX_BODY:
             raise too_large("The input with its references resolved", MAX_BODY)
         return [
-            encoded.get(str(shape.id), link) for shape, link in zip(shapes, references, strict=True)
+            encoded.get(str(shape.id), reference)
+            for shape, reference in zip(shapes, references, strict=True)
         ]
 
     async def _restart(self, output: bytes) -> bytes | None:
@@ -187,13 +190,13 @@ class Chain:
             item_ids = [str(item.get("id")) for item in decode_items(output)] if is_native else []
             await self._responses.save(
                 self._id,
-                self._owner,
-                self._parent,
-                self._given,
-                output,
-                response,
-                restart,
-                item_ids,
+                owner=self._owner,
+                parent=self._parent,
+                given=self._given,
+                output=output,
+                response=response,
+                restart=restart,
+                item_ids=item_ids,
             )
             if self._parent and not await self._responses.is_whole(self._parent, self._owner):
                 assert self._prompt

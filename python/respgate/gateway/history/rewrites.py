@@ -17,6 +17,7 @@ _SHORTENED = "\n[the rest of this result was left out to fit the context window]
 
 
 def joined(items: list[Item]) -> bytes:
+    """Items as JSON with commas between, and no brackets: the form that the codec takes."""
     return msgspec.json.encode(items)[1:-1]
 
 
@@ -32,6 +33,7 @@ def _checked(items: list[Item]) -> list[Item]:
 
 
 def appended(request: Request, item: bytes) -> Request:
+    """The request with one more item at its end."""
     return request.with_items(b",".join(filter(None, (request.items(), item))))
 
 
@@ -50,6 +52,7 @@ def _preamble(items: list[Item]) -> list[Item]:
 
 
 def preamble_of(request: Request) -> list[Item]:
+    """The request's items that outlast a summary."""
     return _preamble(_objects(request))
 
 

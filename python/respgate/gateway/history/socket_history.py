@@ -18,6 +18,7 @@ class SocketHistory:
         self._last = last
 
     def holds(self, response_id: object) -> bool:
+        """Whether this is the response that it remembers."""
         return self._last is not None and self._last.id == response_id
 
     def fork(self) -> "SocketHistory":
@@ -32,4 +33,5 @@ class SocketHistory:
         return last
 
     def remember(self, last: LastResponse) -> None:
+        """Replaces the response that it remembers."""
         self._last = last

@@ -26,7 +26,9 @@ class Catalog:
             ]
             for name, model in settings.models.items()
         }
-        self._chains = {name: _chain(name, settings.models) for name in settings.models}
+        self._models_to_try = {
+            name: _with_fallbacks(name, settings.models) for name in settings.models
+        }
         self._passed_through = functools.lru_cache(maxsize=256)(self._pass_through)
 
     def _pass_through(self, name: str) -> list[Route]:
@@ -47,18 +49,19 @@ class Catalog:
     def order(self, name: str, caller: Caller, affinity: Callable[[], str]) -> list[Route]:
         """The model's routes, then its fallbacks'."""
         routes = self.routes_of(name, caller)
-        chain = self._chains.get(name, ())
-        if len(routes) == 1 and len(chain) <= 1:
+        names = self._models_to_try.get(name, ())
+        if len(routes) == 1 and len(names) <= 1:
             return routes
-        opening = affinity().encode()
+        conversation = affinity().encode()
         return [
             route
-            for model in chain
+            for model in names
             if caller.may_use(model)
-            for route in sorted(self.models[model], key=lambda route: route.rank(opening))
+            for route in sorted(self.models[model], key=lambda route: route.rank(conversation))
         ]
 
     async def names(self, caller: Caller) -> list[str]:
+        """The models that the caller may use."""
         # Passed-through names are listed afresh: the user may just have pulled a model.
         unknown = (u for u in self.upstreams.values() if not (self.models and u.was_reached))
         await asyncio.gather(*(upstream.discover() for upstream in unknown))
@@ -69,19 +72,21 @@ class Catalog:
         return [name for name in listed if caller.may_use(name)]
 
     def all_routes(self) -> list[Route]:
+        """For the console. Where names pass through, those of the first 50 listed models."""
         listed = list(next(iter(self.upstreams.values())).listing)[:50]
         groups = self.models.values() or map(self._passed_through, listed)
         return [route for routes in groups for route in routes]
 
     def close(self) -> None:
+        """Closes the upstreams' pools. Open requests run to their end."""
         for upstream in self.upstreams.values():
             upstream.pool.close()
 
 
-def _chain(name: str, models: dict[str, config.ModelSettings]) -> list[str]:
-    chain = [name]
-    for model in chain:
-        chain += [
-            fallback for fallback in dict.fromkeys(models[model].fallbacks) if fallback not in chain
+def _with_fallbacks(name: str, models: dict[str, config.ModelSettings]) -> list[str]:
+    names = [name]
+    for model in names:
+        names += [
+            fallback for fallback in dict.fromkeys(models[model].fallbacks) if fallback not in names
         ]
-    return chain
+    return names

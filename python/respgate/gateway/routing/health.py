@@ -15,16 +15,20 @@ class RouteHealth:
 
     @property
     def cooling_seconds(self) -> float:
+        """How long the cool-down has left."""
         return max(0, self._cooling_until - time.monotonic())
 
     @property
     def is_cooling(self) -> bool:
+        """Whether other routes should be tried first."""
         return self.cooling_seconds > 0
 
     def record_success(self) -> None:
+        """Ends the cool-down and the run of failures."""
         self.failures, self._cooling_until = 0, 0
 
     def record_failure(self, cooldown: float, retry_after: float | None) -> None:
+        """Starts a cool-down. The upstream's `retry_after` wins over the doubling."""
         if not self.is_cooling:  # requests that were already under way count once
             wait = retry_after or cooldown * 2 ** min(self.failures, 10)
             self._cooling_until = time.monotonic() + min(wait, _MAX_COOLDOWN)
@@ -39,12 +43,15 @@ class RetryBudget:
 
     @property
     def is_spent(self) -> bool:
+        """Whether less than one retry is left."""
         return self._balance < 1
 
     def earn(self, retries: float) -> None:
+        """Adds one request's share."""
         self._balance += retries
 
     def spend(self, retries: int) -> None:
+        """Takes the retries that are about to be made."""
         self._balance -= retries
 
     def tick(self) -> None:

@@ -39,13 +39,16 @@ class Route:
 
     @property
     def context_window(self) -> int | None:
+        """As configured, else as the upstream lists it."""
         return self._model.context_window or self.upstream.context_window(self.model)
 
     @property
     def is_stale(self) -> bool:
+        """Whether it has yet to be built from the upstream's current model list."""
         return self._revision != self.upstream.revision
 
     async def prepare(self) -> None:
+        """Rebuilds it, first asking for the model list if the upstream was never reached."""
         upstream = self.upstream
         if not upstream.was_reached:
             await upstream.discover()

@@ -19,6 +19,8 @@ _REPLY_BYTES = 1 << 20
 
 
 class _Count(Struct):
+    """The reply of a counting endpoint."""
+
     input_tokens: int
 
 

@@ -99,19 +99,23 @@ class Upstream:
 
     @property
     def profile(self) -> str:
+        """The provider: as configured, else by host, else by the owners of its models."""
         owners = {str(entry.get("owned_by")) for entry in self.listing.values()}
         return self._known_profile or profiles.by_owners(owners) or "generic"
 
     def context_window(self, model: str) -> int | None:
+        """From the model list, under whichever name this server gives it."""
         entry = self.listing.get(model, {})
         meta = entry.get("meta")
         served = meta.get("n_ctx") if isinstance(meta, dict) else None
         return next(filter(None, map(_count, (served, *map(entry.get, _WINDOW_FIELDS)))), None)
 
     def output_limit(self, model: str) -> int | None:
+        """The most that the model can write, if the model list says."""
         return _count(self.listing.get(model, {}).get("max_tokens"))
 
     def discover(self) -> asyncio.Future[None]:
+        """Fetches the model list. Callers share one request; a failure goes in `failure`."""
         self._discovery = self._discovery or asyncio.create_task(self._list())
         return asyncio.shield(self._discovery)
 
