@@ -100,14 +100,14 @@ impl ChatReader {
     }
 
     fn read(&mut self, event: Value, is_whole: bool, builder: &mut Builder) {
-        let choices = event.get("choices");
+        let [choices, usage, groq, tier, citations] =
+            event.get_all(["choices", "usage", "x_groq", "service_tier", "citations"]);
         let choice = choices.items().next().unwrap_or_else(Value::absent);
-        let usage = event.get("usage").filled().or_else(|| choice.get("usage").filled());
-        if let Some(usage) = usage.or_else(|| event.get("x_groq").get("usage").filled()) {
+        let usage = usage.filled().or_else(|| choice.get("usage").filled());
+        if let Some(usage) = usage.or_else(|| groq.get("usage").filled()) {
             builder.envelope.meter.read_openai(usage);
         }
-        builder.envelope.meter.read_tier(event);
-        let citations = event.get("citations");
+        builder.envelope.meter.read_tier(tier);
         if citations.items().next().is_some() {
             citations.raw().clone_into(&mut self.citations);
         }
@@ -120,13 +120,19 @@ impl ChatReader {
 
     fn choice(&mut self, choice: Value, is_whole: bool, builder: &mut Builder) {
         self.saw_choice = true;
-        self.ending.record(choice.get("finish_reason"), Meaning::Failed);
-        self.ending.record(choice.get("native_finish_reason"), Meaning::None);
-        let error = choice.get("error");
+        let [reason, native_reason, error, mut delta, mut message, text] = choice.get_all([
+            "finish_reason",
+            "native_finish_reason",
+            "error",
+            "delta",
+            "message",
+            "text",
+        ]);
+        self.ending.record(reason, Meaning::Failed);
+        self.ending.record(native_reason, Meaning::None);
         if error.is_filled() && !error.is_array() {
             return builder.abort(json!(r#"{"error":"#, error, "}"));
         }
-        let (mut delta, mut message) = (choice.get("delta"), choice.get("message"));
         if is_whole && message.filled().is_some() {
             (delta, message) = (message, delta);
         }
@@ -134,7 +140,7 @@ impl ChatReader {
         if message.filled().is_some() && read.is_ok() {
             read = self.message(choice, message, true, Some(delta), builder);
         }
-        let text = choice.get("text").text();
+        let text = text.text();
         if !text.is_empty() && ![delta, message].iter().any(|one| one.get("content").is_filled()) {
             self.write_content(text, false, builder);
         }

@@ -117,7 +117,9 @@ impl<'a> NativeHistory<'a> {
 
     /// Adds a call to a function or custom tool.
     pub fn add_call(&mut self, item: Value<'a>, mut changes: Vec<Change>, notes: &mut Notes) {
-        let given = item.get("call_id").string();
+        let [kind, given, given_arguments, is_async] =
+            item.get_all(["type", "call_id", "arguments", "async"]);
+        let given = given.string();
         let mut call_id = given.clone();
         let pairing = self.pairings.entry(given.clone());
         if !(1..=MAX_CALL_ID).contains(&given.len()) || matches!(pairing, Entry::Occupied(_)) {
@@ -127,11 +129,11 @@ impl<'a> NativeHistory<'a> {
             changes.push(("call_id", Some(json!(Quoted(&call_id)))));
         }
         let mut result_type = "custom_tool_call_output";
-        if *item.get("type").name() == *b"function_call" {
+        if *kind.name() == *b"function_call" {
             result_type = "function_call_output";
-            let arguments = as_text(item.get("arguments"));
+            let arguments = as_text(given_arguments);
             let is_bad = self.strict && !self.scratch.is_object(arguments.as_bytes());
-            if is_bad || !item.get("arguments").is_string() {
+            if is_bad || !given_arguments.is_string() {
                 notes.repair("bad_arguments");
                 let arguments = if is_bad { "{}" } else { &arguments };
                 changes.push(("arguments", Some(json!(Quoted(arguments)))));
@@ -148,14 +150,15 @@ impl<'a> NativeHistory<'a> {
             waiting.clear(); // the id was reused, so the earlier call never got its result
         }
         waiting.push_back(self.calls.len());
-        let is_async = item.get("async").flag() == Some(true);
+        let is_async = is_async.flag() == Some(true);
         self.calls.push(NativeCall { call_id, result_type, batch, is_async, answered: false });
     }
 
     /// Adds the result of a function or custom tool.
     pub fn add_result(&mut self, item: Value<'a>, notes: &mut Notes) {
         self.in_batch = false;
-        let (given, output) = (item.get("call_id").string(), item.get("output"));
+        let [kind, given, output] = item.get_all(["type", "call_id", "output"]);
+        let given = given.string();
         let mut changes = Vec::new();
         if !output.is_string() && !output.is_array() {
             notes.repair("bad_result");
@@ -165,7 +168,7 @@ impl<'a> NativeHistory<'a> {
         let call = call.map(|call| &mut self.calls[call]);
         if let Some(call) = call.filter(|call| !(call.answered && self.strict)) {
             call.answered = true;
-            if *item.get("type").name() != *call.result_type.as_bytes() || given != call.call_id {
+            if *kind.name() != *call.result_type.as_bytes() || given != call.call_id {
                 changes.push(("type", Some(json!(Quoted(call.result_type)))));
                 changes.push(("call_id", Some(json!(Quoted(&call.call_id)))));
             }

@@ -86,7 +86,8 @@ impl Decoder {
 
     fn dispatch(&mut self, data: &[u8], is_json: bool, is_error: bool, kind: Payload) {
         let event = if is_json { self.tape.root(data) } else { Value::absent() };
-        let (error, name) = (event.get("error"), event.get("type").name());
+        let [error, name] = event.get_all(["error", "type"]);
+        let name = name.name();
         if !event.is_object() {
             if is_error {
                 self.builder.abort_with_message(&String::from_utf8_lossy(data));

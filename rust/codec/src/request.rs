@@ -70,6 +70,7 @@ pub struct Request {
     wrapped: Option<Document>,
     references: Vec<Range<usize>>,
     size: usize,
+    has_input_tools: bool,
     pub(crate) had_lone_surrogates: bool,
     pub compacts: bool,
     pub has_checkpoint: bool,
@@ -167,6 +168,7 @@ impl Request {
             wrapped,
             references: Vec::new(),
             size: body.len(),
+            has_input_tools: false,
             had_lone_surrogates,
             compacts: false,
             has_checkpoint: false,
@@ -194,6 +196,9 @@ impl Request {
                 "reasoning" => size -= item.get("encrypted_content").text().decoded_len(),
                 "function_call_output" | "custom_tool_call_output" => parts = item.get("output"),
                 _ if is_reference(item, &kind) => self.references.push(item.span()),
+                "additional_tools" | "tool_search_output" | "configuration_update" => {
+                    self.has_input_tools = true
+                }
                 "" | "message" | "agent_message" => parts = item.get("content"),
                 _ => {}
             }
@@ -227,6 +232,9 @@ impl Request {
 
     /// The tools that input items declare, beside those in `tools`, as a JSON array.
     pub(crate) fn input_tools(&self) -> Vec<u8> {
+        if !self.has_input_tools {
+            return b"[]".into();
+        }
         let mut out = vec![b'['];
         let mut add = |tool: Value| put!(&mut out, tool.raw(), ",");
         for item in self.input().items() {

@@ -43,9 +43,9 @@ fn part_kind(stem: &str) -> Option<DeltaKind> {
 }
 
 fn address(event: Value<'_>) -> ItemAddress<'_> {
-    let own = event.get("item").get("id");
-    let id = if own.text().is_empty() { event.get("item_id") } else { own };
-    ItemAddress { id: id.string(), index: event.get("output_index").count() }
+    let [item, item_id, index] = event.get_all(["item", "item_id", "output_index"]);
+    let id = if item.get("id").text().is_empty() { item_id } else { item.get("id") };
+    ItemAddress { id: id.string(), index: index.count() }
 }
 
 /// Sorts events by what they say, and decides how the reply ended.
@@ -57,7 +57,14 @@ pub struct ResponsesReader {
 
 impl ReplyReader for ResponsesReader {
     fn event(&mut self, event: Value, builder: &mut Builder) {
-        let name = event.get("type").string();
+        let name = event.get("type");
+        // Nearly every event is this one, which needs none of the sorting below.
+        if name.raw() == br#""response.output_text.delta""# {
+            return with_output(builder, |output, builder| {
+                read_text(DeltaKind::Text, false, event, output, builder)
+            });
+        }
+        let name = name.string();
         match name
             .strip_prefix("response.")
             .filter(|step| GOOD_ENDINGS.contains(step) || BAD_ENDINGS.contains(step))

@@ -122,7 +122,7 @@ fn put_input(
     let mut orphaned = false;
     for_each_item(request.input(), "input", |item| {
         check_shape(item, TYPED)?;
-        let (kind, role) = (item.get("type").string(), item.get("role").string());
+        let [kind, role] = item.get_all(["type", "role"]).map(Value::string);
         if is_reference(item, &kind) {
             return unsupported("id", "refers to an item that is not stored");
         }

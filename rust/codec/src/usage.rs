@@ -141,15 +141,14 @@ impl Meter {
     pub fn read_response(&mut self, response: Value) {
         self.is_native = true;
         self.read_openai(response.get("usage"));
-        self.read_tier(response);
+        self.read_tier(response.get("service_tier"));
         if let Some(tools) = response.get("tool_usage").filled() {
             self.report.set("tool_usage", json!(tools));
         }
     }
 
-    /// Keeps the `service_tier` of an event or a response, if it has one.
-    pub fn read_tier(&mut self, source: Value) {
-        let tier = source.get("service_tier");
+    /// Keeps a `service_tier`, if it is given.
+    pub fn read_tier(&mut self, tier: Value) {
         let is_known = || self.report.0.get("service_tier").is_some_and(|was| **was == *tier.raw());
         if !tier.text().is_empty() && !is_known() {
             self.report.set("service_tier", tier.raw().to_vec());

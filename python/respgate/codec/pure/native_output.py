@@ -5,6 +5,7 @@ Items are done in order. A call, and so whatever follows it, waits for the reply
 
 from collections import deque
 from collections.abc import Callable, Hashable
+from typing import NamedTuple
 
 from respgate.codec.json import Object, array_of, is_blank, text_of
 from respgate.codec.pure.arguments import fingerprint
@@ -281,16 +282,23 @@ def _text_key(name: str, text: str) -> str | None:
     return f"{name} {text}" if text else None
 
 
+class MatchKey(NamedTuple):
+    """One way to identify an item: as we hold it, and as a terminal event states it."""
+
+    ours: Callable[[NativeItem], str | None]
+    theirs: Callable[[Object], str | None]
+
+
 # What shows that an item of the terminal event was streamed, from the surest key to the weakest.
-_MATCH_KEYS: tuple[
-    tuple[Callable[[NativeItem], str | None], Callable[[Object], str | None]], ...
-] = (
-    (lambda item: item.given_call_id or None, lambda stated: text_of(stated, "call_id") or None),
-    (
+_MATCH_KEYS = (
+    MatchKey(
+        lambda item: item.given_call_id or None, lambda stated: text_of(stated, "call_id") or None
+    ),
+    MatchKey(
         lambda item: _text_key(item.name, item.whole_text or item.text()),
         lambda stated: _text_key(text_of(stated, "name"), item_text(stated, type_of(stated))),
     ),
-    (lambda item: item.address.id or None, lambda stated: text_of(stated, "id") or None),
-    (lambda item: item.name, lambda stated: text_of(stated, "name")),
-    (lambda item: "", lambda stated: ""),
+    MatchKey(lambda item: item.address.id or None, lambda stated: text_of(stated, "id") or None),
+    MatchKey(lambda item: item.name, lambda stated: text_of(stated, "name")),
+    MatchKey(lambda item: "", lambda stated: ""),
 )

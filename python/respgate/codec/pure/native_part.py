@@ -94,7 +94,7 @@ class NativePart:
         envelope.output_bytes += len(text.encode())
         fields = {**self.location, "delta": text}
         if self.kind is TEXT:
-            given = array_of(event, "logprobs")
+            given = array_of(event, "logprobs") if event.get("logprobs") else []
             fields["logprobs"] = given and coerce(given, SHAPES.logprobs)
             self._logprobs += fields["logprobs"]
         if "obfuscation" in event and (padding := text_of(event, "obfuscation")):

@@ -54,6 +54,10 @@ class ResponsesReader:
     def event(self, event: Object, builder: Builder) -> None:
         name, output = text_of(event, "type"), self._output
         builder.envelope.unfinished = output.unfinished
+        # Nearly every event is this one, which needs none of the sorting below.
+        if name == "response.output_text.delta":
+            self._read_text(TEXT, False, event, builder)
+            return
         stem, _, step = name.rpartition(".")
         if stem in _STREAMS and step in ("delta", "done"):
             self._read_text(_STREAMS[stem], step == "done", event, builder)

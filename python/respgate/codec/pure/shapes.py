@@ -67,6 +67,8 @@ def coerce(value: Any, shape: Shape) -> Any:
 def _coerce_object(value: dict[str, Any], shape: Shape) -> dict[str, Any] | None:
     if shape.values and any(coerce(member, shape.values) is None for member in value.values()):
         return None
+    if not shape.properties and not shape.variants:
+        return value
     coerced, properties = dict(value), list(shape.properties.items())
     if variant := shape.variants.get(text_of(value, "type")):
         properties += variant.properties.items()
