@@ -128,8 +128,9 @@ class DataDir:
             folder = self._named or self._default(uses)
             if not self._named:
                 self._check_keys_stay(folder, uses, port)
-            # A start that is about to fail must not displace the gateway that is running.
-            if not is_port_taken(self._config.server.host, port):
+            # Neither a mounted app nor a start that is about to fail displaces a running gateway.
+            is_served = not port and any(use.is_running and use.folder == folder for use in uses)
+            if not (is_served or is_port_taken(self._config.server.host, port)):
                 registry.execute("UPDATE uses SET port = NULL WHERE port = ? AND port > 0", (port,))
                 self._record(registry, uses, folder, port)
             return folder

@@ -1,6 +1,8 @@
 """Which data folder a gateway and the commands use when the configuration names none."""
 
 import shutil
+import subprocess
+import sys
 
 import pytest
 
@@ -118,3 +120,12 @@ def test_a_deleted_folder_is_made_again(unnamed):
     folder = gateway.cli("keys", "create", "carol").stderr.removeprefix("data folder: ").strip()
     shutil.rmtree(folder)
     assert status(gateway.start(), "none") == 200 and folder in gateway.output("stderr")
+
+
+def test_a_mounted_app_does_not_displace_the_running_gateway(unnamed):
+    gateway = unnamed().start()
+    mount = "from respgate.app import create_app; create_app('respgate.toml')"
+    subprocess.run(
+        [sys.executable, "-c", mount], cwd=gateway.folder, env=gateway.environment, check=True
+    )
+    assert status(gateway, create_key(gateway)) == 200
