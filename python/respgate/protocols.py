@@ -19,6 +19,7 @@ class ProtocolTraits(Struct, frozen=True, kw_only=True):
     cache_ttls: tuple[str, ...]  # the `cache_control` lifetimes that it offers by default
     attachments: tuple[str, ...]  # the kinds of file that it carries, beside text
     max_filename: int | None  # in characters
+    has_image_detail: bool
     has_json_mode: bool  # it can be asked for JSON without a schema
     restricts_output_schema: bool  # an output schema needs the same repairs as a strict tool's
     quotes_arguments: bool  # a call's arguments are JSON inside a string
@@ -37,6 +38,7 @@ PROTOCOLS: dict[Protocol, ProtocolTraits] = {
         cache_ttls=(),
         attachments=_ALL_KINDS,
         max_filename=None,
+        has_image_detail=True,
         has_json_mode=True,
         restricts_output_schema=False,
         quotes_arguments=True,
@@ -51,6 +53,7 @@ PROTOCOLS: dict[Protocol, ProtocolTraits] = {
         cache_ttls=("default", "5m", "1h"),
         attachments=("image", "pdf"),
         max_filename=500,
+        has_image_detail=False,
         has_json_mode=False,
         restricts_output_schema=True,
         quotes_arguments=False,
@@ -65,6 +68,7 @@ PROTOCOLS: dict[Protocol, ProtocolTraits] = {
         cache_ttls=(),
         attachments=_ALL_KINDS,
         max_filename=None,
+        has_image_detail=True,
         has_json_mode=True,
         restricts_output_schema=False,
         quotes_arguments=True,

@@ -1,5 +1,7 @@
 import pytest
 
+from tests.support.wire import IMAGE, say
+
 
 @pytest.mark.parametrize("model", ["chat", "messages"])
 def test_every_field_that_is_left_out_is_named(gateway, model):
@@ -17,3 +19,9 @@ def test_a_clients_names_stay_text_and_stay_few(gateway):
     named = gateway.post(**fields).headers["x-gateway-dropped"].split(", ")
     assert named[:3] == ["a__set-cookie___", "_", "0" + "x" * 63]
     assert (len(named), named[-1]) == (33, "...")
+
+
+def test_a_low_image_detail_is_named_where_it_has_no_form(gateway):
+    image = say("user", IMAGE | {"detail": "low"})
+    assert gateway.post(image, model="messages").headers["x-gateway-dropped"] == "input.detail"
+    assert "x-gateway-dropped" not in gateway.post(image).headers

@@ -139,6 +139,9 @@ fn read_part<'a>(wire: Value<'a>, dialect: &Dialect, notes: &mut Notes) -> Resul
         } else {
             repair_media(&mut part, dialect, notes);
             check_media(&part, dialect)?;
+            if wire.get("detail").string() == "low" && !dialect.traits.has_image_detail {
+                notes.drop("input.detail");
+            }
         }
     }
     if wire.get("prompt_cache_breakpoint").is_given() {

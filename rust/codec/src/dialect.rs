@@ -64,6 +64,7 @@ pub struct Dialect {
 pub struct ProtocolTraits {
     pub requires_output_limit: bool,
     pub max_filename: Option<usize>,
+    pub has_image_detail: bool,
     pub has_json_mode: bool,
     pub restricts_output_schema: bool,
     pub quotes_arguments: bool,

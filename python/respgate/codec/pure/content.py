@@ -88,6 +88,8 @@ def _read_part(value: Any, dialect: Dialect, notes: Notes) -> Part:
         else:
             _repair_media(part, dialect, notes)
             _check_media(part, dialect)
+            if wire.detail == "low" and not dialect.traits.has_image_detail:
+                notes.drop("input.detail")
     if wire.prompt_cache_breakpoint is not None:
         notes.drop("prompt_cache_breakpoint")
     if wire.cache_control is not None:
