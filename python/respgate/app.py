@@ -67,11 +67,11 @@ async def _refuse(status: int, exchange: Exchange) -> None:
 class App(Starlette):
     """The gateway as a Starlette app, to serve or to mount."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, on_start: Callable[["App"], None] | None = None) -> None:
         super().__init__(routes=_routes(), lifespan=App._lifespan)
         self.router.redirect_slashes = False
         self.config = config
-        self.on_start: Callable[[], None] = lambda: None
+        self._on_start = on_start
 
     @functools.cached_property
     def gateway(self) -> Gateway:
@@ -83,7 +83,8 @@ class App(Starlette):
     @contextlib.asynccontextmanager
     async def _lifespan(self) -> AsyncIterator[None]:
         gateway = self.gateway
-        self.on_start()
+        if self._on_start:
+            self._on_start(self)
         yield
         await gateway.close()
         del self.gateway

@@ -81,7 +81,7 @@ _stored = functools.partial(_configured, needs_upstream=False)
 def _load(source: Source, choose: Callable[[DataDir], str]) -> Config:
     """The configuration with the data folder that `choose` picks, which the user is told."""
     config = source.read()
-    config.server.data_dir = choose(source.data_dir(config))
+    config = config.with_server(data_dir=choose(source.data_dir(config)))
     click.echo(f"data folder: {config.server.data_dir}", err=True)
     return config
 

@@ -19,7 +19,15 @@ from tests.support.native_streams import (
     reasoning,
     with_habits,
 )
-from tests.support.wire import SHARED, WEATHER, call, native_message, native_response, sse
+from tests.support.wire import (
+    SHARED,
+    WEATHER,
+    call,
+    native_message,
+    native_response,
+    needs_shared,
+    sse,
+)
 
 ARGUMENTS = '{"city":"Oslo"}'
 CALL = call("c", arguments=ARGUMENTS, id="fc_1")
@@ -84,6 +92,7 @@ def test_a_damaged_stream_is_valid_and_the_same_on_both_engines(seed):
 
 
 @pytest.mark.parametrize("path", sorted(SHARED.glob("recorded/hosted/responses/*.sse")), ids=str)
+@needs_shared
 def test_recorded_hosted_tools_keep_their_events(codec, path):
     lines = path.read_bytes().splitlines()
     theirs = [json.loads(line[5:]) for line in lines if line.startswith(b"data: {")]

@@ -5,7 +5,6 @@ import os
 import signal
 import subprocess
 import sys
-from importlib.util import find_spec
 
 import httpx
 import openai
@@ -13,7 +12,6 @@ import openai
 from tests.support.checks import check_schema, check_stream
 from tests.support.processes import eventually, free_port, worker_pids
 
-ENGINE_NAMES = ["rust", "python"] if find_spec("respgate._native") else ["python"]
 PROTOCOLS = ("chat", "messages", "responses")
 UPSTREAM_KEY = "upstream-secret-0123456789"
 ENVIRONMENT = {

@@ -15,14 +15,6 @@ from respgate.telemetry.trace import milliseconds
 Handler = Callable[[Exchange], Awaitable[None]]
 
 
-async def authenticate(exchange: Exchange) -> None:
-    """Finds the request's caller, or raises the error that refuses it."""
-    keys = exchange.gateway.authenticator
-    origin = exchange.headers, exchange.peer, exchange.scope.get("http_version", "1.1")
-    exchange.caller = keys.known(*origin) or await keys.identify(*origin)
-    exchange.trace.key = exchange.caller.name
-
-
 def require_admin(exchange: Exchange) -> None:
     """Raises a 403 unless the caller has an admin key."""
     if not exchange.caller.grant.admin:
@@ -49,7 +41,7 @@ class Endpoint:
         exchange = Exchange(scope["app"].gateway, scope, receive, send)
         try:
             if self._who != "anyone":
-                await authenticate(exchange)
+                await exchange.authenticate()
                 if self._who == "admin":
                     require_admin(exchange)
             await self._handler(exchange)

@@ -63,6 +63,13 @@ class Exchange:
         client = self.scope.get("client")
         return client[0] if client else ""
 
+    async def authenticate(self) -> None:
+        """Finds the request's caller, or raises the error that refuses it."""
+        keys = self.gateway.authenticator
+        origin = self.headers, self.peer, self.scope.get("http_version", "1.1")
+        self.caller = keys.known(*origin) or await keys.identify(*origin)
+        self.trace.key = self.caller.name
+
     def path_param(self, name: str) -> str:
         return str(self.scope["path_params"][name])
 

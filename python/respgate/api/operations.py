@@ -2,7 +2,7 @@
 
 import asyncio
 
-from respgate.api.endpoint import authenticate, require_admin
+from respgate.api.endpoint import require_admin
 from respgate.api.exchange import Exchange
 from respgate.codec import ENGINE_NAME
 
@@ -31,7 +31,7 @@ async def metrics(exchange: Exchange) -> None:
     """Answers `GET /metrics` with the totals of all of this node's workers."""
     gateway = exchange.gateway
     if not gateway.config.server.public_metrics:
-        await authenticate(exchange)
+        await exchange.authenticate()
         require_admin(exchange)
     await gateway.publish_metrics()
     text = await asyncio.to_thread(gateway.recorder.metrics.render)

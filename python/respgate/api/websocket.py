@@ -14,7 +14,7 @@ import msgspec
 import orjson
 from starlette.types import Message, Receive, Scope, Send
 
-from respgate.api.endpoint import authenticate, record
+from respgate.api.endpoint import record
 from respgate.api.exchange import REASONING_INCLUDED, Exchange, begin_trace
 from respgate.api.lanes import Address, Lanes, address_of
 from respgate.codec import BUGS
@@ -155,7 +155,7 @@ class ResponsesSocket:
         socket = Socket(scope, receive, send)
         await receive()
         try:
-            await authenticate(socket)
+            await socket.authenticate()
         except ApiError as error:
             await _deny(scope, receive, send, error)
             return
@@ -193,7 +193,7 @@ async def _serve_requests(socket: Socket) -> None:
 async def _serve_request(socket: Socket, lanes: Lanes) -> None:
     try:
         address = await socket.read_address()
-        await authenticate(socket)  # the key may have been revoked since
+        await socket.authenticate()  # the key may have been revoked since
         handler = functools.partial(respond, socket=lanes.history_for(address))
         await RequestContext(socket.gateway, socket).run(handler)
     except BUGS as error:

@@ -4,11 +4,10 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 from msgspec import Struct
-from msgspec.structs import force_setattr
 
 from respgate.codec.prompts import Prompts
 from respgate.codec.vocabulary import Vocabulary
-from respgate.protocols import PROTOCOLS, Protocol, ProtocolTraits
+from respgate.protocols import Protocol, ProtocolTraits
 
 # (schema, must be enforced) -> (rewritten schema, can be enforced)
 SchemaRepair = Callable[[bytes, bool], tuple[bytes, bool]]
@@ -60,6 +59,7 @@ class Dialect(Struct, frozen=True):
     """A route as the engines see it: the protocol, the model and their quirks."""
 
     protocol: Protocol
+    traits: ProtocolTraits
     model: str
     public_name: str
     issuer: str  # sealed reasoning goes back only to the issuer that made it
@@ -70,10 +70,6 @@ class Dialect(Struct, frozen=True):
     body: dict[str, Any]
     prompts: Prompts = Prompts()
     vocabulary: Vocabulary = Vocabulary()
-    traits: ProtocolTraits = PROTOCOLS["chat"]  # always replaced by the row of `protocol`
-
-    def __post_init__(self) -> None:
-        force_setattr(self, "traits", PROTOCOLS[self.protocol])
 
 
 class Plan(Struct, frozen=True):

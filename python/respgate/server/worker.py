@@ -33,9 +33,8 @@ def load_app(pipe: Connection) -> "App":
     tuning.tune_scheduling()
     granian_internals.stop_on_first_signal()
     snapshot = _receive(pipe) or sys.exit()
-    app = App(snapshot.config)
 
-    def started() -> None:
+    def started(app: App) -> None:
         if snapshot.had_keys:
             app.gateway.authenticator.require_key()
         loop = asyncio.get_running_loop()
@@ -44,8 +43,7 @@ def load_app(pipe: Connection) -> "App":
         with contextlib.suppress(OSError):  # `_follow` deals with a closed pipe
             pipe.send("ready")
 
-    app.on_start = started
-    return app
+    return App(snapshot.config, started)
 
 
 def _receive(pipe: Connection) -> Snapshot | None:

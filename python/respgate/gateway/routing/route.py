@@ -83,6 +83,7 @@ class Route:
         ttls = upstream.traits.cache_ttls if model.cache_ttls is None else tuple(model.cache_ttls)
         return Dialect(
             protocol=upstream.settings.protocol,
+            traits=upstream.traits,
             model=self.model,
             public_name=self.name,
             issuer=f"{upstream.settings.protocol}:{self._identity}",
