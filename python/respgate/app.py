@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from respgate.api import console, files, models, operations, responses, traces
+from respgate.api import console, files, messages_and_chat, models, operations, responses, traces
 from respgate.api.endpoint import Endpoint
 from respgate.api.exchange import Exchange
 from respgate.api.websocket import ResponsesSocket
@@ -23,15 +23,20 @@ from respgate.gateway.gateway import Gateway
 
 def _routes() -> list[routing.BaseRoute]:
     table = (
-        ("POST", "/v1/responses", Endpoint(responses.create)),
+        ("POST", "/v1/responses", Endpoint(responses.create, protocol="responses")),
+        ("POST", "/v1/chat/completions", Endpoint(messages_and_chat.create, protocol="chat")),
+        ("POST", "/v1/messages", Endpoint(messages_and_chat.create, protocol="messages")),
         (
             "POST",
-            "/v1/chat/completions",
-            Endpoint(functools.partial(responses.pass_through, "chat")),
+            "/v1/messages/count_tokens",
+            Endpoint(messages_and_chat.count_tokens, protocol="messages"),
         ),
-        ("POST", "/v1/messages", Endpoint(functools.partial(responses.pass_through, "messages"))),
-        ("POST", "/v1/responses/compact", Endpoint(responses.compact)),
-        ("POST", "/v1/responses/input_tokens", Endpoint(responses.count_tokens)),
+        ("POST", "/v1/responses/compact", Endpoint(responses.compact, protocol="responses")),
+        (
+            "POST",
+            "/v1/responses/input_tokens",
+            Endpoint(responses.count_tokens, protocol="responses"),
+        ),
         ("GET", "/v1/responses/{id}", Endpoint(responses.retrieve)),
         ("DELETE", "/v1/responses/{id}", Endpoint(responses.delete)),
         ("GET", "/v1/responses/{id}/input_items", Endpoint(responses.input_items)),
@@ -93,7 +98,13 @@ class App(Starlette):
         """Endpoints answer their own errors, so Starlette's two wrappers of `send` are left out."""
         if not self.config.server.cors_origins:
             return self._route
-        exposed = ("x-gateway-trace-id", "x-gateway-dropped", "retry-after")
+        exposed = (
+            "x-gateway-trace-id",
+            "x-gateway-dropped",
+            "retry-after",
+            "x-should-retry",
+            "request-id",
+        )
         return CORSMiddleware(
             self._route, self.config.server.cors_origins, ["*"], ["*"], expose_headers=exposed
         )

@@ -129,6 +129,7 @@ class Storage(Struct):
 
     responses: bool = True
     retention_days: Positive = 30
+    reasoning_days: Positive = 7
     response_bytes_per_key: Count = 5 << 30
     max_file_bytes: Count = 512 << 20
     file_bytes_per_key: Count = 10 << 30

@@ -28,6 +28,10 @@ class ApiError(Exception):
         self.message = message
         self.param = param
         self.retry_after = retry_after
+        # For `x-should-retry`, where clients would guess wrong from the status.
+        self.should_retry: bool | None = (
+            False if status == 401 or code == "insufficient_quota" else None
+        )
 
     @property
     def kind(self) -> str:

@@ -89,7 +89,17 @@ def efforts(quirks: Quirks) -> dict[str, Effort]:
 _ADAPTIVE = {"thinking": {"type": "adaptive", "display": "summarized"}}
 
 
-def _nearest(name: str, offered: tuple[str, ...]) -> str:
+def effort_for_budget(tokens: int) -> str:
+    """The lowest of the usual efforts whose thinking budget is at least `tokens`."""
+    return next((e for e in ("low", "medium") if tokens <= _BUDGETS[_EFFORTS.index(e)]), "high")
+
+
+def states_output_limit(named: list[str]) -> bool:
+    """Whether one of these quirks gives the model's own `max_tokens`."""
+    return any("max_tokens" in table()["quirks"][name]["set"] for name in named)
+
+
+def nearest_effort(name: str, offered: tuple[str, ...]) -> str:
     """The next effort up that is offered, else the highest."""
     rank = _EFFORTS.index(name)
     ascending = [effort for effort in _EFFORTS if effort in offered]
@@ -99,7 +109,7 @@ def _nearest(name: str, offered: tuple[str, ...]) -> str:
 
 
 def _effort(name: str, quirks: Quirks, unasked: Effort) -> Effort:
-    level, on = _nearest(name, quirks.efforts), name != "none"
+    level, on = nearest_effort(name, quirks.efforts), name != "none"
     note: Literal["", "clamped"] = "" if level == name else "clamped"
     match quirks.thinking:
         case "effort":

@@ -17,6 +17,7 @@ class ProtocolTraits(Struct, frozen=True, kw_only=True):
     is_native: bool  # it takes Responses items as they are, and may run hosted tools
     requires_output_limit: bool
     cache_ttls: tuple[str, ...]  # the `cache_control` lifetimes that it offers by default
+    stop_field: str | None  # where it takes stop sequences
     attachments: tuple[str, ...]  # the kinds of file that it carries, beside text
     max_filename: int | None  # in characters
     has_image_detail: bool
@@ -30,6 +31,7 @@ _ALL_KINDS = ("image", "pdf", "audio", "video", "other")
 PROTOCOLS: dict[Protocol, ProtocolTraits] = {
     "chat": ProtocolTraits(
         path="/chat/completions",
+        stop_field="stop",
         count_path=None,
         key_header=None,
         headers={},
@@ -45,6 +47,7 @@ PROTOCOLS: dict[Protocol, ProtocolTraits] = {
     ),
     "messages": ProtocolTraits(
         path="/messages",
+        stop_field="stop_sequences",
         count_path="/messages/count_tokens",
         key_header="x-api-key",
         headers={"anthropic-version": "2023-06-01"},
@@ -60,6 +63,7 @@ PROTOCOLS: dict[Protocol, ProtocolTraits] = {
     ),
     "responses": ProtocolTraits(
         path="/responses",
+        stop_field=None,
         count_path="/responses/input_tokens",
         key_header=None,
         headers={},

@@ -12,11 +12,11 @@ _CHAT_FIELDS = {
     *("temperature", "top_p", "frequency_penalty", "presence_penalty", "service_tier", "user"),
     *("safety_identifier", "prompt_cache_key", "prompt_cache_retention", "prompt_cache_options"),
     *("verbosity", "response_format", "tools", "tool_choice", "parallel_tool_calls"),
-    *("reasoning_effort", "reasoning", "thinking", "enable_thinking"),
+    *("reasoning_effort", "reasoning", "thinking", "enable_thinking", "stop"),
 }
 _MESSAGES_FIELDS = {
     *("model", "messages", "max_tokens", "stream", "system", "tools", "tool_choice", "thinking"),
-    *("output_config", "metadata", "service_tier", "temperature", "top_p"),
+    *("output_config", "metadata", "service_tier", "temperature", "top_p", "stop_sequences"),
 }
 
 
@@ -63,6 +63,10 @@ def _check_source(block):
     assert len(block.get("title", "")) <= 500, "title"
 
 
+def _blocks(content):
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
 def check_messages(body):
     user = body.get("metadata", {}).get("user_id", "")
     assert "@" not in user and len(user) <= 256, "user_id"
@@ -77,17 +81,19 @@ def check_messages(body):
         assert 1024 <= thinking["budget_tokens"] < body["max_tokens"], "budget"
         assert "temperature" not in body, "temperature with thinking"
     assert body["messages"][0]["role"] == "user", "first role"
-    blocks, waiting, seen = [*tools, *body.get("system", [])], [], set()
+    blocks, waiting, seen = [*tools, *_blocks(body.get("system", []))], [], set()
     for message in body["messages"]:
-        content = message["content"]
+        content = _blocks(message["content"])
         assert message["role"] in ("user", "assistant") and content, "message"
         answered = [block["tool_use_id"] for block in content if block["type"] == "tool_result"]
         leading = [block.get("tool_use_id") for block in content[: len(waiting)]]
-        assert answered == leading == waiting, "results must lead the next message"
+        assert answered == leading and sorted(answered) == sorted(waiting), (
+            "results must lead the next message"
+        )
         waiting = [block["id"] for block in content if block["type"] == "tool_use"]
         assert all(re.fullmatch(r"[\w-]+", i, re.ASCII) and i not in seen for i in waiting), "id"
         seen.update(waiting)
-        inner = [part for block in content for part in block.get("content", [])]
+        inner = [part for block in content for part in _blocks(block.get("content", []))]
         assert not any("cache_control" in part for part in inner), "a marker inside a result"
         blocks += content + inner
     assert not waiting, "a call without its result"

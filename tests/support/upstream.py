@@ -66,18 +66,23 @@ def _chat(say, calls, stream):
             "tool_calls": written,
         }
         return {
+            "id": "chatcmpl-up",
+            "object": "chat.completion",
+            "created": 1,
             "model": "theirs",
             "choices": [{"index": 0, "message": message, "finish_reason": "stop"}],
             "usage": usage,
         }
-    deltas = [{"reasoning_content": say.thought}, *_halves(say.text)]
+    deltas = [{"role": "assistant", "reasoning_content": say.thought}, *_halves(say.text)]
     for index, (call_id, name, arguments) in enumerate(calls):
         deltas += [
-            wire.fragment(index, call_id, name),
+            wire.fragment(index, call_id, name, "", type="function"),
             *(wire.fragment(index, arguments=h) for h in _halves(arguments)),
         ]
     return wire.chat_stream(*deltas, usage=usage).replace(
-        b'{"choices"', b'{"model": "theirs", "choices"'
+        b'{"choices"',
+        b'{"id": "chatcmpl-up", "object": "chat.completion.chunk", "created": 1, '
+        b'"model": "theirs", "choices"',
     )
 
 
@@ -90,7 +95,9 @@ def _messages(say, calls, stream):
     if not stream:
         usage = {"input_tokens": say.tokens, "output_tokens": 7}
         return {
+            "id": f"msg_{time.monotonic_ns()}",
             "type": "message",
+            "role": "assistant",
             "model": "theirs",
             "content": blocks,
             "stop_reason": "end_turn",
@@ -111,7 +118,8 @@ def _messages(say, calls, stream):
                 [{"type": "input_json_delta", "partial_json": h} for h in halves],
             )
         events.append(wire.block(index, start, *deltas))
-    opening = b'"model": "theirs", "content": [], "usage": {"input_tokens": %d' % say.tokens
+    opening = b'"id": "msg_%d", "type": "message", "role": "assistant", ' % time.monotonic_ns()
+    opening += b'"model": "theirs", "content": [], "usage": {"input_tokens": %d' % say.tokens
     return wire.named(
         wire.messages_stream(*events).replace(b'"usage": {"input_tokens": 11', opening)
     )

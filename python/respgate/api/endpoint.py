@@ -10,6 +10,7 @@ from starlette.types import Receive, Scope, Send
 from respgate.api.exchange import Exchange
 from respgate.codec import BUGS
 from respgate.errors import ApiError, as_api_error
+from respgate.protocols import Protocol
 from respgate.telemetry.trace import milliseconds
 
 Handler = Callable[[Exchange], Awaitable[None]]
@@ -31,14 +32,19 @@ class Endpoint:
     """An ASGI app. A `quiet` one leaves a trace only when it fails."""
 
     def __init__(
-        self, handler: Handler, who: Literal["anyone", "key", "admin"] = "key", quiet: bool = False
+        self,
+        handler: Handler,
+        who: Literal["anyone", "key", "admin"] = "key",
+        quiet: bool = False,
+        protocol: Protocol | None = None,
     ) -> None:
         self._handler = handler
         self._who = who
         self._quiet = quiet
+        self._protocol = protocol
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        exchange = Exchange(scope["app"].gateway, scope, receive, send)
+        exchange = Exchange(scope["app"].gateway, scope, receive, send, self._protocol)
         try:
             if self._who != "anyone":
                 await exchange.authenticate()

@@ -15,9 +15,11 @@ from starlette.types import Receive, Scope, Send
 from respgate.api.body import decompress
 from respgate.errors import ApiError, client_gone, invalid, too_large
 from respgate.gateway.access.keys import Caller
+from respgate.gateway.clients.errors import error_reply
 from respgate.gateway.gateway import Gateway
 from respgate.gateway.offload import MAX_BODY, offload_if_large
 from respgate.ids import new_id
+from respgate.protocols import Protocol
 from respgate.telemetry.trace import Trace
 
 Headers = list[tuple[bytes, bytes]]
@@ -48,8 +50,17 @@ class Exchange:
 
     caller: Caller
     has_sent = False
+    protocol: Protocol = "responses"  # whose envelope its errors take
+    _upstream_headers: dict[str, str] = {}
 
-    def __init__(self, gateway: Gateway, scope: Scope, receive: Receive, send: Send) -> None:
+    def __init__(
+        self,
+        gateway: Gateway,
+        scope: Scope,
+        receive: Receive,
+        send: Send,
+        protocol: Protocol | None = None,
+    ) -> None:
         self.gateway = gateway
         self.scope = scope
         self.receive = receive
@@ -57,6 +68,8 @@ class Exchange:
         self.started = time.monotonic()
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         self.trace = begin_trace(scope.get("method", "GET"), scope["path"], self.headers)
+        if protocol or b"anthropic-version" in self.headers:
+            self.protocol = protocol or "messages"
 
     @property
     def peer(self) -> str:
@@ -118,11 +131,18 @@ class Exchange:
         while (await self.receive())["type"] != "http.disconnect":
             pass
 
+    def set_headers(self, headers: dict[str, str]) -> None:
+        self._upstream_headers = headers
+
     async def open(self, status: int, headers: Headers) -> None:
         self.has_sent, self.trace.status = True, status
         headers.append((b"x-gateway-trace-id", self.trace.id.encode()))
         if self.trace.dropped:
             headers.append((b"x-gateway-dropped", ", ".join(self.trace.dropped).encode()))
+        if self.protocol != "responses":
+            defaults = {"request-id": self.trace.id} if self.protocol == "messages" else {}
+            given = {n: v for n, v in self._upstream_headers.items() if v.isprintable() and v}
+            headers += ((n.encode(), v.encode()) for n, v in (defaults | given).items())
         await self.transmit({"type": "http.response.start", "status": status, "headers": headers})
 
     async def send(self, data: bytes, more: bool) -> None:
@@ -165,13 +185,12 @@ class Exchange:
             self.trace.status = self.trace.status if self.has_sent else error.status
             return
         headers = [JSON]
-        if error.code == "insufficient_quota":
-            headers.append((b"x-should-retry", b"false"))
-        elif error.retry_after is not None or error.status == 429:  # or Codex would not retry
+        if error.should_retry is not None:
+            headers.append((b"x-should-retry", orjson.dumps(error.should_retry)))
+        # Without it, Codex would not retry a 429.
+        if error.retry_after is not None or error.status == 429 and error.should_retry is not False:
             headers.append((b"retry-after", b"%d" % math.ceil(error.retry_after or 1)))
         if error.status == 401:
             headers.append((b"www-authenticate", b"Bearer"))
-        envelope = {"type": "error"} if self.trace.path.endswith("/v1/messages") else {}
-        await self.reply(
-            orjson.dumps(envelope | {"error": error.payload(self.trace.id)}), headers, error.status
-        )
+        reply = error_reply(self.protocol, error, self.trace.id)
+        await self.reply(orjson.dumps(reply.body), headers, reply.status)

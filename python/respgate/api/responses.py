@@ -1,17 +1,12 @@
-"""`/v1/responses`, and the endpoints of the other two protocols."""
+"""`/v1/responses` and what is stored under it."""
 
-import functools
 from collections.abc import Awaitable
 
 from respgate.api.exchange import JSON, Exchange
 from respgate.errors import ApiError, invalid, not_found
 from respgate.gateway import pipeline
-from respgate.gateway.clients import direct
 from respgate.gateway.context import RequestContext
-from respgate.protocols import Protocol
 from respgate.store.responses import BrokenChain
-
-_PASSED_HEADERS = (b"anthropic-version", b"anthropic-beta")
 
 
 def create(exchange: Exchange) -> Awaitable[None]:
@@ -24,17 +19,6 @@ def compact(exchange: Exchange) -> Awaitable[None]:
 
 def count_tokens(exchange: Exchange) -> Awaitable[None]:
     return RequestContext(exchange.gateway, exchange).run(pipeline.count_tokens)
-
-
-def pass_through(protocol: Protocol, exchange: Exchange) -> Awaitable[None]:
-    names = _PASSED_HEADERS if protocol == "messages" else ()
-    headers = {
-        n.decode(): exchange.headers[n].decode("ascii", "ignore")
-        for n in names
-        if n in exchange.headers
-    }
-    handler = functools.partial(direct.pass_through, protocol=protocol, headers=headers)
-    return RequestContext(exchange.gateway, exchange).run(handler)
 
 
 async def retrieve(exchange: Exchange) -> None:

@@ -72,7 +72,7 @@ class Socket(Exchange):
     _sent = 0  # events of this request
 
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        super().__init__(scope["app"].gateway, scope, receive, send)
+        super().__init__(scope["app"].gateway, scope, receive, send, "responses")
         self.inbox: asyncio.Queue[bytes | None] = asyncio.Queue(_QUEUED)
         self._closed = asyncio.Event()
 

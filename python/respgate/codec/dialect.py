@@ -42,6 +42,7 @@ class Quirks(Struct, frozen=True, forbid_unknown_fields=True):
     text_only: bool = False
     audio_prefix: str = ""
     always_stream: bool = False
+    cache_breakpoints: bool = False
     fetches: tuple[Literal["image", "pdf", "video"], ...] = ("image", "video")
 
 

@@ -11,12 +11,14 @@ from respgate.codec.refusal import Refusal
 
 T = TypeVar("T")
 
-_MISMATCH = re.compile(r"Expected `(.+?)(?: \| null)?`, got `.+?`(?: - at `\$\.(.+)`)?")
+_MISMATCH = re.compile(r"Expected `(.+?)(?: \| null)?`, got `.+`")
+_MISSING = re.compile(r"Object missing required field `(.+)`")
 _KINDS = {
     "str": "a string",
     "bool": "a boolean",
     "int": "an integer",
     "int | float": "a number",
+    "float": "a number",
     "array": "an array",
     "object": "an object",
     "str | array": "a string or an array",
@@ -48,9 +50,18 @@ def check_shape(value: Any, shape: type[T]) -> T:
     try:
         return msgspec.convert(value, shape)
     except msgspec.ValidationError as error:
-        match = _MISMATCH.fullmatch(str(error))
-        assert match, error
-        raise Refusal("invalid_type", match[2] or "", f"must be {_KINDS[match[1]]}") from None
+        raise refusal_for(error, "") from None
+
+
+def refusal_for(error: msgspec.ValidationError, param: str) -> Refusal:
+    """msgspec's complaint about the value at `param`, in the API's words."""
+    problem, _, place = str(error).partition(" - at `$")
+    path = (param + place.removesuffix("`")).lstrip(".")
+    if missing := _MISSING.fullmatch(problem):
+        return Refusal("missing_required_parameter", f"{path}.{missing[1]}", "is required")
+    expected = _MISMATCH.fullmatch(problem)
+    kind = _KINDS.get(expected[1]) if expected else None
+    return Refusal("invalid_type", path, f"must be {kind}" if kind else f"is not valid: {problem}")
 
 
 def required(value: T | None, param: str) -> T:

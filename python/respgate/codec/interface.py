@@ -57,9 +57,6 @@ class Reply(Protocol):
     def heartbeat(self) -> bytes:
         """An event that keeps a stream open, after the opening one if none was sent."""
 
-    def fail(self, kind: str, code: str, message: str, /) -> None:
-        """Fails the response, with this error for the client."""
-
     def end(self) -> bytes:
         """The terminal events of a stream, or the body of an unstreamed reply."""
 
@@ -88,6 +85,9 @@ class ResponsesReply(Reply, Protocol):
     @property
     def output_limit(self) -> int | None:
         """The most output tokens that the upstream was allowed."""
+
+    def fail(self, kind: str, code: str, message: str, /) -> None:
+        """Fails the response, with this error for the client."""
 
     def snapshot(self) -> tuple[bytes, bytes]:
         """The response object, and its output items joined by commas."""
@@ -166,14 +166,27 @@ class Request(Protocol):
         """The upstream request body, and the reader of its reply."""
 
 
+class Sealer(Protocol):
+    """Makes and opens one key's `encrypted_content`."""
+
+    def seal_reasoning(self, state: bytes, /) -> str:
+        """`state` is a JSON object."""
+
+    def open_reasoning(self, sealed: str, /) -> bytes | None:
+        """None if it was altered, or sealed for another key."""
+
+
 class Engine(Protocol):
     """An implementation of the codec: the Rust extension, or `respgate.codec.pure`."""
 
     def parse(self, body: bytes, /) -> Request:
         """Validates a request's top level. Raises `Refusal`."""
 
+    def check_json(self, body: bytes, /) -> None:
+        """Refuses what `parse` would refuse as JSON: bad syntax or encoding, or deep nesting."""
+
     def make_target(self, dialect: Dialect, repair: SchemaRepair | None, /) -> object:
         """Prepares a route for `Request.convert`."""
 
-    def make_sealer(self, keys: list[bytes], /) -> object:
+    def make_sealer(self, keys: list[bytes], /) -> Sealer:
         """Seals with the first key and opens with any."""

@@ -33,3 +33,5 @@ class Prompts(Struct, frozen=True):
     custom_input: str = "Pass the tool's raw text as the string `input`."
     custom_grammar: str = " It must follow this grammar:\n"
     tools_loaded: str = "These tools are now available: "
+    tool_failed: str = "[the tool reported an error]"
+    examples: str = "Example inputs: "

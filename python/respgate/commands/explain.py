@@ -15,6 +15,7 @@ from respgate.gateway.context import RequestContext
 from respgate.gateway.gateway import Gateway
 from respgate.gateway.pipeline import dry_run
 from respgate.ids import new_id
+from respgate.protocols import Protocol
 from respgate.telemetry.trace import Trace
 
 
@@ -22,6 +23,7 @@ class _FileClient:
     """A client whose body is already at hand, and which is never sent anything."""
 
     has_sent = False
+    protocol: Protocol = "responses"
 
     def __init__(self, caller: Caller, body: bytes) -> None:
         self.caller = caller
@@ -31,6 +33,9 @@ class _FileClient:
 
     async def read_body(self, reserve: Callable[[int], None]) -> bytes:
         return self._body
+
+    def set_headers(self, headers: dict[str, str]) -> None:
+        raise AssertionError("a dry run has no reply")
 
     async def send(self, data: bytes, more: bool) -> None:
         raise AssertionError("a dry run has no reply")

@@ -28,6 +28,7 @@ class RequestContext:
         self.trace = client.trace
         self.caller = client.caller
         self.started = client.started
+        self.protocol = client.protocol
         self.timeout = Timeout(gateway.inflight)
         self.cancellation = Cancellation()
         self.downstream = Downstream(client, gateway.inflight)

@@ -3,11 +3,13 @@
 import asyncio
 import contextlib
 from collections.abc import Callable
-from typing import Protocol
+from typing import Protocol, cast
 
-from respgate.codec.interface import Reply
+from respgate import protocols
+from respgate.codec.interface import Reply, ResponsesReply
 from respgate.errors import ApiError
 from respgate.gateway.access.keys import Caller
+from respgate.gateway.clients.errors import error_reply
 from respgate.gateway.inflight import InFlight
 from respgate.telemetry.trace import Trace
 
@@ -19,6 +21,10 @@ class Client(Protocol):
     caller: Caller
     started: float
     has_sent: bool  # so the status can no longer change
+    protocol: protocols.Protocol
+
+    def set_headers(self, headers: dict[str, str]) -> None:
+        """An upstream's headers, to go out with the status in place of any earlier ones."""
 
     async def read_body(self, reserve: Callable[[int], None]) -> bytes:
         """Calls `reserve` with the size of each piece that it keeps."""
@@ -48,6 +54,9 @@ class Downstream:
         if self._reply:
             reply.sequence = self._reply.sequence
         self._reply = reply
+
+    def set_headers(self, headers: dict[str, str]) -> None:
+        self._client.set_headers(headers)
 
     async def send(self, events: bytes) -> None:
         self.is_sending = True
@@ -83,10 +92,14 @@ class Downstream:
             return None
         if not (self._reply and (self._client.has_sent or self._heartbeat)):
             return None
-        self._reply.sequence -= self._withheld.count(b"\n\n")
-        self._withheld = b""
-        self._reply.fail(error.kind, error.code, error.payload(self._client.trace.id)["message"])
-        return self._reply.end()
+        withheld, self._withheld, trace_id = self._withheld, b"", self._client.trace.id
+        if self._client.protocol != "responses":
+            return error_reply(self._client.protocol, error, trace_id).as_event()
+        # A Responses stream ends with its response, failed, under the next number.
+        reply = cast(ResponsesReply, self._reply)
+        reply.sequence -= withheld.count(b"\n\n")
+        reply.fail(error.kind, error.code, error.payload(trace_id)["message"])
+        return reply.end()
 
     async def finish(self, last: bytes) -> None:
         if self._heartbeat:

@@ -130,6 +130,7 @@ class Failover:
                 f"Upstream '{route.upstream.name}' has a wrong base_url. Run 'respgate check'."
             )
             failure = Failure(502, "upstream_misconfigured", message)
+            failure.should_retry = False
             if route.name == self._translator.model:
                 # A typing mistake must not send all of a model's traffic to its fallback.
                 self._pending = [other for other in self._pending if other.name == route.name]

@@ -1,7 +1,9 @@
-"""One Responses request, from top to bottom: admit, resolve, route, relay, settle.
+"""One request, from top to bottom: admit, resolve, route, relay, settle.
 
 `RequestContext.run` calls these handlers, and settles the key's limits however they end.
 """
+
+from typing import Any
 
 import orjson
 from msgspec import Raw
@@ -13,6 +15,8 @@ from respgate.errors import invalid
 from respgate.gateway.access.ownership import claim_ids
 from respgate.gateway.attempt import UpstreamRequest
 from respgate.gateway.clients.responses import ResponsesTranslator, split_at_calls
+from respgate.gateway.clients.table import TRANSLATORS
+from respgate.gateway.clients.translator import ClientTranslator
 from respgate.gateway.compaction import compact_if_due, compacted
 from respgate.gateway.context import RequestContext
 from respgate.gateway.failover import Failover
@@ -33,7 +37,7 @@ async def respond(ctx: RequestContext, socket: SocketHistory | None = None) -> b
         request.stream or bool(socket), request.store and ctx.gateway.config.storage.responses
     )
     ctx.trace.stream = plan.stream
-    await admit(ctx, request.model, request.estimate)
+    await _admit(ctx, request.model, request.estimate)
 
     # Resolve: splice in stored history, and summarise it if it has grown too long.
     chain = Chain(ctx.gateway.store, ctx.caller.name, ctx.trace.id, plan.store, socket)
@@ -74,7 +78,36 @@ async def respond(ctx: RequestContext, socket: SocketHistory | None = None) -> b
     return events + reply.end()
 
 
-async def admit(ctx: RequestContext, model: str, input_tokens: int) -> None:
+async def respond_in_kind(ctx: RequestContext, headers: dict[str, str]) -> bytes:
+    """Answers a Messages or Chat request. These send their whole history, so none is resolved."""
+    translator, routes = await _admit_in_kind(ctx, headers)
+    ctx.trace.stream = translator.stream
+    attempt = await Failover(ctx, routes, translator).first_output()
+    keep_reasoning = translator.reasoning_keeper()
+    del translator  # the body is not kept while the answer streams
+    ctx.release_body()
+    events = await attempt.relay()
+    if keep_reasoning and (storing := keep_reasoning(attempt)):
+        if events:
+            await ctx.downstream.send(events)  # tokens never wait for the disk
+        events = b""
+        await storing
+    return events + attempt.reply.end()
+
+
+async def _admit_in_kind(
+    ctx: RequestContext, headers: dict[str, str]
+) -> tuple[ClientTranslator[Any], list[Route]]:
+    translator, body = TRANSLATORS[ctx.protocol], await ctx.read_body()
+    request = await offload_if_large(len(body), translator.request_class, body, headers)
+    if metadata := request.metadata:
+        ctx.trace.metadata = Raw(metadata)
+    await _admit(ctx, request.model, request.estimate)
+    routes = ctx.gateway.catalog.order(request.model, ctx.caller, request.affinity)
+    return translator(ctx, request), routes
+
+
+async def _admit(ctx: RequestContext, model: str, input_tokens: int) -> None:
     """Refuses a model that the key may not use, or a key that is at one of its limits."""
     ctx.trace.requested_model = model[:256]
     ctx.gateway.catalog.routes_of(model, ctx.caller)
@@ -92,7 +125,7 @@ async def _parse(ctx: RequestContext) -> Request:
 async def _resolve_unstored(ctx: RequestContext) -> tuple[Request, list[Route]]:
     """Admits and resolves a request that leaves no response behind."""
     request = await _parse(ctx)
-    await admit(ctx, request.model, request.estimate)
+    await _admit(ctx, request.model, request.estimate)
     request = await Chain(ctx.gateway.store, ctx.caller.name, ctx.trace.id).resolve(request)
     return request, ctx.gateway.catalog.order(request.model, ctx.caller, request.affinity)
 
@@ -103,8 +136,11 @@ async def compact(ctx: RequestContext) -> bytes:
     return await compacted(ctx, routes, request)
 
 
-async def dry_run(ctx: RequestContext) -> UpstreamRequest:
-    """What the model's route would be sent."""
+async def dry_run(ctx: RequestContext, headers: dict[str, str] | None = None) -> UpstreamRequest:
+    """What the model's route would be sent, for a request of any client protocol."""
+    if ctx.protocol in TRANSLATORS:
+        client, routes = await _admit_in_kind(ctx, headers or {})
+        return await Failover(ctx, routes, client).dry_run()
     request, routes = await _resolve_unstored(ctx)
     translator = ResponsesTranslator(ctx, request, Plan(request.stream))
     return await Failover(ctx, routes, translator).dry_run()
@@ -113,7 +149,7 @@ async def dry_run(ctx: RequestContext) -> UpstreamRequest:
 async def count_tokens(ctx: RequestContext) -> bytes:
     """Answers `POST /v1/responses/input_tokens`."""
     request = await dry_run(ctx)
-    count = await count_upstream(request.route.upstream, request.body)
+    count = await count_upstream(request.route.upstream, request.head, request.body)
     return orjson.dumps(
         {
             "object": "response.input_tokens",
@@ -121,3 +157,10 @@ async def count_tokens(ctx: RequestContext) -> bytes:
             "estimated": count is None,
         }
     )
+
+
+async def count_message_tokens(ctx: RequestContext, headers: dict[str, str]) -> bytes:
+    """Answers `POST /v1/messages/count_tokens`."""
+    request = await dry_run(ctx, headers)
+    count = await count_upstream(request.route.upstream, request.head, request.body)
+    return orjson.dumps({"input_tokens": request.terms.input_tokens if count is None else count})

@@ -43,4 +43,11 @@ MIGRATIONS = (
         # The last batch of usage that each worker added, so that none is added twice.
         "CREATE TABLE usage_writers (id TEXT PRIMARY KEY, last_batch BIGINT NOT NULL)",
     ),
+    (
+        # `seals` are sealed reasoning items, joined by spaces.
+        """CREATE TABLE call_reasoning (
+            id TEXT PRIMARY KEY, owner TEXT NOT NULL, call_id TEXT NOT NULL, size BIGINT NOT NULL,
+            seals TEXT NOT NULL)""",
+        "CREATE INDEX call_reasoning_call ON call_reasoning (owner, call_id)",
+    ),
 )

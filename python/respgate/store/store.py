@@ -14,6 +14,7 @@ from respgate.store.drivers import Postgres, Sqlite
 from respgate.store.evictions import Eviction
 from respgate.store.files import Files
 from respgate.store.keys import Keys
+from respgate.store.reasoning import CallReasoning
 from respgate.store.responses import Responses
 from respgate.store.secret import Secrets
 from respgate.store.spool import Spool
@@ -50,6 +51,7 @@ class Store:
         )
         self.responses = Responses(self.database)
         self.files = Files(self.database, blobs)
+        self.reasoning = CallReasoning(self.database)
         self.keys = Keys(self.database)
         self.traces = Traces(self.database)
         self.spool = Spool(folder / "spool")
@@ -69,6 +71,9 @@ class Store:
             self.traces.sweep(now, traces.retention_days * _DAY, traces.max_count),
             self.responses.sweep(
                 now, storage.retention_days * _DAY, storage.response_bytes_per_key
+            ),
+            self.reasoning.sweep(
+                now, storage.reasoning_days * _DAY, storage.response_bytes_per_key
             ),
         ):
             async for eviction in sweep:

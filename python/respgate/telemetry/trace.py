@@ -63,6 +63,10 @@ class Trace(Struct, gc=False):
     metadata: Raw = NULL
     prompt: Raw = NULL
 
+    def warn(self, warning: str) -> None:
+        if warning not in self.warnings:
+            self.warnings += (warning,)
+
     @property
     def failed(self) -> bool:
         """Whether it ended in an error. An incomplete response is not one."""

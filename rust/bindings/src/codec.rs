@@ -48,6 +48,17 @@ pub fn make_target(dialect: &Bound<PyAny>, repair: Option<Py<PyAny>>) -> PyResul
 #[pyclass(frozen)]
 pub struct Sealer(codec::Sealer);
 
+#[pymethods]
+impl Sealer {
+    fn seal_reasoning(&self, state: &[u8]) -> String {
+        self.0.seal_reasoning(state)
+    }
+
+    fn open_reasoning(&self, sealed: &str) -> Option<Vec<u8>> {
+        self.0.open_reasoning(sealed)
+    }
+}
+
 /// Seals with the first key and opens with any.
 #[pyfunction]
 pub fn make_sealer(keys: Vec<Vec<u8>>) -> Sealer {
@@ -63,6 +74,12 @@ pub struct Request(codec::Request);
 pub fn parse(py: Python, body: PyBackedBytes) -> PyResult<Request> {
     raised(detach_if_large(py, body.len(), || codec::Request::parse(Bytes::from_owner(body))))
         .map(Request)
+}
+
+/// Refuses what `parse` would refuse as JSON.
+#[pyfunction]
+pub fn check_json(py: Python, body: PyBackedBytes) -> PyResult<()> {
+    raised(detach_if_large(py, body.len(), || codec::Request::check_json(Bytes::from_owner(body))))
 }
 
 #[pymethods]

@@ -146,6 +146,11 @@ fn check(root: Value) -> Result {
 }
 
 impl Request {
+    /// Refuses what `parse` would refuse as JSON.
+    pub fn check_json(body: Bytes) -> Result {
+        decode(body).map(drop)
+    }
+
     /// Validates the top level. Input items are checked when they are converted.
     pub fn parse(body: Bytes) -> Result<Self> {
         let (document, had_lone_surrogates) = decode(body.clone())?;

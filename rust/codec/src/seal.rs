@@ -49,4 +49,14 @@ impl Sealer {
             Document::object(sealed)
         })
     }
+
+    /// For callers outside the engine, which hold JSON.
+    pub fn seal_reasoning(&self, state: &[u8]) -> String {
+        self.seal(REASONING, state.to_vec())
+    }
+
+    /// The reverse of `seal_reasoning`.
+    pub fn open_reasoning(&self, sealed: &str) -> Option<Vec<u8>> {
+        self.open(REASONING, sealed).map(|state| state.source().to_vec())
+    }
 }

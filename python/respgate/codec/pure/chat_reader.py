@@ -8,6 +8,7 @@ from respgate.codec.pure.builder import Builder
 from respgate.codec.pure.call_tracker import CallTracker, Fragment, arguments_of
 from respgate.codec.pure.ending import Ending, fail_unreadable
 from respgate.codec.pure.think_tags import ThinkTags
+from respgate.codec.reasoning_details import merge_detail
 
 _REASONING = ("reasoning_content", "reasoning", "reasoning_text", "thinking")
 
@@ -177,7 +178,7 @@ class ChatReader:
                 if not key:
                     text = text_of(detail, "text") or text_of(detail, "summary")
                     builder.write_reasoning("details", self._reasoning.take(text, restates))
-                _merge_detail(builder.reasoning_state().setdefault("details", []), detail)
+                merge_detail(builder.reasoning_state().setdefault("details", []), detail)
 
     def _read_parts(self, parts: list[Any], restates: bool, builder: Builder) -> str:
         for part in parts:
@@ -241,20 +242,3 @@ def _fragment(entry: Any) -> Fragment:
         is_raw=bool(custom),
         extra=object_of(entry, "extra_content"),
     )
-
-
-def _merge_detail(details: list[Object], fragment: Object) -> None:
-    """OpenRouter wants whole blocks back, and streams the readable ones in fragments."""
-    last, kind = details[-1] if details else {}, text_of(fragment, "type")
-    if not (
-        kind in ("reasoning.text", "reasoning.summary")
-        and kind == text_of(last, "type")
-        and encode(fragment.get("index")) == encode(last.get("index"))
-    ):
-        details.append(fragment)
-        return
-    for key, value in fragment.items():
-        if key in ("text", "summary") and type(value) is str:
-            last[key] = text_of(last, key) + value
-        elif value is not None and value != "":
-            last[key] = value

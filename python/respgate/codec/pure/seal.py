@@ -9,6 +9,7 @@ from nacl.bindings import crypto_aead_chacha20poly1305_ietf_encrypt as encrypt
 from nacl.exceptions import CryptoError
 
 from respgate.codec.json import Object, decode, encode
+from respgate.codec.vocabulary import REASONING
 
 _SALT, _TAG = 16, 16
 _NONCE = bytes(12)  # every message has a key of its own
@@ -49,3 +50,12 @@ class Sealer:
                 continue
             return payload
         return None
+
+    def seal_reasoning(self, state: bytes) -> str:
+        """For callers outside the engine, which hold JSON."""
+        return self.seal(REASONING, decode(state))
+
+    def open_reasoning(self, sealed: str) -> bytes | None:
+        """The reverse of `seal_reasoning`."""
+        state = self.open(REASONING, sealed)
+        return None if state is None else encode(state)

@@ -15,6 +15,17 @@ _BYTES_PER_TOKEN = 4
 _TRUNCATION_FLOOR = 2000  # tokens; below it the estimate is too rough to judge a count by
 
 
+def usage_of(outcome: Outcome, input_tokens: int, was_cut: bool) -> Usage:
+    """The upstream's counts, with an estimate for each that it did not give or did not finish."""
+    usage = outcome.usage or Usage()
+    if not usage.input_tokens:
+        usage = replace(usage, input_tokens=input_tokens, estimated=True)
+    written = math.ceil(outcome.output_bytes / _BYTES_PER_TOKEN)
+    if usage.output_tokens < written and (was_cut or not usage.output_tokens):
+        usage = replace(usage, output_tokens=written, estimated=True)
+    return usage
+
+
 class Bill:
     """Owns the request's lease, and the usage and cost in its trace."""
 
@@ -39,18 +50,10 @@ class Bill:
     def charge(
         self, tariff: Tariff | None, terms: Terms, outcome: Outcome, items: bytes, was_cut: bool
     ) -> None:
-        """Adds one attempt. A count that the upstream did not give, or finish, is estimated."""
-        trace, usage = self._trace, outcome.usage or Usage()
-        if (
-            terms.input_tokens > _TRUNCATION_FLOOR
-            and 0 < usage.input_tokens * 3 < terms.input_tokens
-        ):
-            trace.warnings = ("prompt_may_be_truncated",)
-        if not usage.input_tokens:
-            usage = replace(usage, input_tokens=terms.input_tokens, estimated=True)
-        written = math.ceil(outcome.output_bytes / _BYTES_PER_TOKEN)
-        if usage.output_tokens < written and (was_cut or not usage.output_tokens):
-            usage = replace(usage, output_tokens=written, estimated=True)
+        """Adds one attempt."""
+        trace, usage = self._trace, usage_of(outcome, terms.input_tokens, was_cut)
+        if terms.input_tokens > _TRUNCATION_FLOOR and usage.input_tokens * 3 < terms.input_tokens:
+            trace.warn("prompt_may_be_truncated")
         trace.cost += cost_of(tariff, usage, outcome.report, items, terms)
         trace.usage = trace.usage.plus(usage) if trace.usage else usage
 

@@ -1,93 +1,256 @@
-"""`/v1/chat/completions` and `/v1/messages`, passed to routes of their own protocol."""
+"""A route of the client's own protocol: the request and the reply pass with few changes."""
 
+import abc
 from typing import Any
 
 import msgspec
 from msgspec import Raw
 
-from respgate.codec.fields import check_shape, decode_body, required
-from respgate.codec.json import Object, array_of, count_of, encode, object_of, text_of
-from respgate.errors import invalid
-from respgate.gateway.access.ownership import check_ids
-from respgate.gateway.access.pricing import Terms
-from respgate.gateway.attempt import UpstreamRequest
-from respgate.gateway.clients.direct_reply import PassedReply
-from respgate.gateway.context import RequestContext
-from respgate.gateway.failover import Failover
-from respgate.gateway.offload import offload_if_large
-from respgate.gateway.pipeline import admit
-from respgate.gateway.routing.failures import Failure
+from respgate.codec import json
+from respgate.codec.interface import Outcome, Sealer
+from respgate.codec.json import Object
+from respgate.codec.sse import Splitter
+from respgate.codec.usage import Meter
+from respgate.codec.vocabulary import Vocabulary
+from respgate.gateway.clients.pivot import fit_marker
+from respgate.gateway.clients.request import ClientRequest, decode, is_given
+from respgate.gateway.offload import MAX_BODY
 from respgate.gateway.routing.route import Route
-from respgate.protocols import Protocol
+
+_MAX_STREAM = 512 << 20
+_FINISH_REASONS = Vocabulary().finish_reasons
+_STATUS_BY_MEANING = {"completed": "completed", "tool_calls": "completed", "failed": "failed"}
+_SEVERITY = ("completed", "incomplete", "failed")
+_CLIENTS_NAMES = {"text.verbosity": "verbosity"}  # where a profile's name for a field differs
 
 
-class _Head(msgspec.Struct):
-    model: str | None = None
-    stream: bool | None = None
-    prompt_cache_key: str | None = None
-    stream_options: Object | None = None
-    messages: list[Any] | None = None
+class Seals:
+    """Seals an upstream's reasoning state, so that it returns only to the route that made it."""
+
+    def __init__(self, sealer: Sealer, route: Route) -> None:
+        self._sealer = sealer
+        self._issuer = route.dialect.issuer
+
+    def seal(self, state: Object) -> str:
+        return self._sealer.seal_reasoning(json.encode({"issuer": self._issuer, **state}))
+
+    def open(self, sealed: str) -> Object | None:
+        """None if another route, or another key, made it."""
+        payload = self._sealer.open_reasoning(sealed)
+        state: Object = json.decode(payload) if payload else {}
+        return state if state.get("issuer") == self._issuer else None
 
 
-class _DirectTranslator:
-    """Changes only the model's name, and asks for the usage that billing needs."""
+class Splice:
+    """A copy of a request's top level, and the changes that a route needs made to it."""
 
-    def __init__(self, ctx: RequestContext, body: bytes, headers: dict[str, str]) -> None:
-        self._ctx = ctx
-        self._headers = headers
-        self._size = len(body)
-        self.estimate = len(body) // 4 + 1
-        self.root, _ = decode_body(body)
-        self.head = check_shape(self.root, _Head)
-        self.model = required(self.head.model, "model")
+    def __init__(self, request: ClientRequest, route: Route) -> None:
+        self.members: dict[str, Any] = request.root | {"model": route.model}
+        self.dropped: list[str] = []
+        self.repaired: list[str] = []
+        self.cache_ttl = ""  # the longer lifetime, if a marker that goes out asks for it
+        self._request = request
+        self._route = route
+        self._opened: set[str] = set()
+        for name in route.dialect.quirks.rejects:
+            name = _CLIENTS_NAMES.get(name, name)
+            if name in self.members and is_given(self.members.pop(name)):
+                self.drop(name)
 
-    def affinity(self) -> str:
-        first = next((m for m in self.head.messages or [] if text_of(m, "role") == "user"), None)
-        opening = text_of(first, "content") or "".join(
-            text_of(p, "text") for p in array_of(first, "content")
-        )
-        return self.head.prompt_cache_key or opening[:4096]
+    def drop(self, name: str) -> None:
+        if name not in self.dropped:
+            self.dropped.append(name)
 
-    async def translate(self, route: Route) -> UpstreamRequest:
-        upstream, protocol = route.upstream, route.dialect.protocol
-        await check_ids(self.root, self._ctx.caller, upstream.settings, self._ctx.gateway.store)
-        changes: Object = {"model": route.model}
-        wants_usage = object_of(self.root, "stream_options").get("include_usage") is True
-        adds_usage = protocol == "chat" and self.head.stream and not wants_usage
-        if adds_usage and "stream_options" not in route.dialect.quirks.rejects:
-            changes["stream_options"] = (self.head.stream_options or {}) | {"include_usage": True}
-        limit = count_of(self.root, "max_completion_tokens") or count_of(self.root, "max_tokens")
-        tier = text_of(self.root, "speed") or text_of(self.root, "service_tier")
-        choices = count_of(self.root, "n") or 1
-        terms = Terms(self.estimate, limit and limit * choices, tier)
-        head = upstream.pool.head("POST", upstream.traits.path, self._headers)
-        body = await offload_if_large(self._size, encode, self.root | changes | route.dialect.body)
-        reply = PassedReply(protocol, route.name, bool(self.head.stream), bool(adds_usage))
-        return UpstreamRequest(route, head, body, reply, terms)
+    def entry(self, name: str, position: int) -> Object:
+        """One entry of a top-level list, decoded so that it can be changed. The rest stay raw."""
+        if name not in self._opened:
+            self._opened.add(name)
+            self.members[name] = decode(self.members[name], list[Raw], name)
+        entries = self.members[name]
+        if isinstance(entries[position], Raw):
+            entries[position] = decode(entries[position], Object, name)
+        found: Object = entries[position]
+        return found
 
-    async def repair(self, failure: Failure) -> bool:
-        return False
+    def remove_entries(self, name: str, positions: set[int]) -> None:
+        if positions:
+            self.members[name] = [e for n, e in enumerate(self.members[name]) if n not in positions]
+
+    def takes_marker(self, marker: Object | None) -> bool:
+        if marker is None:
+            return True
+        is_taken = fit_marker(marker, self._route.dialect.cache_ttls) is marker
+        if is_taken and marker.get("ttl") == "1h":
+            self.cache_ttl = "1h"
+        return is_taken
+
+    def fit_markers(self, holder: Any) -> None:
+        """Fits the cache markers on a decoded entry, and in its content, to the route."""
+        if not isinstance(holder, dict):
+            return
+        marker = holder.get("cache_control")
+        if isinstance(marker, dict) and not self.takes_marker(marker):
+            del holder["cache_control"]
+            if fitted := fit_marker(marker, self._route.dialect.cache_ttls):
+                holder["cache_control"] = fitted
+            self.drop("cache_control.ttl" if fitted else "cache_control")
+        for inner in json.array_of(holder, "content"):
+            self.fit_markers(inner)
+
+    def fit_top_level_marker(self) -> None:
+        if (
+            marker := self._request.field("cache_control", Object)
+        ) and "cache_control" in self.members:
+            holder = {"cache_control": marker}
+            self.fit_markers(holder)
+            del self.members["cache_control"]
+            self.members |= holder
+
+    def clamp_output(self, name: str, asked: int) -> int:
+        limit = self._route.output_limit(asked, self._request.estimate)
+        if limit != asked:
+            self.repaired.append("max_tokens_clamped")
+        self.members[name] = limit
+        return limit
+
+    def encode(self) -> bytes:
+        return json.encode(self.members | self._route.dialect.body)
 
 
-async def pass_through(ctx: RequestContext, protocol: Protocol, headers: dict[str, str]) -> bytes:
-    body = await ctx.read_body()
-    translator = await offload_if_large(len(body), _DirectTranslator, ctx, body, headers)
-    ctx.trace.requested_model, ctx.trace.stream = (
-        translator.model[:256],
-        bool(translator.head.stream),
-    )
-    if (metadata := object_of(translator.root, "metadata")) and len(
-        text := encode(metadata)
-    ) <= 16384:
-        ctx.trace.metadata = Raw(text)
-    routes = ctx.gateway.catalog.order(translator.model, ctx.caller, translator.affinity)
-    routes = [route for route in routes if route.upstream.settings.protocol == protocol]
-    if not any(route.name == translator.model for route in routes):
-        raise invalid(
-            "model", f"'{translator.model}' has no {protocol} route; use /v1/responses for it."
-        )
-    await admit(ctx, translator.model, translator.estimate)
-    attempt = await Failover(ctx, routes, translator).first_output()
-    del body, translator
-    ctx.release_body()
-    return await attempt.relay() + attempt.reply.end()
+class DirectReply(abc.ABC):
+    """Forwards a reply under the model's public name, and reads its ending and usage on the way."""
+
+    sequence = 0  # only Responses events are numbered
+
+    def __init__(self, public_name: str, stream: bool, seals: Seals) -> None:
+        self.ended = False
+        self.error: bytes | None = None
+        self._public_name = public_name
+        self._stream = stream
+        self._seals = seals
+        self._meter = Meter()
+        self._splitter = Splitter()
+        self._received = 0
+        self._whole = bytearray()
+        self._opening: list[bytes] | None = []  # events held until the first output
+        self._has_output = False
+        self._output_bytes = 0
+        self._status = ""  # until the upstream gives a reason for stopping
+        self._last = b""
+
+    def feed(self, data: bytes, last: bool) -> bytes:
+        if self.ended:
+            return b""
+        if not self._received:
+            data = data.lstrip(b" \t\r\n\xef\xbb\xbf")  # keep-alive padding, or a byte order mark
+        self._received += len(data)
+        events = b""
+        if (
+            self._stream
+            and not self._whole
+            and not (self._received == len(data) and data[:1] == b"{")
+        ):
+            events = self._feed_stream(data, last)
+        else:
+            self._whole += data
+        is_held = self._opening is not None and self._received > MAX_BODY
+        if is_held or self._splitter.held > MAX_BODY or self._received > _MAX_STREAM:
+            self._fail("The upstream's reply is too large.")
+        elif last and self._whole:
+            self._finish_whole()
+        elif last and not self.ended:
+            self._finish_stream(has_marker=False)
+        if self._opening is None:
+            return events
+        self._opening.append(events)
+        if not (self._has_output or self.ended and not self.error):
+            return b""
+        events, self._opening = b"".join(self._opening), None
+        return events
+
+    def _feed_stream(self, data: bytes, last: bool) -> bytes:
+        events = [*self._splitter.feed(data)]
+        if last:  # the last event may lack its blank line, unless it was cut
+            tail = self._splitter.feed(b"\n\n")
+            events += (e for e in tail if e[0] == b"[DONE]" or json.decode_object(_text(e[0])))
+        payloads: list[bytes] = []
+        for payload, is_error in events:
+            if is_error:
+                forwarded = self._read_events(payloads)
+                self._fail_with(payload)
+                return forwarded
+            if payload != b"null":
+                payloads.append(payload.replace(b"\n", b" "))
+        return self._read_events(payloads) if payloads else b""
+
+    def _finish_whole(self) -> None:
+        text, self._whole = _text(self._whole), bytearray()
+        body = json.decode_object(json.replace_lone_surrogates(text.encode(), b"")[0].decode())
+        if body is None:
+            self._fail("The upstream sent something that is not a JSON object.")
+        elif body.get("error") or body.get("type") == "error":
+            self._fail_with(json.encode(body))
+        elif self._stream or not self._read_whole(body):
+            self._fail("The upstream's reply is not in the form that was asked for.")
+        elif not self.error:
+            self.ended, self._last = True, json.encode(body | {"model": self._public_name})
+
+    def _record_reason(self, reason: str) -> None:
+        """A reason that is not known to mean success is never traced as one."""
+        meaning = _FINISH_REASONS.get(json.fold_case(reason), "")
+        status = _STATUS_BY_MEANING.get(meaning, "incomplete")
+        self._status = max(status, self._status or status, key=_SEVERITY.index)
+
+    def _count_output(self, text: Raw) -> None:
+        if len(text) > len('""') and is_given(text):
+            self._has_output = True
+            self._output_bytes += json.unescaped_size(bytes(text)) - len('""')
+
+    def _fail(self, message: str) -> None:
+        self._fail_with(json.encode({"error": {"message": message}}))
+
+    def _fail_with(self, body: bytes) -> None:
+        if not self.ended:
+            self.ended, self.error = True, body
+
+    def end(self) -> bytes:
+        return self._last
+
+    def outcome(self) -> Outcome:
+        status = "failed" if self.error else self._status if self.ended else "in_progress"
+        return Outcome(status, self._meter.usage, self._output_bytes, self._meter.report())
+
+    def output(self) -> bytes:
+        """Hosted tools are billed from the usage report here, not from items."""
+        return b""
+
+    @abc.abstractmethod
+    def _read_events(self, payloads: list[bytes]) -> bytes:
+        """The events for the client. Stops at the one that ends the reply."""
+
+    @abc.abstractmethod
+    def _finish_stream(self, has_marker: bool) -> None:
+        """The stream is over, with or without its protocol's last marker."""
+
+    @abc.abstractmethod
+    def _read_whole(self, body: Object) -> bool:
+        """Reads an unstreamed reply, and may change it. False if it is not one."""
+
+    @abc.abstractmethod
+    def heartbeat(self) -> bytes: ...
+
+
+def _text(data: bytes | bytearray) -> str:
+    return data.decode(errors="replace")
+
+
+def decode_event(decoder: msgspec.json.Decoder[Any], payload: bytes) -> Any:
+    """None if it is not of the decoder's shape. The payload is forwarded as it came either way."""
+    try:
+        return decoder.decode(payload)
+    except (ValueError, RecursionError):
+        pass
+    try:
+        return decoder.decode(json.replace_lone_surrogates(_text(payload).encode(), b"")[0])
+    except (ValueError, RecursionError):
+        return None

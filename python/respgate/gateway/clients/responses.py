@@ -22,6 +22,27 @@ _CALL_DONE = re.compile(
 )
 
 
+async def convert_for_route(
+    ctx: RequestContext, request: Request, route: Route, plan: Plan
+) -> tuple[UpstreamRequest, ResponsesReply]:
+    """Resolves the request's files, converts it, and notes in the trace what that changed."""
+    trace, input_tokens = ctx.trace, request.estimate
+    if request.references:
+        parts = await resolve_attachments(request, route, ctx.caller, ctx.gateway)
+        size = request.size + sum(map(len, parts))
+        items = await offload_if_large(size, request.items, parts)
+        request = await offload_if_large(size, request.with_items, items)
+    arguments = route.target, ctx.caller.sealer, trace.id, int(trace.created_at), plan
+    body, reply = await offload_if_large(request.size, request.convert, *arguments)
+    trace.dropped, trace.repaired = reply.dropped, reply.repaired
+    if opaque := reply.opaque:
+        values = [msgspec.json.decode(value) for value in opaque]
+        await check_ids(values, ctx.caller, route.upstream.settings, ctx.gateway.store)
+    tier = None if "service_tier" in trace.dropped else request.service_tier
+    terms = Terms(max(input_tokens, request.estimate), reply.output_limit, tier, request.cache_ttl)
+    return UpstreamRequest(route, route.upstream.head, body, reply, terms), reply
+
+
 class ResponsesTranslator:
     """Converts a request for each route that is tried. `reply` reads the latest one's answer."""
 
@@ -40,32 +61,14 @@ class ResponsesTranslator:
         return self._reply
 
     async def translate(self, route: Route) -> UpstreamRequest:
-        ctx, request, trace = self._ctx, self._request, self._ctx.trace
-        input_tokens = request.estimate
-        if request.references:
-            request = await self._with_attachments(route)
-        arguments = route.target, ctx.caller.sealer, trace.id, int(trace.created_at), self._plan
-        body, reply = await offload_if_large(request.size, request.convert, *arguments)
-        self._reply = reply
-        trace.dropped, trace.repaired = reply.dropped, reply.repaired
-        if self._given_up:
-            trace.dropped = [*dict.fromkeys((*trace.dropped, *self._given_up))]
-        if opaque := reply.opaque:
-            self.uses_hosted_tools = True
-            values = [msgspec.json.decode(value) for value in opaque]
-            await check_ids(values, ctx.caller, route.upstream.settings, ctx.gateway.store)
-        tier = None if "service_tier" in trace.dropped else request.service_tier
-        terms = Terms(
-            max(input_tokens, request.estimate), reply.output_limit, tier, request.cache_ttl
+        converted, self._reply = await convert_for_route(
+            self._ctx, self._request, route, self._plan
         )
-        return UpstreamRequest(route, route.upstream.head, body, reply, terms)
-
-    async def _with_attachments(self, route: Route) -> Request:
-        request = self._request
-        parts = await resolve_attachments(request, route, self._ctx.caller, self._ctx.gateway)
-        size = request.size + sum(map(len, parts))
-        items = await offload_if_large(size, request.items, parts)
-        return await offload_if_large(size, request.with_items, items)
+        self.uses_hosted_tools |= bool(self._reply.opaque)
+        if self._given_up:
+            trace = self._ctx.trace
+            trace.dropped = [*dict.fromkeys((*trace.dropped, *self._given_up))]
+        return converted
 
     async def repair(self, failure: Failure) -> bool:
         if failure.rejects_signature:

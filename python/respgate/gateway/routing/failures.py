@@ -144,7 +144,7 @@ def from_reply(
     elif status in (401, 403, 407):
         reason = f": {message}" if status == 403 else ": it did not accept the gateway's key."
         failure = Failure(502, "upstream_denied", f"The upstream answered {status}{reason}")
-        failure.cools_route = status != 403
+        failure.cools_route, failure.should_retry = status != 403, False
     elif status == 404:
         failure = Failure(404, "model_not_found", message, "model")
     elif status == 429:
@@ -161,6 +161,9 @@ def from_reply(
         ours = {408: 504, 529: 503}.get(status, status if 500 <= status < 600 else 502)
         failure = _temporary("server_error", message, ours)
         failure.cools_route = not in_band
-    if failure.is_retryable and header:
+    if header and (advice := header("x-should-retry").lower()) in ("true", "false"):
+        failure.is_retryable = failure.should_retry = advice == "true"
+        failure.fails_over |= failure.is_retryable
+    if header and (failure.is_retryable or failure.status == 429):
         failure.retry_after = _retry_after(header)
     return failure

@@ -12,6 +12,8 @@ from respgate.gateway.routing.health import RouteHealth
 from respgate.gateway.routing.upstream import Upstream
 
 _DEFAULT_MAX_TOKENS = 4096
+_LEAST_ROOM = 2048
+_ESTIMATE_MARGIN = 1.25
 _HIGHEST_PRICE = Price(input=10, output=50)  # about that of the dearest common models
 
 
@@ -30,6 +32,7 @@ class Route:
         self.upstream = upstream
         self.weight = settings.weight
         self.health = RouteHealth()
+        self._has_returned_reasoning = False
         self._model = model
         self._price = settings.price or model.price
         self._overrides = upstream.settings.quirks | settings.quirks
@@ -65,6 +68,9 @@ class Route:
         self.target = engine.make_target(
             self.dialect, schemas.repairer(self.dialect.quirks.schemas)
         )
+        # Profiles describe a model's own rules under Chat; they hold for its native API too.
+        as_chat = profiles.quirk_names("chat", upstream.profile, self.model)
+        self.model_quirks = profiles.resolve(as_chat, self._overrides)
         price = self._price
         if not price and profiles.reports_cost(upstream.settings):
             # For holds, and for replies that are cut before their report.
@@ -93,6 +99,32 @@ class Route:
             cache_ttls=ttls,
             body=upstream.settings.body,
         )
+
+    def output_limit(self, asked: int, input_tokens: int) -> int:
+        """For clients that ask for Claude's limits on any model: what this one would not refuse."""
+        is_listed = self.upstream.output_limit(self.model) or "max_tokens" in self._overrides
+        if is_listed or profiles.states_output_limit(self.quirk_names):
+            asked = min(asked, self.dialect.quirks.max_tokens)
+        if window := self.context_window:
+            room = window - int(input_tokens * _ESTIMATE_MARGIN)
+            asked = min(asked, max(room, window // 8, _LEAST_ROOM))
+        return asked
+
+    @property
+    def takes_cache_breakpoints(self) -> bool:
+        """Of a native route: whether a client's cache markers become `prompt_cache_breakpoint`."""
+        return self.dialect.quirks.cache_breakpoints or bool(self.dialect.cache_ttls)
+
+    @property
+    def returns_reasoning(self) -> bool:
+        """Of a Chat route: whether it may want reasoning back with a call."""
+        quirks = self.dialect.quirks
+        is_known = quirks.missing_signature or quirks.reasoning_required or quirks.thinks_by_default
+        return bool(is_known or quirks.thinking == "openrouter" or self._has_returned_reasoning)
+
+    def note_reasoning(self) -> None:
+        """It has sent reasoning that must go back, whatever its profile says."""
+        self._has_returned_reasoning = True
 
     def rank(self, affinity: bytes) -> float:
         """Weighted rendezvous hashing: losing a route moves only that route's conversations."""

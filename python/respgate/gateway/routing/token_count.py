@@ -8,10 +8,12 @@ from msgspec import Raw, Struct
 
 from respgate.gateway.routing.failures import from_reply, from_transport
 from respgate.gateway.routing.upstream import Upstream
+from respgate.upstream.connection import RequestHead
 
 _COUNTED_FIELDS = (
     *("model", "system", "messages", "tools", "tool_choice", "thinking", "output_config"),
     *("input", "instructions", "reasoning", "text", "truncation", "parallel_tool_calls"),
+    *("cache_control", "context_management", "mcp_servers", "output_format", "speed"),
 )
 _NO_SUCH_ENDPOINT = (404, 405, 501)
 _SECONDS = 60
@@ -24,13 +26,13 @@ class _Count(Struct):
     input_tokens: int
 
 
-async def count_upstream(upstream: Upstream, body: bytes) -> int | None:
-    """`body` is the request as it would be sent. None if the upstream offers no count."""
+async def count_upstream(upstream: Upstream, head: RequestHead, body: bytes) -> int | None:
+    """`head` and `body` are the request as it would be sent. None if there is no count."""
     if not upstream.traits.count_path:
         return None
     fields = msgspec.json.decode(body, type=dict[str, Raw])
     body = msgspec.json.encode({name: fields[name] for name in _COUNTED_FIELDS if name in fields})
-    head = upstream.pool.head("POST", upstream.traits.count_path)
+    head = upstream.pool.head("POST", upstream.traits.count_path, dict(head.headers))
     try:
         async with asyncio.timeout(_SECONDS):
             status, reply = await upstream.pool.fetch(head, body, _REPLY_BYTES)

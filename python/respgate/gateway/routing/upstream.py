@@ -14,6 +14,7 @@ from respgate import config, profiles
 from respgate.config_file import secret_from
 from respgate.gateway.routing.failures import Failure, from_reply, from_transport
 from respgate.protocols import PROTOCOLS
+from respgate.upstream.connection import RequestHead
 from respgate.upstream.pool import Pool
 
 _LISTING_SECONDS = 3
@@ -96,6 +97,15 @@ class Upstream:
         if key and not (own_header and self._known_profile in ("anthropic", "azure")):
             headers["authorization"] = f"Bearer {key}"
         return headers
+
+    def head_with(self, passed: dict[str, str]) -> RequestHead:
+        """With a client's headers. Its betas join those that the configuration sets."""
+        if not passed:
+            return self.head
+        ours = dict(self.head.headers).get("anthropic-beta")
+        if ours and "anthropic-beta" in passed:
+            passed = passed | {"anthropic-beta": f"{ours},{passed['anthropic-beta']}"}
+        return self.pool.head("POST", self.traits.path, passed)
 
     @property
     def profile(self) -> str:

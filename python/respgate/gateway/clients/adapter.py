@@ -1,0 +1,283 @@
+"""Reads the codec's Responses events, or its response, for a client of another protocol.
+
+A client runs a call as soon as its arguments parse. So arguments stream as they come, but for their
+closing braces, which wait until the reply's outcome is known.
+"""
+
+import re
+from collections.abc import Callable
+from typing import Literal, Protocol
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from respgate.codec import json
+from respgate.codec.interface import Outcome, ResponsesReply, Usage
+from respgate.codec.json import Object, array_of, object_of, text_of
+from respgate.gateway.access.billing import usage_of
+from respgate.gateway.clients.stop_sequences import StopMatcher
+
+Reason = Literal["end", "calls", "stop_sequence", "length", "refusal"]
+
+_SAFE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}").fullmatch
+_MAX_HELD = 4096
+_CALLS = ("function_call", "custom_tool_call")
+
+
+class ToolCall(Struct):
+    """A call on its way to the client."""
+
+    id: str
+    name: str
+    is_custom: bool
+    streamed: int = 0  # characters of its arguments that the client has
+    held: str = ""
+    is_waiting: bool = False  # the rest goes out at the end
+    arguments: str | None = None  # once the call is known to be whole
+
+
+class Ending(Struct):
+    """How a reply ended."""
+
+    reason: Reason
+    stop_sequence: str | None
+    calls: list[ToolCall]  # those with no `arguments` were cut
+    usage: Usage
+
+
+class Writer(Protocol):
+    """Writes a reply in a client's protocol, streamed or whole."""
+
+    def text(self, text: str) -> None: ...
+
+    def refusal(self, text: str) -> None: ...
+
+    def citation(self, annotation: Object) -> None: ...
+
+    def thinking(self, text: str) -> None: ...
+
+    def end_thinking(self, sealed: str) -> None:
+        """`sealed` is empty if the reasoning was cut."""
+
+    def arguments(self, call: ToolCall, text: str) -> bool:
+        """False if the call cannot be streamed now, and is to be written whole at the end."""
+
+    def take(self) -> bytes:
+        """The events that are due."""
+
+    def heartbeat(self) -> bytes: ...
+
+    def end(self, ending: Ending) -> bytes:
+        """The last events, or the whole body."""
+
+
+class _Delta(Struct, gc=False):
+    delta: str
+    output_index: int
+
+
+_decode_delta = msgspec.json.Decoder(_Delta).decode
+
+
+class Adapter:
+    """A `Reply` for a Messages or Chat client. `used_ids` are the call ids in its history."""
+
+    sequence = 0  # only Responses events are numbered
+
+    def __init__(
+        self,
+        inner: ResponsesReply,
+        writer: Writer,
+        stream: bool,
+        stops: list[str],
+        used_ids: list[str],
+        trace_id: str,
+        input_tokens: int,
+    ) -> None:
+        self._seals: list[str] = []
+        self._calls: dict[int, ToolCall] = {}  # by output index
+        self._inner = inner
+        self._writer = writer
+        self._stream = stream
+        self._stops = StopMatcher(stops) if stops else None
+        self._used_ids = used_ids
+        self._trace_id = trace_id
+        self._input_tokens = input_tokens
+        self._streamed_items: set[int] = set()
+        self._has_refusal = False
+        self._was_stopped = False
+        self._error: bytes | None = None
+
+    @property
+    def ended(self) -> bool:
+        return self._was_stopped or self._error is not None or self._inner.ended
+
+    @property
+    def error(self) -> bytes | None:
+        return None if self._was_stopped else self._error or self._inner.error
+
+    def feed(self, data: bytes, last: bool) -> bytes:
+        events = self._inner.feed(data, last)
+        if self._stream:
+            for event in events.split(b"\n\n"):
+                name, _, payload = event.partition(b"\ndata: ")
+                if handle := _HANDLERS.get(name):
+                    handle(self, payload)
+                    if self._was_stopped:
+                        break
+        elif self._inner.ended and not self._inner.error:
+            for index, item in enumerate(json.decode(b"[%b]" % self._inner.output())):
+                if not self._was_stopped:
+                    self._finish_item(index, item)
+        return self._writer.take()
+
+    def _on_text(self, payload: bytes) -> None:
+        event = _decode_delta(payload)
+        self._streamed_items.add(event.output_index)
+        self._write_text(event.delta)
+
+    def _write_text(self, text: str) -> None:
+        if self._stops and not self._calls:
+            text = self._stops.feed(text)
+            self._was_stopped = self._stops.matched is not None
+        if text:
+            self._writer.text(text)
+
+    def _flush_text(self) -> None:
+        if self._stops and (held := self._stops.flush()):
+            self._writer.text(held)
+
+    def _on_refusal(self, payload: bytes) -> None:
+        event = _decode_delta(payload)
+        self._streamed_items.add(event.output_index)
+        self._has_refusal = True
+        self._writer.refusal(event.delta)
+
+    def _on_thinking(self, payload: bytes) -> None:
+        event = _decode_delta(payload)
+        self._streamed_items.add(event.output_index)
+        self._writer.thinking(event.delta)
+
+    def _on_summary_part(self, payload: bytes) -> None:
+        if json.decode(payload).get("summary_index"):
+            self._writer.thinking("\n\n")
+
+    def _on_item_added(self, payload: bytes) -> None:
+        event = json.decode(payload)
+        if text_of(event["item"], "type") in _CALLS:
+            self._call(event["output_index"], event["item"])
+
+    def _call(self, index: int, item: Object) -> ToolCall:
+        if call := self._calls.get(index):
+            return call
+        self._flush_text()
+        call_id = text_of(item, "call_id")
+        # Claude Code discards a call whose id it has seen, and not all providers take all ids.
+        if not _SAFE_ID(call_id) or call_id in self._used_ids:
+            call_id = f"call_{self._trace_id[-24:]}{index:02x}"
+        is_custom = item["type"] == "custom_tool_call"
+        call = self._calls[index] = ToolCall(call_id, text_of(item, "name"), is_custom)
+        return call
+
+    def _on_arguments(self, payload: bytes) -> None:
+        event = _decode_delta(payload)
+        call = self._calls[event.output_index]
+        text = call.held + event.delta
+        ready = text.rstrip("} \t\r\n")
+        if call.is_waiting or not ready and len(text) > _MAX_HELD:
+            call.is_waiting = True
+        elif not ready:
+            call.held = text
+        elif self._writer.arguments(call, ready):
+            call.streamed += len(ready)
+            call.held = text[len(ready) :]
+        else:
+            call.is_waiting = True
+
+    def _on_item_done(self, payload: bytes) -> None:
+        event = json.decode(payload)
+        self._finish_item(event["output_index"], event["item"])
+
+    def _finish_item(self, index: int, item: Object) -> None:
+        was_streamed = index in self._streamed_items
+        match text_of(item, "type"):
+            case "message":
+                self._finish_message(item, was_streamed)
+            case "reasoning":
+                if not was_streamed:
+                    parts = array_of(item, "summary") or array_of(item, "content")
+                    if text := "\n\n".join(text_of(part, "text") for part in parts):
+                        self._writer.thinking(text)
+                self._writer.end_thinking(sealed := text_of(item, "encrypted_content"))
+                self._seals += [sealed] if sealed else []
+            case "function_call" | "custom_tool_call" if item.get("status") != "incomplete":
+                call = self._call(index, item)
+                if call.streamed and call.name != text_of(item, "name"):
+                    message = "The upstream changed a tool call's name after its arguments began."
+                    self._error = json.encode({"error": {"message": message}})
+                call.name = text_of(item, "name")
+                call.arguments = text_of(item, "input" if call.is_custom else "arguments")
+
+    def _finish_message(self, item: Object, was_streamed: bool) -> None:
+        for part in array_of(item, "content"):
+            if not was_streamed and (refusal := text_of(part, "refusal")):
+                self._has_refusal = True
+                self._writer.refusal(refusal)
+            elif not (was_streamed or self._was_stopped):
+                self._write_text(text_of(part, "text"))
+            self._flush_text()
+            for annotation in array_of(part, "annotations"):
+                if text_of(annotation, "type") == "url_citation":
+                    self._writer.citation(annotation)
+
+    @property
+    def first_call_id(self) -> str:
+        return next((call.id for call in self._calls.values() if call.arguments is not None), "")
+
+    def sealed_reasoning(self) -> list[str]:
+        return self._seals
+
+    def heartbeat(self) -> bytes:
+        return self._writer.heartbeat()
+
+    def end(self) -> bytes:
+        self._flush_text()
+        outcome = self.outcome()
+        usage = usage_of(outcome, self._input_tokens, was_cut=False)
+        stop = self._stops.matched if self._stops else None
+        return self._writer.end(Ending(self._reason(outcome), stop, [*self._calls.values()], usage))
+
+    def _reason(self, outcome: Outcome) -> Reason:
+        if self._was_stopped:
+            return "stop_sequence"
+        if outcome.status == "incomplete":
+            details = object_of(json.decode(self._inner.snapshot()[0]), "incomplete_details")
+            return "refusal" if details.get("reason") == "content_filter" else "length"
+        return "calls" if self._calls else "refusal" if self._has_refusal else "end"
+
+    def outcome(self) -> Outcome:
+        outcome = self._inner.outcome()
+        if not self._was_stopped:
+            return outcome
+        # If the upstream was still writing, its count of the output is an early one.
+        is_early = outcome.usage and outcome.status == "in_progress"
+        usage = (
+            replace(outcome.usage, output_tokens=0) if outcome.usage and is_early else outcome.usage
+        )
+        return replace(outcome, status="completed", usage=usage)
+
+    def output(self) -> bytes:
+        return self._inner.output()
+
+
+_HANDLERS: dict[bytes, Callable[[Adapter, bytes], None]] = {
+    b"event: response.output_text.delta": Adapter._on_text,
+    b"event: response.refusal.delta": Adapter._on_refusal,
+    b"event: response.reasoning_summary_text.delta": Adapter._on_thinking,
+    b"event: response.reasoning_text.delta": Adapter._on_thinking,
+    b"event: response.reasoning_summary_part.added": Adapter._on_summary_part,
+    b"event: response.function_call_arguments.delta": Adapter._on_arguments,
+    b"event: response.output_item.added": Adapter._on_item_added,
+    b"event: response.output_item.done": Adapter._on_item_done,
+}

@@ -1,0 +1,1 @@
+"""Clients of the Chat Completions API, such as OpenCode."""

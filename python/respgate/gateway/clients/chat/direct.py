@@ -1,0 +1,248 @@
+"""A Chat client on a Chat route. Reasoning that the route needs back is kept by call id."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from respgate.codec import json
+from respgate.codec.dialect import Quirks
+from respgate.codec.json import Object, array_of, object_of, text_of
+from respgate.codec.reasoning_details import merge_detail
+from respgate.gateway.clients.chat.request import ChatRequest, Message, parts_of
+from respgate.gateway.clients.chat.writer import DONE, KEEP_ALIVE
+from respgate.gateway.clients.direct import (
+    DirectReply,
+    Seals,
+    Splice,
+    decode_event,
+)
+from respgate.gateway.clients.request import ABSENT, is_given
+
+_LIMIT_FIELDS = ("max_tokens", "max_completion_tokens")
+_TEXT_FIELDS = ("reasoning_content", "reasoning")
+
+
+def splice(
+    request: ChatRequest,
+    edit: Splice,
+    quirks: Quirks,
+    seals: Seals,
+    kept: dict[str, list[str]],
+    keeps_reasoning: bool,
+) -> None:
+    """Asks for the usage that billing needs, restores reasoning, and fits the cache markers."""
+    if request.stream and "stream_options" not in quirks.rejects:
+        options = request.field("stream_options", Object) or {}
+        edit.members["stream_options"] = options | {"include_usage": True}
+    if request.max_tokens:
+        given = [name for name in _LIMIT_FIELDS if is_given(edit.members.pop(name, ABSENT))]
+        # `max_tokens` is only the default spelling, so the client's own then stands.
+        name = given[-1] if given and quirks.max_tokens_field == "max_tokens" else None
+        edit.clamp_output(name or quirks.max_tokens_field, request.max_tokens)
+    edit.fit_top_level_marker()
+    if request.facts.has_cache_markers:
+        _fit_markers(request, edit)
+    for position, message in enumerate(request.messages):
+        if message.role != "assistant":
+            continue
+        calls = message.tool_calls or ()
+        found = next((kept[call.id] for call in calls if call.id in kept), []) if kept else []
+        needs_filler = quirks.reasoning_required or calls and quirks.missing_signature
+        if found or message.reasoning_details or needs_filler or not keeps_reasoning:
+            decoded = edit.entry("messages", position)
+            _restore(decoded, message, found, seals, edit, keeps_reasoning)
+            _fill_in(decoded, quirks)
+
+
+def _fit_markers(request: ChatRequest, edit: Splice) -> None:
+    for position, tool in enumerate(request.tools):
+        if not edit.takes_marker(tool.cache_control):
+            edit.fit_markers(edit.entry("tools", position))
+    for position, message in enumerate(request.messages):
+        markers = (message.cache_control, *(p.cache_control for p in parts_of(message, "messages")))
+        if not all(map(edit.takes_marker, markers)):
+            edit.fit_markers(edit.entry("messages", position))
+
+
+def _restore(
+    decoded: Object, message: Message, found: list[str], seals: Seals, edit: Splice, keeps: bool
+) -> None:
+    """Puts back what this route wrote, and takes out the signatures that another one did."""
+    sealed = message.seals or found
+    if keeps and not sealed:
+        return
+    removed = [decoded.pop("reasoning_details", None)]
+    removed += (call.pop("extra_content", None) for call in array_of(decoded, "tool_calls"))
+    states = [state for state in map(seals.open, sealed if keeps else ()) if state]
+    if not states and (sealed or any(removed)):
+        edit.drop("messages.reasoning_details")
+    for state in states:
+        if details := array_of(state, "details"):
+            decoded.setdefault("reasoning_details", []).extend(details)
+        for call in array_of(decoded, "tool_calls"):
+            if extra := object_of(state.get("extras"), call["id"]):
+                call["extra_content"] = extra
+        if state.get("kind") in _TEXT_FIELDS and not any(map(decoded.get, _TEXT_FIELDS)):
+            decoded[state["kind"]] = text_of(state, "text")
+
+
+def _fill_in(decoded: Object, quirks: Quirks) -> None:
+    """The stand-ins that a provider takes for reasoning that is lost."""
+    if quirks.reasoning_required and not decoded.get("reasoning_content"):
+        decoded["reasoning_content"] = decoded.pop("reasoning", None) or ""
+    calls = array_of(decoded, "tool_calls")
+    if calls and quirks.missing_signature and not any(call.get("extra_content") for call in calls):
+        calls[0]["extra_content"] = {"google": {"thought_signature": quirks.missing_signature}}
+
+
+class _Delta(Struct, gc=False):
+    content: Raw = ABSENT
+    refusal: Raw = ABSENT
+    reasoning_content: str | None = None
+    reasoning: Any = None
+    reasoning_details: Any = None
+    tool_calls: list[Object] | None = None
+    function_call: Raw = ABSENT
+    audio: Raw = ABSENT
+
+
+class _Choice(Struct, gc=False):
+    delta: _Delta | None = None
+    message: _Delta | None = None
+    finish_reason: str | None = None
+    usage: Object | None = None
+    error: Raw = ABSENT
+
+
+class _Chunk(Struct, gc=False):
+    model: Raw = ABSENT
+    choices: list[_Choice] | None = None
+    usage: Object | None = None
+    x_groq: Object | None = None
+    service_tier: str | None = None
+    error: Any = None
+
+
+_CHUNK = msgspec.json.Decoder(_Chunk)
+_MEMBERS = msgspec.json.Decoder(dict[str, Raw])
+
+
+class ChatDirectReply(DirectReply):
+    """Forwards Chat chunks. `hides_usage` leaves out the one that only billing asked for."""
+
+    def __init__(
+        self, public_name: str, stream: bool, seals: Seals, hides_usage: bool, needs_text: bool
+    ) -> None:
+        super().__init__(public_name, stream, seals)
+        self.first_call_id = ""
+        self._hides_usage = hides_usage
+        self._needs_text = needs_text  # the provider wants its reasoning back, signed or not
+        self._our_model = b'"model":' + json.encode(public_name)
+        self._has_choice = False
+        self._tier: str | None = None
+        self._reasoning: list[str] = []
+        self._spelling = ""
+        self._details: list[Object] = []
+        self._extras: Object = {}
+        self._call_ids: dict[str, str] = {}  # by index
+
+    def _read_events(self, payloads: list[bytes]) -> bytes:
+        kept = []
+        for payload in payloads:
+            if payload == b"[DONE]":
+                self._finish_stream(has_marker=True)
+            elif (chunk := decode_event(_CHUNK, payload)) is None:
+                self._fail("The upstream sent something that is not a Chat chunk.")
+            elif self._read(chunk, payload):
+                kept.append(
+                    payload if chunk.model is ABSENT else self._renamed(payload, chunk.model)
+                )
+            if self.ended:
+                break
+        return b"data: %b\n\n" % b"\n\ndata: ".join(kept) if kept else b""
+
+    def _renamed(self, payload: bytes, model: Raw) -> bytes:
+        # A lone match is the top level's. Replacing it takes a third of the time of re-encoding.
+        theirs = b'"model":%b' % model
+        if payload.count(b'"model"') == 1 and theirs in payload:
+            return payload.replace(theirs, self._our_model)
+        members = decode_event(_MEMBERS, payload)
+        return json.encode(members | {"model": self._public_name})
+
+    def _read(self, chunk: _Chunk, payload: bytes) -> bool:
+        """Whether the chunk goes to the client."""
+        if chunk.error:
+            self._fail_with(payload)
+            return False
+        if usage := chunk.usage or chunk.x_groq and object_of(chunk.x_groq, "usage"):
+            self._meter.read_openai(usage)
+        if chunk.service_tier != self._tier:
+            self._tier = chunk.service_tier
+            self._meter.read_tier({"service_tier": self._tier})
+        for choice in chunk.choices or ():
+            self._has_choice = True
+            if choice.error is not ABSENT and is_given(choice.error):
+                self._fail_with(b'{"error":%b}' % choice.error)
+                return False
+            if delta := choice.delta or choice.message:
+                self._read_delta(delta)
+            if choice.finish_reason:
+                self._record_reason(choice.finish_reason)
+            if choice.usage:
+                self._meter.read_openai(choice.usage)
+        if self._status == "failed":
+            self._fail(f"The upstream stopped with finish_reason '{_reason_in(chunk)[:100]}'.")
+            return False
+        return bool(chunk.choices) or not (chunk.usage and self._hides_usage)
+
+    def _read_delta(self, delta: _Delta) -> None:
+        for text in (delta.content, delta.refusal, delta.function_call, delta.audio):
+            if text is not ABSENT:
+                self._count_output(text)
+        if (reasoning := delta.reasoning_content or delta.reasoning) and type(reasoning) is str:
+            self._has_output = True
+            self._output_bytes += len(reasoning.encode())
+            if self._needs_text:
+                self._reasoning.append(reasoning)
+                self._spelling = "reasoning_content" if delta.reasoning_content else "reasoning"
+        if type(delta.reasoning_details) is list:
+            self._has_output = True
+            for detail in delta.reasoning_details:
+                if type(detail) is dict:
+                    merge_detail(self._details, detail)
+        for call in delta.tool_calls or ():
+            self._has_output = True
+            self._output_bytes += len(text_of(call.get("function"), "arguments").encode())
+            index = str(call.get("index"))
+            call_id = self._call_ids[index] = text_of(call, "id") or self._call_ids.get(index, "")
+            self.first_call_id = self.first_call_id or call_id
+            if extra := object_of(call, "extra_content"):
+                self._extras[call_id] = extra
+
+    def _finish_stream(self, has_marker: bool) -> None:
+        if self._status or has_marker and self._has_choice:
+            self.ended, self._last, self._status = True, DONE, self._status or "completed"
+        else:
+            self._fail("The upstream's reply ended before it was complete.")
+
+    def _read_whole(self, body: Object) -> bool:
+        payload = json.encode(body)
+        if chunk := decode_event(_CHUNK, payload):
+            self._read(chunk, payload)
+        self._status = self._status or "completed"
+        return self._has_choice
+
+    def heartbeat(self) -> bytes:
+        return KEEP_ALIVE
+
+    def sealed_reasoning(self) -> list[str]:
+        """In the form in which the codec seals it, so that either can restore it."""
+        if not (self._details or self._extras or self._reasoning):
+            return []
+        text = {"text": "".join(self._reasoning), "kind": self._spelling}
+        return [self._seals.seal(text | {"details": self._details, "extras": self._extras})]
+
+
+def _reason_in(chunk: _Chunk) -> str:
+    return next((c.finish_reason for c in chunk.choices or () if c.finish_reason), "")

@@ -1,0 +1,163 @@
+"""A Chat Completions request, decoded as far as its parts."""
+
+from typing import Any
+
+from msgspec import Raw, Struct
+
+from respgate.codec.fields import required
+from respgate.codec.json import Object, array_of, text_of
+from respgate.codec.vocabulary import REASONING
+from respgate.gateway.clients.request import (
+    ABSENT,
+    OPENING_CHARS,
+    ClientRequest,
+    decode,
+    is_given,
+    is_string,
+)
+from respgate.ids import is_upload
+
+SYSTEM_ROLES = ("system", "developer")
+MEDIA_PARTS = ("image_url", "video_url", "audio_url", "input_audio")
+
+
+class Part(Struct, gc=False):
+    """A content part. Its `type` names the member that holds its value."""
+
+    type: str
+    text: Raw = ABSENT
+    refusal: Raw = ABSENT
+    image_url: Raw = ABSENT
+    video_url: Raw = ABSENT
+    audio_url: Raw = ABSENT
+    input_audio: Raw = ABSENT
+    file: Raw = ABSENT
+    cache_control: Object | None = None
+    prompt_cache_breakpoint: Object | None = None
+
+
+class Function(Struct, gc=False):
+    """What a call runs: `arguments` for a function, `input` for a custom tool."""
+
+    name: str
+    arguments: Raw = ABSENT
+    input: Raw = ABSENT
+
+
+class ToolCall(Struct, gc=False):
+    """One entry of an assistant message's `tool_calls`."""
+
+    id: str
+    function: Function | None = None
+    custom: Function | None = None
+    extra_content: Raw = ABSENT
+
+
+class Message(Struct, gc=False):
+    """One entry of `messages`."""
+
+    role: str
+    content: Raw = ABSENT
+    name: str | None = None
+    tool_calls: list[ToolCall] | None = None
+    tool_call_id: str | None = None
+    refusal: Raw = ABSENT
+    reasoning_content: Raw = ABSENT
+    reasoning: Raw = ABSENT
+    reasoning_details: Any = None
+    function_call: Raw = ABSENT
+    cache_control: Object | None = None
+
+    @property
+    def seals(self) -> list[str]:
+        """The reasoning that this gateway sealed and that the client has sent back."""
+        details = array_of({"details": self.reasoning_details}, "details")
+        found = (text_of(detail, "data") for detail in details)
+        return [sealed for sealed in found if sealed.startswith(REASONING)]
+
+
+class Tool(Struct, gc=False):
+    """One entry of `tools`. Cursor declares them flat, as in Responses, with `name` out here."""
+
+    type: str = "function"
+    function: Raw = ABSENT
+    custom: Raw = ABSENT
+    name: str | None = None
+    cache_control: Object | None = None
+
+
+class _NamedFile(Struct):
+    file_id: str | None = None
+
+
+def parts_of(message: Message, param: str) -> list[Part]:
+    """A string is one text part."""
+    if not is_given(message.content):
+        return []
+    if is_string(message.content):
+        return [Part("text", message.content)]
+    parts: list[Part] = decode(message.content, list[Part], f"{param}.content")
+    return parts
+
+
+class ChatRequest(ClientRequest):
+    """A body for `/v1/chat/completions`."""
+
+    protocol = "chat"
+
+    def _read(self) -> None:
+        # Cursor posts Responses bodies here, and expects Chat chunks back.
+        self.is_responses_body = "messages" not in self.root and "input" in self.root
+        given = [] if self.is_responses_body else self.field("messages", list[Message])
+        self.messages: list[Message] = required(given, "messages")
+        self.tools: list[Tool] = self.field("tools", list[Tool]) or []
+        self.max_tokens = self.count("max_completion_tokens") or self.count("max_tokens")
+        options = self.field("stream_options", Object) or {}
+        self.wants_usage = options.get("include_usage") is True
+        facts = self.facts
+        facts.may_name_objects = any(tool.type not in ("function", "custom") for tool in self.tools)
+        facts.has_cache_markers = any(tool.cache_control is not None for tool in self.tools)
+        items = self.field("input", str | list[Object]) if self.is_responses_body else None
+        self.input_items: list[Object] = (
+            [{"role": "user", "content": items}] if isinstance(items, str) else items or []
+        )
+        facts.call_ids += (text_of(item, "call_id") for item in self.input_items if "name" in item)
+        unanswered: set[str | None] = set()
+        for position, message in enumerate(self.messages):
+            if message.role == "tool":
+                facts.is_paired &= message.tool_call_id in unanswered
+                unanswered.discard(message.tool_call_id)
+            else:
+                facts.is_paired &= not unanswered
+            if message.tool_calls:
+                ids = [call.id for call in message.tool_calls]
+                facts.call_ids += ids
+                unanswered.update(ids)
+            elif message.role in SYSTEM_ROLES and position:
+                facts.has_late_system |= self.messages[position - 1].role not in SYSTEM_ROLES
+            facts.has_cache_markers |= message.cache_control is not None
+            if message.reasoning_details:
+                facts.uncounted_bytes += sum(map(len, message.seals))
+            if not is_string(message.content):
+                for part in parts_of(message, f"messages[{position}]"):
+                    self._note(part, f"messages[{position}].content")
+        facts.is_paired &= not unanswered
+
+    def _note(self, part: Part, param: str) -> None:
+        facts = self.facts
+        facts.has_cache_markers |= part.cache_control is not None
+        if part.type in MEDIA_PARTS:
+            facts.add_media(len(getattr(part, part.type)))
+        elif part.type == "file":
+            facts.add_media(len(part.file))
+            if file_id := decode(part.file, _NamedFile, param).file_id:
+                facts.may_name_objects = True
+                facts.names_uploads |= bool(is_upload(file_id))
+        elif part.type not in ("text", "refusal"):
+            facts.may_name_objects = True
+
+    def opening(self) -> str:
+        first = next((message for message in self.messages if message.role == "user"), None)
+        parts = parts_of(first, "messages") if first else []
+        texts = (decode(part.text, str | None, "messages") for part in parts)
+        return "".join(filter(None, texts))[:OPENING_CHARS]

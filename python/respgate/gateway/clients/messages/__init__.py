@@ -1,0 +1,1 @@
+"""Clients of the Anthropic Messages API, such as Claude Code."""

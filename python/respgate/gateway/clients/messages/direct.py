@@ -1,0 +1,198 @@
+"""A Messages client on a Messages route. Signatures travel sealed, so that none reaches another
+model after a change of route."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from respgate.codec import json
+from respgate.codec.json import Object, array_of, object_of, text_of
+from respgate.codec.vocabulary import REASONING
+from respgate.gateway.clients.direct import DirectReply, Seals, Splice, decode_event
+from respgate.gateway.clients.messages.request import (
+    THINKING_BLOCKS,
+    Block,
+    MessagesRequest,
+    inner_blocks,
+)
+from respgate.gateway.clients.messages.writer import PING, event
+from respgate.gateway.clients.request import ABSENT, is_given, is_string
+
+_MIN_BUDGET = 1024
+_SIGNATURE_MEMBERS = {"thinking": "signature", "redacted_thinking": "data"}
+
+
+def splice(request: MessagesRequest, edit: Splice, seals: Seals, keeps_reasoning: bool) -> None:
+    """Opens the route's own signatures, drops the others, and fits the cache markers."""
+    if request.max_tokens:
+        limit = edit.clamp_output("max_tokens", request.max_tokens)
+        thinking = request.field("thinking", Object)
+        if limit < request.max_tokens and limit <= (json.count_of(thinking, "budget_tokens") or 0):
+            edit.members["thinking"] = thinking | {
+                "budget_tokens": max(limit * 3 // 4, _MIN_BUDGET)
+            }
+    edit.fit_top_level_marker()
+    for name, markers in (
+        ("system", [block.cache_control for block in request.system]),
+        ("tools", [tool.cache_control for tool in request.tools]),
+    ):
+        for position, marker in enumerate(markers):
+            if not edit.takes_marker(marker):
+                edit.fit_markers(edit.entry(name, position))
+    emptied: set[int] = set()
+    opens_loop, loop_lost_thinking = True, False
+    for position, message in enumerate(request.messages):
+        blocks = message.blocks
+        if not all(_takes_markers(block, edit) for block in blocks):
+            edit.fit_markers(edit.entry("messages", position))
+        if message.role == "user" and not any(block.type == "tool_result" for block in blocks):
+            opens_loop, loop_lost_thinking = True, False
+        if message.role != "assistant":
+            continue
+        if any(block.type in THINKING_BLOCKS for block in blocks):
+            decoded = edit.entry("messages", position)
+            kept = [b for b in decoded["content"] if _unseal(b, seals, keeps_reasoning)]
+            if len(kept) < len(blocks):
+                edit.drop("messages.thinking")
+            decoded["content"] = kept
+            emptied |= set() if kept else {position}
+            has_thinking = any(block["type"] in THINKING_BLOCKS for block in kept)
+            loop_lost_thinking |= opens_loop and bool(kept) and not has_thinking
+        opens_loop &= position in emptied
+    edit.remove_entries("messages", emptied)
+    if loop_lost_thinking and text_of(request.field("thinking", Object), "type") == "enabled":
+        _stop_thinking(request, edit)
+
+
+def _takes_markers(block: Block, edit: Splice) -> bool:
+    if block.type == "tool_result" and not is_string(block.content):
+        inner = inner_blocks(block.content, "messages")
+        return all(edit.takes_marker(each.cache_control) for each in (block, *inner))
+    return edit.takes_marker(block.cache_control)
+
+
+def _unseal(block: Object, seals: Seals, keeps_reasoning: bool) -> bool:
+    """Whether the block stays. A signature that was never sealed may be the provider's own."""
+    if not (member := _SIGNATURE_MEMBERS.get(block["type"])):
+        return True
+    given = text_of(block, member)
+    if keeps_reasoning and given.startswith(REASONING) and (state := seals.open(given)):
+        block[member] = text_of(state, "signature")
+        return True
+    return keeps_reasoning and bool(given) and not given.startswith(REASONING)
+
+
+def _stop_thinking(request: MessagesRequest, edit: Splice) -> None:
+    """A tool loop that began without a thinking block cannot go on with a thinking budget."""
+    edit.members.pop("thinking", None)
+    edit.drop("thinking")
+    management = request.field("context_management", Object)
+    if edits := array_of(management, "edits"):
+        others = [e for e in edits if not text_of(e, "type").startswith("clear_thinking")]
+        edit.members["context_management"] = management | {"edits": others}
+
+
+class _Delta(Struct, gc=False):
+    text: Raw = ABSENT
+    thinking: Raw = ABSENT
+    partial_json: Raw = ABSENT
+    signature: str | None = None
+    stop_reason: str | None = None
+
+
+class _Event(Struct, gc=False):
+    type: str = ""
+    index: int = 0
+    delta: _Delta | None = None
+    message: Object | None = None
+    content_block: Object | None = None
+    usage: Object | None = None
+    error: Raw = ABSENT
+
+
+_EVENT = msgspec.json.Decoder(_Event)
+
+
+class MessagesDirectReply(DirectReply):
+    """Forwards Messages events. A block's signature goes out sealed, just before the block ends."""
+
+    def __init__(self, public_name: str, stream: bool, seals: Seals) -> None:
+        super().__init__(public_name, stream, seals)
+        self._signatures: dict[int, str] = {}  # of the open thinking blocks, by index
+
+    def _read_events(self, payloads: list[bytes]) -> bytes:
+        events = []
+        for payload in payloads:
+            if self.ended:
+                break
+            found: _Event | None = decode_event(_EVENT, payload)
+            if found is None or not found.type.replace("_", "").isalnum():
+                if payload != b"[DONE]":
+                    self._fail("The upstream sent something that is not a Messages event.")
+            elif found.type == "error" or is_given(found.error):
+                self._fail_with(payload)
+            elif (changed := self._read(found, payload)) is None:
+                events.append(b"event: %b\ndata: %b\n\n" % (found.type.encode(), payload))
+            else:
+                events.append(changed)
+        return b"".join(events)
+
+    def _read(self, found: _Event, payload: bytes) -> bytes | None:
+        """What goes out in the event's place, or None if it goes as it came."""
+        match found.type:
+            case "content_block_delta" if delta := found.delta:
+                if delta.signature is not None:
+                    earlier = self._signatures.get(found.index, "")
+                    self._signatures[found.index] = earlier + delta.signature
+                    return b""
+                for text in (delta.text, delta.thinking, delta.partial_json):
+                    if text is not ABSENT:
+                        self._count_output(text)
+            case "content_block_start" if block := found.content_block:
+                self._has_output = True
+                if block.get("type") == "thinking":
+                    self._signatures[found.index] = text_of(block, "signature")
+                    block["signature"] = ""
+                elif not self._seal_block(block):
+                    return None
+                return event(found.type, index=found.index, content_block=block)
+            case "content_block_stop" if found.index in self._signatures:
+                sealed = self._seals.seal({"signature": self._signatures.pop(found.index)})
+                signature = {"type": "signature_delta", "signature": sealed}
+                closing = event("content_block_delta", index=found.index, delta=signature)
+                return closing + event(found.type, index=found.index)
+            case "message_start" if message := found.message:
+                self._meter.read_messages(object_of(message, "usage"))
+                return event(found.type, message=message | {"model": self._public_name})
+            case "message_delta":
+                self._meter.read_messages(found.usage or {})
+                if found.delta and found.delta.stop_reason:
+                    self._record_reason(found.delta.stop_reason)
+            case "message_stop":
+                self._finish_stream(has_marker=True)
+                self._last = b"event: message_stop\ndata: %b\n\n" % payload
+                return b""
+        return None
+
+    def _seal_block(self, block: Any) -> bool:
+        if member := _SIGNATURE_MEMBERS.get(text_of(block, "type")):
+            block[member] = self._seals.seal({"signature": text_of(block, member)})
+        return bool(member)
+
+    def _finish_stream(self, has_marker: bool) -> None:
+        if self._status:
+            self.ended, self._last = True, event("message_stop")
+        else:
+            self._fail("The upstream's reply ended before it was complete.")
+
+    def _read_whole(self, body: Object) -> bool:
+        for block in array_of(body, "content"):
+            self._output_bytes += len(json.encode(block))
+            self._seal_block(block)
+        self._meter.read_messages(object_of(body, "usage"))
+        self._record_reason(text_of(body, "stop_reason"))
+        return isinstance(body.get("content"), list)
+
+    def heartbeat(self) -> bytes:
+        return PING

@@ -1,0 +1,223 @@
+"""Builds the Responses request that stands for a Messages or Chat request on one route."""
+
+import hashlib
+import re
+from collections.abc import Container
+from typing import Any
+
+from msgspec import Raw
+
+from respgate import profiles
+from respgate.codec import json
+from respgate.codec.json import Object
+from respgate.gateway.clients.request import ClientRequest, is_given
+from respgate.gateway.routing.route import Route
+
+_MAX_NAMED = 32
+_MAX_IDENTIFIER = 64
+_MAX_UPSTREAM_STOPS = 4  # OpenAI's limit
+_MIN_NATIVE_OUTPUT = 16
+_UNSAFE_IN_HEADER = re.compile(r"[^A-Za-z0-9_.-]")
+_ITEM = re.compile(r"input\[(\d+)\](\.(?:content|output))?")
+
+
+class Pivot:
+    """A Responses request in the making, and what it leaves out of the client's."""
+
+    def __init__(self, request: ClientRequest, route: Route, keeps_reasoning: bool) -> None:
+        self.fields: Object = {"model": request.model, "store": False}
+        self.dropped: list[str] = []
+        self.repaired: list[str] = []
+        self.stops: list[str] = []
+        self.origin = ""  # the place in the client's request that is being converted
+        self._keeps_reasoning = keeps_reasoning
+        self._request = request
+        self._route = route
+        self._is_native = route.upstream.traits.is_native
+        self._items: list[Object] = []
+        self._origins: list[str] = []
+
+    def drop(self, name: str) -> None:
+        if name not in self.dropped:
+            self.dropped.append(name)
+
+    def drop_unknown(
+        self, members: dict[str, Raw], known: Container[str], parent: str = ""
+    ) -> None:
+        """The client chose these names, and they go in a header."""
+        for name, value in members.items():
+            if name not in known and is_given(value):
+                is_full = len(self.dropped) >= _MAX_NAMED
+                self.drop(
+                    "..." if is_full else parent + _UNSAFE_IN_HEADER.sub("_", name[:64] or "_")
+                )
+
+    def add(self, item: Object) -> None:
+        self._items.append(item)
+        self._origins.append(self.origin)
+
+    def message(self, role: str, parts: list[Object]) -> None:
+        if parts:
+            self.add({"type": "message", "role": role, "content": parts})
+
+    def assistant_text(self, text: Raw | str, marker: Object | None) -> None:
+        part: Object = {"type": "output_text", "text": text, "annotations": []}
+        if not self._is_native:  # where only input can be marked
+            self.mark(part, marker)
+        self.add({"type": "message", "role": "assistant", "content": [part]})
+
+    def reasoning(self, sealed: str) -> None:
+        """The codec drops, and names, what the route did not issue."""
+        sealed = sealed if self._keeps_reasoning else ""
+        self.add({"type": "reasoning", "summary": [], "encrypted_content": sealed})
+
+    def call(self, call_id: str, name: str, arguments: Raw | str) -> None:
+        self.add(
+            {"type": "function_call", "call_id": call_id, "name": name, "arguments": arguments}
+        )
+
+    def result(self, call_id: str, parts: list[Object], kind: str = "function_call") -> None:
+        """Plain text is a string, except where markers come and go, which must change no bytes."""
+        output: Any = parts or ""
+        is_plain = len(parts) == 1 and parts[0].keys() == {"type", "text"}
+        if is_plain and not (self._is_native and self._route.takes_cache_breakpoints):
+            output = parts[0]["text"]
+        self.add({"type": f"{kind}_output", "call_id": call_id, "output": output})
+
+    def image(self, url: Raw | str, detail: str | None = None) -> Object:
+        detail = detail or ("auto" if self._is_native else None)
+        return {"type": "input_image", "image_url": url} | ({"detail": detail} if detail else {})
+
+    def mark(self, part: Object, marker: Object | None) -> Object:
+        """Puts a cache marker on the part in the route's form. It never causes a refusal."""
+        if marker is None:
+            return part
+        offered = self._route.dialect.cache_ttls
+        if self._is_native and self._route.takes_cache_breakpoints:
+            part["prompt_cache_breakpoint"] = {"mode": "explicit"}
+        elif not self._is_native and (fitted := fit_marker(marker, offered)):
+            part["cache_control"] = fitted
+            if fitted is not marker:
+                self.drop("cache_control.ttl")
+        else:
+            self.drop("cache_control")
+        return part
+
+    def mark_last(self, marker: Object | None) -> None:
+        """For a marker at the top level, which stands for one on the last part."""
+        last = self._items[-1] if self._items else {}
+        parts = last.get("content") or last.get("output")
+        if marker is not None and isinstance(parts, list) and parts[-1]["type"] != "output_text":
+            self.mark(parts[-1], marker)
+        elif marker is not None:
+            self.drop("cache_control")
+
+    def set_output_limit(self, asked: int | None) -> None:
+        if asked is None:
+            return
+        limit = self._route.output_limit(asked, self._request.estimate)
+        limit = max(limit, _MIN_NATIVE_OUTPUT) if self._is_native else limit
+        if limit != asked:
+            self.repaired.append("max_tokens_clamped")
+        self.fields["max_output_tokens"] = limit
+
+    def set_sampling(self, *names: str) -> None:
+        for name in names:
+            if (value := self._request.field(name, int | float)) is None:
+                continue
+            # The codec leaves a native request as it is, so the model's own rules apply here.
+            if self._is_native and name in self._route.model_quirks.rejects:
+                self.drop(name)
+            else:
+                self.fields[name] = value
+
+    def set_effort(self, effort: str | None, wants_summary: bool) -> None:
+        if effort is None:
+            return
+        if self._is_native and effort in self._route.dialect.efforts:
+            quirks = self._route.model_quirks
+            if quirks.thinking == "none":
+                if effort != "none":
+                    self.drop("reasoning.effort")
+                return
+            if (nearest := profiles.nearest_effort(effort, quirks.efforts)) != effort:
+                self.repaired.append("effort_clamped")
+                effort = nearest
+        summary = {"summary": "auto"} if wants_summary and effort != "none" else {}
+        self.fields["reasoning"] = {"effort": effort, **summary}
+
+    def set_identifier(self, name: str, value: str | None) -> None:
+        """OpenAI takes 64 characters, so a longer value is hashed."""
+        if value:
+            is_short = len(value) <= _MAX_IDENTIFIER
+            self.fields[name] = value if is_short else hashlib.sha256(value.encode()).hexdigest()
+
+    def set_cache_key(self) -> None:
+        """A Chat server may refuse the field, so it gets only a key that the client itself sent."""
+        key, traits = self._request.field("prompt_cache_key", str), self._route.upstream.traits
+        takes_key = self._is_native or bool(traits.cache_ttls and self._route.dialect.cache_ttls)
+        is_rejected = "prompt_cache_key" in self._route.dialect.quirks.rejects
+        derived = self._request.session if takes_key and not is_rejected else None
+        self.set_identifier("prompt_cache_key", key or derived)
+
+    def function(
+        self, name: str, description: Raw, parameters: Raw | Object, strict: bool | None
+    ) -> Object:
+        """Responses is strict unless told otherwise, and would fill in every optional argument."""
+        if strict and self._is_native and not is_closed(json.decode(json.encode(parameters))):
+            self.drop("tools.strict")
+            strict = False
+        tool = {"type": "function", "name": name, "parameters": parameters, "strict": bool(strict)}
+        return tool | {"description": description} if is_given(description) else tool
+
+    def encode(self) -> bytes:
+        return json.encode({**self.fields, "input": self._items})
+
+    def origin_of(self, param: str) -> str:
+        """For a place in an item, the client's message that the item came from."""
+        found = _ITEM.match(param)
+        if not (found and int(found[1]) < len(self._origins)):
+            return param
+        origin = self._origins[int(found[1])]
+        return f"{origin}.content" if found[2] and origin.startswith("messages") else origin
+
+    def with_stops(self, body: bytes) -> bytes:
+        """The upstream's body, with the stop sequences if it can be trusted with them.
+
+        The reply is matched against them either way. Models that think refuse them, or apply them
+        to their reasoning, and Anthropic refuses one that is only white space.
+        """
+        dialect, field = self._route.dialect, self._route.upstream.traits.stop_field
+        stops = [stop for stop in self.stops if not stop.isspace()][:_MAX_UPSTREAM_STOPS]
+        if not (stops and field) or field in (*dialect.quirks.rejects, *dialect.body):
+            return body
+        effort = json.text_of(self.fields.get("reasoning"), "effort")
+        if dialect.efforts[effort].thinks or dialect.quirks.thinks_by_default:
+            return body
+        return b",".join((json.encode({field: stops})[:-1], memoryview(body)[1:]))
+
+
+def fit_marker(marker: Object, offered: tuple[str, ...]) -> Object | None:
+    """The marker if its lifetime is on offer, else one of the default lifetime, else None."""
+    if (json.text_of(marker, "ttl") or "default") in offered:
+        return marker
+    return {"type": "ephemeral"} if "default" in offered else None
+
+
+def is_closed(schema: Any) -> bool:
+    """Whether OpenAI can enforce it: each object requires all its members and admits no other."""
+    pending = [schema]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, list):
+            pending += value
+        elif isinstance(value, dict):
+            properties = json.object_of(value, "properties")
+            if value.get("type") == "object" and (
+                value.get("additionalProperties") is not False
+                or properties.keys() - {*map(str, json.array_of(value, "required"))}
+            ):
+                return False
+            pending += (inner for key, inner in value.items() if key != "properties")
+            pending += properties.values()
+    return True

@@ -1,0 +1,167 @@
+"""A Messages or Chat request on its way to a route: direct if the protocols match, else through
+Responses, so that it gets the codec's profiles and repairs."""
+
+import abc
+import contextlib
+import re
+from collections.abc import Awaitable, Callable
+from typing import Any, ClassVar, Generic, TypeVar
+
+from respgate.codec import engine
+from respgate.codec.dialect import Plan
+from respgate.codec.interface import Reply, Request
+from respgate.codec.refusal import Refusal
+from respgate.gateway.access.ownership import check_ids
+from respgate.gateway.access.pricing import Terms
+from respgate.gateway.attempt import Attempt, UpstreamRequest
+from respgate.gateway.clients.adapter import Adapter, Writer
+from respgate.gateway.clients.direct import Seals, Splice
+from respgate.gateway.clients.errors import field_name
+from respgate.gateway.clients.pivot import Pivot
+from respgate.gateway.clients.request import ClientRequest
+from respgate.gateway.clients.responses import convert_for_route
+from respgate.gateway.context import RequestContext
+from respgate.gateway.offload import offload_if_large
+from respgate.gateway.routing.failures import Failure
+from respgate.gateway.routing.route import Route
+
+R = TypeVar("R", bound=ClientRequest)
+# Given the finished attempt, returns the work of storing its reasoning, if there is any.
+ReasoningKeeper = Callable[[Attempt], Awaitable[None] | None]
+
+_CALL_ID_FITS = {
+    "short": re.compile(r".{1,40}").fullmatch,
+    "nine": re.compile(r"[A-Za-z0-9]{9}").fullmatch,
+    "plain": re.compile(r"[A-Za-z0-9_-]+").fullmatch,
+}
+_CONVERSATION = ("messages", "system", "tools")
+
+
+class ClientTranslator(abc.ABC, Generic[R]):
+    """What the two client protocols share. Each supplies its own conversions."""
+
+    request_class: ClassVar[type[ClientRequest]]
+    request_headers: ClassVar[tuple[str, ...]]  # passed on to a route of the client's protocol
+    response_headers: ClassVar[tuple[str, ...]]  # and passed back from one
+
+    def __init__(self, ctx: RequestContext, request: R) -> None:
+        self.model = request.model
+        self.stream = request.stream
+        self._ctx = ctx
+        self._request = request
+        self._keeps_reasoning = True
+
+    async def translate(self, route: Route) -> UpstreamRequest:
+        if route.dialect.protocol != self._request.protocol or self._needs_pivot(route):
+            return await self._through_responses(route)
+        if self._needs_repair(route):
+            # A refusal means that it uses what only its own protocol has, so the upstream decides.
+            with contextlib.suppress(Refusal):
+                return await self._through_responses(route)
+        return await self._direct(route)
+
+    async def repair(self, failure: Failure) -> bool:
+        is_repairable = (
+            failure.rejects_signature and self._keeps_reasoning and self._has_reasoning()
+        )
+        self._keeps_reasoning &= not is_repairable
+        return is_repairable
+
+    def _needs_pivot(self, route: Route) -> bool:
+        """Whether a route of the client's own protocol cannot take the request as it is."""
+        streams_only = route.dialect.quirks.always_stream and not self._request.stream
+        return streams_only or self._request.facts.names_uploads
+
+    def _needs_repair(self, route: Route) -> bool:
+        """Whether its history would be refused, as may happen after a change of model."""
+        facts, quirks = self._request.facts, route.dialect.quirks
+        fits = _CALL_ID_FITS.get(quirks.call_ids)
+        return bool(
+            not facts.is_paired
+            or fits
+            and not all(map(fits, facts.call_ids))
+            or facts.has_media
+            and quirks.text_only
+            or facts.has_late_system
+            and quirks.late_system == "user"
+        )
+
+    async def _through_responses(self, route: Route) -> UpstreamRequest:
+        ctx, request, protocol = self._ctx, self._request, self._request.protocol
+        await self._prepare(route, is_direct=False)
+        pivot = Pivot(request, route, self._keeps_reasoning)
+        await offload_if_large(len(request.body), self._convert, pivot)
+        try:
+            parsed = await offload_if_large(len(request.body), _parsed, pivot)
+            converted, inner = await convert_for_route(ctx, parsed, route, Plan(request.stream))
+        except Refusal as refusal:
+            refusal.param = field_name(protocol, pivot.origin_of(refusal.param))
+            raise
+        converted.body = pivot.with_stops(converted.body)
+        dropped = (field_name(protocol, name) for name in (*pivot.dropped, *ctx.trace.dropped))
+        ctx.trace.dropped = [*dict.fromkeys(dropped)]
+        ctx.trace.repaired = [*pivot.repaired, *ctx.trace.repaired]
+        estimate = converted.terms.input_tokens
+        converted.reply = Adapter(
+            inner,
+            self._writer(route, estimate),
+            request.stream,
+            pivot.stops,
+            request.facts.call_ids,
+            ctx.trace.id,
+            estimate,
+        )
+        return converted
+
+    async def _direct(self, route: Route) -> UpstreamRequest:
+        ctx, request, upstream = self._ctx, self._request, route.upstream
+        await self._prepare(route, is_direct=True)
+        seals = Seals(ctx.caller.sealer, route)
+        edit, body, objects = await offload_if_large(len(request.body), self._spliced, route, seals)
+        await check_ids(objects, ctx.caller, upstream.settings, ctx.gateway.store)
+        ctx.trace.dropped, ctx.trace.repaired = edit.dropped, edit.repaired
+        passed = {n: request.headers[n] for n in self.request_headers if n in request.headers}
+        head = upstream.head_with(passed)
+        reply = self._direct_reply(route, seals)
+        return UpstreamRequest(route, head, body, reply, self._terms(edit), self.response_headers)
+
+    def _spliced(self, route: Route, seals: Seals) -> tuple[Splice, bytes, Any]:
+        """The changes, the upstream's body, and the values that may name objects in its account."""
+        request = self._request
+        engine.check_json(request.body)
+        edit = Splice(request, route)
+        self._splice(edit, route, seals)
+        names = (
+            n for n in request.root if request.facts.may_name_objects or n not in _CONVERSATION
+        )
+        objects = {name: request.field(name, Any) for name in names}
+        return edit, edit.encode(), objects
+
+    async def _prepare(self, route: Route, is_direct: bool) -> None:
+        """Fetches whatever the conversion will need."""
+
+    def reasoning_keeper(self) -> ReasoningKeeper | None:
+        """For a client that may not send reasoning back. It does not hold the request."""
+        return None
+
+    @abc.abstractmethod
+    def _has_reasoning(self) -> bool: ...
+
+    @abc.abstractmethod
+    def _convert(self, pivot: Pivot) -> None: ...
+
+    @abc.abstractmethod
+    def _writer(self, route: Route, input_tokens: int) -> Writer: ...
+
+    @abc.abstractmethod
+    def _splice(self, edit: Splice, route: Route, seals: Seals) -> None: ...
+
+    @abc.abstractmethod
+    def _direct_reply(self, route: Route, seals: Seals) -> Reply: ...
+
+    @abc.abstractmethod
+    def _terms(self, edit: Splice) -> Terms: ...
+
+
+def _parsed(pivot: Pivot) -> Request:
+    return engine.parse(pivot.encode())
