@@ -1,9 +1,14 @@
-"""`/v1/models`, with Codex's catalog for those who ask for it."""
+"""`/v1/models`, in a shape that suits OpenAI's and Anthropic's SDKs, and Codex's catalog."""
 
+import sys
+from collections.abc import Iterable
 from typing import Any
 
 from respgate.api.exchange import Exchange
+from respgate.errors import invalid
+from respgate.gateway.routing.route import Route
 
+_MAX_PAGE = 1000
 _CODEX_INSTRUCTIONS = (
     "You are a coding agent working in the user's repository through the tools you are given. "
     "Read the relevant code before you change it, make the smallest change that does the job, and "
@@ -12,17 +17,44 @@ _CODEX_INSTRUCTIONS = (
 )
 
 
-def _described(exchange: Exchange, name: str) -> dict[str, Any]:
+async def _described(exchange: Exchange, name: str) -> dict[str, Any]:
     routes = exchange.gateway.catalog.routes_of(name, exchange.caller)
-    # A conversation may land on any route, so it must fit the smallest.
-    window = min(filter(None, (route.context_window for route in routes)), default=None)
+    for route in routes:
+        if route.is_stale and route.upstream.was_reached:
+            await route.prepare()
+    window = _smallest(route.context_window for route in routes)
     return {
         "id": name,
+        "context_window": window,
+        # OpenAI's members.
         "object": "model",
         "created": 0,
         "owned_by": "respgate",
-        "context_window": window,
+        # Anthropic's.
+        "type": "model",
+        "display_name": name,
+        "created_at": "1970-01-01T00:00:00Z",
+        "lifecycle": "active",
+        "max_input_tokens": window,
+        "max_tokens": _smallest(map(_known_output_limit, routes)),
     }
+
+
+def _smallest(limits: Iterable[int | None]) -> int | None:
+    """Of those that are known. A conversation may land on any route, so it must fit them all."""
+    return min(filter(None, limits), default=None)
+
+
+def _known_output_limit(route: Route) -> int | None:
+    """The quirk has a value for every model, but requests are held to it only if it is known."""
+    limit = route.dialect.quirks.max_tokens
+    return limit if route.output_limit(sys.maxsize, 0) == limit else None
+
+
+def _position(names: list[str], exchange: Exchange, cursor: str) -> int:
+    if (name := exchange.query[cursor]) not in names:
+        raise invalid(cursor, f"'{cursor}' must be the id of a listed model.")
+    return names.index(name)
 
 
 def _for_codex(model: dict[str, Any], priority: int) -> dict[str, Any]:
@@ -45,10 +77,23 @@ def _for_codex(model: dict[str, Any], priority: int) -> dict[str, Any]:
 
 
 async def index(exchange: Exchange) -> None:
-    catalog = exchange.gateway.catalog
-    models = [_described(exchange, name) for name in await catalog.names(exchange.caller)]
-    listing: dict[str, Any] = {"object": "list", "data": models}
-    if exchange.query.get("catalog") == "codex":
+    """Answers `GET /v1/models`. Without `limit` it lists all, since OpenAI's SDKs do not page."""
+    names = await exchange.gateway.catalog.names(exchange.caller)
+    query = exchange.query
+    limit = exchange.limit(_MAX_PAGE, _MAX_PAGE) if "limit" in query else len(names)
+    start = _position(names, exchange, "after_id") + 1 if "after_id" in query else 0
+    end = _position(names, exchange, "before_id") if "before_id" in query else len(names)
+    between = names[start:end]
+    page = between[-limit:] if "before_id" in query else between[:limit]
+    models = [await _described(exchange, name) for name in page]
+    listing: dict[str, Any] = {
+        "object": "list",
+        "data": models,
+        "first_id": page[0] if page else None,
+        "last_id": page[-1] if page else None,
+        "has_more": len(between) > limit,
+    }
+    if query.get("catalog") == "codex":
         listing["models"] = [
             _for_codex(model, position + 1) for position, model in enumerate(models)
         ]
@@ -56,5 +101,6 @@ async def index(exchange: Exchange) -> None:
 
 
 async def retrieve(exchange: Exchange) -> None:
+    """Answers `GET /v1/models/{id}`."""
     await exchange.gateway.catalog.names(exchange.caller)
-    await exchange.json(_described(exchange, exchange.path_param("id")))
+    await exchange.json(await _described(exchange, exchange.path_param("id")))
