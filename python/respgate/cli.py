@@ -34,7 +34,7 @@ class _Commands(click.Group):
 @click.group(cls=_Commands)
 @click.version_option(package_name="respgate")
 def main() -> None:
-    """Serve the OpenAI Responses API in front of any model server."""
+    """Serve Responses, Messages and Chat clients from any model server."""
 
 
 def _configured(command: Callable[..., None], needs_upstream: bool = True) -> Callable[..., None]:
@@ -161,22 +161,50 @@ def trace(source: Source, trace_id: str) -> None:
     _print_json(found.encode())
 
 
+def _for_client(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command that sets up a client its options, and the user's `key`."""
+
+    @click.option("--url", default="http://127.0.0.1:8000", show_default=True)
+    @click.option("--model", help="Default: the first that the gateway lists.")
+    @click.option(
+        "--context-window", type=click.IntRange(min=1), help="Default: what the gateway knows."
+    )
+    @functools.wraps(command)
+    def run(**options: Any) -> None:
+        from respgate.commands.served_model import KEY_VARIABLE
+
+        command(key=os.environ.get(KEY_VARIABLE), **options)
+
+    return run
+
+
 @main.command()
-@click.option("--url", default="http://127.0.0.1:8000", show_default=True)
-@click.option("--model", help="Default: the first that the gateway lists.")
-@click.option(
-    "--context-window", type=click.IntRange(min=1), help="Default: what the gateway knows."
-)
+@_for_client
 @click.option(
     "--catalog", is_flag=True, help="Adds apply_patch, but replaces Codex's system prompt."
 )
-def codex(url: str, model: str | None, context_window: int | None, catalog: bool) -> None:
+def codex(
+    url: str, key: str | None, model: str | None, context_window: int | None, catalog: bool
+) -> None:
     """Print a Codex configuration for a running gateway. Its key is read from RESPGATE_API_KEY."""
     from respgate.commands import codex
 
-    click.echo(
-        codex.configuration(url, os.environ.get("RESPGATE_API_KEY"), model, context_window, catalog)
-    )
+    click.echo(codex.configuration(url, key, model, context_window, catalog))
+
+
+@main.command()
+@_for_client
+def claude(url: str, key: str | None, model: str | None, context_window: int | None) -> None:
+    """Print Claude Code's environment for a running gateway. Its key is read from RESPGATE_API_KEY.
+
+    To use it: eval "$(respgate claude)"
+    """
+    from respgate.commands import claude
+
+    setup = claude.setup(url, key, model, context_window)
+    click.echo(setup.script)
+    if setup.warning:
+        click.echo(setup.warning, err=True)
 
 
 @main.group()

@@ -1,12 +1,10 @@
 """`respgate codex`: a Codex configuration for a running gateway."""
 
 import re
-import ssl
 
-import httpx
 import orjson
 
-from respgate.errors import ConfigError
+from respgate.commands.served_model import KEY_VARIABLE, find_model, root_url
 
 _COMPACT_AT = 0.75  # leaves room for one more tool result, and for writing the summary
 # Codex has its own entries for these, and matches them by prefix, also after a "provider/".
@@ -22,22 +20,6 @@ def _quoted(text: str) -> str:
     return orjson.dumps(text).decode().replace("\x7f", "\\u007f")  # a JSON string is a TOML one
 
 
-def _windows(base: str, key: str | None) -> dict[str, int | None]:
-    try:
-        headers = {"authorization": f"Bearer {key}"} if key else {}
-        response = httpx.get(
-            f"{base}/models", headers=headers, verify=ssl.create_default_context(), trust_env=False
-        )
-        listing = response.json()
-    except (httpx.HTTPError, httpx.InvalidURL, ValueError):
-        raise ConfigError(f"no gateway answers at {base}; start one, or pass --url") from None
-    if response.status_code == 401:
-        raise ConfigError("the gateway needs a key; put yours in RESPGATE_API_KEY")
-    if response.status_code != 200:
-        raise ConfigError(f"{base}/models answered {response.status_code}")
-    return {model["id"]: model.get("context_window") for model in listing["data"]}
-
-
 def _window_settings(window: int) -> list[str]:
     return [
         f"model_context_window = {window}",
@@ -46,17 +28,14 @@ def _window_settings(window: int) -> list[str]:
 
 
 def configuration(
-    url: str, key: str | None, model: str | None, window: int | None, catalog: bool
+    url: str, key: str | None, name: str | None, window: int | None, catalog: bool
 ) -> str:
     """TOML for Codex's `config.toml`, from the models that the gateway at `url` lists."""
-    base = url.rstrip("/").removesuffix("/v1") + "/v1"
-    windows = _windows(base, key)
-    model = model or next(iter(windows), None)
-    if model is None or windows and model not in windows:
-        raise ConfigError(f"pass --model with one that the gateway serves: {', '.join(windows)}")
-    window = window or windows.get(model)
+    base = f"{root_url(url)}/v1"
+    model = find_model(url, key, name)
+    window = window or model.context_window
     lines = [
-        f"model = {_quoted(model)}",
+        f"model = {_quoted(model.id)}",
         'model_provider = "respgate"',
         *(_window_settings(window) if window else _NO_WINDOW),
         "",
@@ -67,8 +46,8 @@ def configuration(
         'capabilities = { remote_compaction = "v2" }',
     ]
     if key:
-        lines.append('env_key = "RESPGATE_API_KEY"')
-    if catalog and not window and _KNOWN_TO_CODEX.match(model):
+        lines.append(f"env_key = {_quoted(KEY_VARIABLE)}")
+    if catalog and not window and _KNOWN_TO_CODEX.match(model.id):
         lines.append(
             "# No catalog: it would replace Codex's own entry with one that has no window."
         )
