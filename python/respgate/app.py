@@ -13,19 +13,20 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from respgate.api import console, files, messages_and_chat, models, operations, responses, traces
 from respgate.api.endpoint import Endpoint
-from respgate.api.exchange import Exchange
+from respgate.api.hints import refuse_path, with_model_hint
 from respgate.api.websocket import ResponsesSocket
 from respgate.config import Config
 from respgate.config_file import Source
-from respgate.errors import ApiError
 from respgate.gateway.gateway import Gateway
 
 
 def _routes() -> list[routing.BaseRoute]:
+    respond = with_model_hint(responses.create)
+    respond_in_kind = with_model_hint(messages_and_chat.create)
     table = (
-        ("POST", "/v1/responses", Endpoint(responses.create, protocol="responses")),
-        ("POST", "/v1/chat/completions", Endpoint(messages_and_chat.create, protocol="chat")),
-        ("POST", "/v1/messages", Endpoint(messages_and_chat.create, protocol="messages")),
+        ("POST", "/v1/responses", Endpoint(respond, protocol="responses")),
+        ("POST", "/v1/chat/completions", Endpoint(respond_in_kind, protocol="chat")),
+        ("POST", "/v1/messages", Endpoint(respond_in_kind, protocol="messages")),
         (
             "POST",
             "/v1/messages/count_tokens",
@@ -59,14 +60,6 @@ def _routes() -> list[routing.BaseRoute]:
     )
     routes = [routing.Route(path, endpoint, methods=[method]) for method, path, endpoint in table]
     return [*routes, routing.WebSocketRoute("/v1/responses", ResponsesSocket())]
-
-
-async def _refuse(status: int, exchange: Exchange) -> None:
-    if exchange.trace.path.endswith("/v1/responses") and exchange.trace.method == "GET":
-        # A proxy has stripped the upgrade; on 426 Codex goes straight to HTTP.
-        raise ApiError(426, "upgrade_required", "Use POST here, or a WebSocket upgrade.")
-    code = "unknown_path" if status == 404 else "method_not_allowed"
-    raise ApiError(status, code, f"There is no {exchange.trace.method} {exchange.trace.path}.")
 
 
 class App(Starlette):
@@ -113,7 +106,7 @@ class App(Starlette):
         try:
             await self.router.app(scope, receive, send)
         except HTTPException as error:
-            await Endpoint(functools.partial(_refuse, error.status_code), "anyone")(
+            await Endpoint(functools.partial(refuse_path, error.status_code), "anyone")(
                 scope, receive, send
             )
 

@@ -66,9 +66,10 @@ def invalid(param: str | None, message: str) -> ApiError:
     return ApiError(400, "invalid_value", message, param)
 
 
-def not_found(what: str, name: str, param: str | None = None) -> ApiError:
+def not_found(what: str, name: str, param: str | None = None, hint: str = "") -> ApiError:
     """A 404 for an object, whose kind (`what`) starts the code."""
-    return ApiError(404, f"{what}_not_found", f"No {what} is named '{name[:100]}'.", param)
+    message = f"No {what} is named '{name[:100]}'. {hint}".rstrip()
+    return ApiError(404, f"{what}_not_found", message, param)
 
 
 def too_large(what: str, limit: int) -> ApiError:

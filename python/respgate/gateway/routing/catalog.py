@@ -1,6 +1,7 @@
 """Public model names, the routes behind each, and the order in which a request tries them."""
 
 import asyncio
+import difflib
 import functools
 from collections.abc import Callable
 
@@ -11,6 +12,7 @@ from respgate.gateway.routing.route import Route
 from respgate.gateway.routing.upstream import Upstream
 
 _MAX_NAME = 256
+_MAX_SUGGESTED = 5
 
 
 class Catalog:
@@ -43,8 +45,21 @@ class Catalog:
         else:
             routes = self._passed_through(name) if 0 < len(name) <= _MAX_NAME else None
         if not routes or not caller.may_use(name):
-            raise not_found("model", name, "model")
+            raise not_found("model", name, "model", self.hint(name, caller))
         return routes
+
+    def hint(self, name: str, caller: Caller) -> str:
+        """What to ask for in place of a wrong name. It tells only of the caller's own models."""
+        known = self._known_names(caller)
+        if name in known:
+            return ""
+        nearest = difflib.get_close_matches(name[:_MAX_NAME], known, _MAX_SUGGESTED)
+        shown = [*dict.fromkeys(nearest + known)][:_MAX_SUGGESTED]
+        more = "; /v1/models lists the rest" if len(known) > len(shown) else ""
+        sentences = [f"Try one of: {', '.join(shown)}{more}."] if shown else []
+        if name.startswith("claude-"):
+            sentences.append("To set up Claude Code for another model, run 'respgate claude'.")
+        return " ".join(sentences)
 
     def order(self, name: str, caller: Caller, affinity: Callable[[], str]) -> list[Route]:
         """The model's routes, then its fallbacks'."""
@@ -68,6 +83,10 @@ class Catalog:
         first = next(iter(self.upstreams.values()))
         if not (self.models or first.listing) and first.failure:
             raise ApiError(502, first.failure.code, first.failure.message)
+        return self._known_names(caller)
+
+    def _known_names(self, caller: Caller) -> list[str]:
+        first = next(iter(self.upstreams.values()))
         listed = self.models or [name for name in first.listing if 0 < len(name) <= _MAX_NAME]
         return [name for name in listed if caller.may_use(name)]
 
