@@ -17,7 +17,7 @@ from respgate.config import Config, Grant
 from respgate.config_file import Source, check_key, convert_table
 from respgate.data_dir import DataDir
 from respgate.errors import ApiError, ConfigError
-from respgate.protocols import PROTOCOLS
+from respgate.protocols import PROTOCOLS, Protocol
 from respgate.store.store import Store
 
 T = TypeVar("T")
@@ -139,13 +139,24 @@ def check(source: Source) -> None:
 @_configured
 @click.argument("request", type=click.File("rb"))
 @click.option("--key", help="The name of the key whose stored and sealed items the request uses.")
-def explain(source: Source, request: IO[bytes], key: str | None) -> None:
+@click.option(
+    "--client",
+    type=click.Choice(list(PROTOCOLS)),
+    help="The protocol that REQUEST is in. Default: by its shape.",
+)
+def explain(source: Source, request: IO[bytes], key: str | None, client: Protocol | None) -> None:
     """Print the upstream request that REQUEST becomes, without sending it."""
+    from respgate.codec.json import decode_object
     from respgate.commands import explain
+    from respgate.commands.body_shape import likely_protocols
 
     body = request.read().removeprefix(codecs.BOM_UTF8)
+    if not client:
+        client, *others = likely_protocols(decode_object(body.decode(errors="replace")) or {})
+        advice = "".join(f"; if it is {other}, pass --client {other}" for other in others)
+        click.echo(f"read as a {client} request{advice}", err=True)
     config = _load(source, DataDir.to_inspect)
-    _print_json(msgspec.json.encode(asyncio.run(explain.run(config, body, key))))
+    _print_json(msgspec.json.encode(asyncio.run(explain.run(config, body, key, client))))
 
 
 @main.command()
@@ -197,11 +208,15 @@ def codex(
 def claude(url: str, key: str | None, model: str | None, context_window: int | None) -> None:
     """Print Claude Code's environment for a running gateway. Its key is read from RESPGATE_API_KEY.
 
-    To use it: eval "$(respgate claude)"
+    To use it: eval "$(respgate claude)" && claude
     """
     from respgate.commands import claude
 
-    setup = claude.setup(url, key, model, context_window)
+    try:
+        setup = claude.setup(url, key, model, context_window)
+    except ConfigError:
+        click.echo("false")  # `eval` of nothing succeeds, and Claude Code would go to Anthropic
+        raise
     click.echo(setup.script)
     if setup.warning:
         click.echo(setup.warning, err=True)

@@ -61,11 +61,14 @@ def test_a_name_from_the_upstream_stays_text(prepare, second_upstream):
     assert not (gateway.folder / "ran").exists()
 
 
-def test_a_failure_prints_nothing_to_evaluate(gateway, monkeypatch):
+def test_a_failure_makes_eval_fail(gateway, monkeypatch):
     monkeypatch.setitem(gateway.environment, "RESPGATE_API_KEY", "alice-secret")
     for options, complaint in (
         (("--url", gateway.url, "--model", "nope"), "chat, messages, responses"),
         (("--url", f"http://127.0.0.1:{free_port()}"), "no gateway answers"),
     ):
         printed = gateway.cli("claude", *options)
-        assert (printed.returncode, printed.stdout) == (1, "") and complaint in printed.stderr
+        assert (printed.returncode, printed.stdout) == (
+            1,
+            "false\n",
+        ) and complaint in printed.stderr

@@ -15,7 +15,7 @@ from respgate.gateway.context import RequestContext
 from respgate.gateway.gateway import Gateway
 from respgate.gateway.pipeline import dry_run
 from respgate.ids import new_id
-from respgate.protocols import Protocol
+from respgate.protocols import PROTOCOLS, Protocol
 from respgate.telemetry.trace import Trace
 
 
@@ -23,11 +23,11 @@ class _FileClient:
     """A client whose body is already at hand, and which is never sent anything."""
 
     has_sent = False
-    protocol: Protocol = "responses"
 
-    def __init__(self, caller: Caller, body: bytes) -> None:
+    def __init__(self, caller: Caller, body: bytes, protocol: Protocol) -> None:
         self.caller = caller
-        self.trace = Trace(new_id(), time.time(), "POST", "/v1/responses")
+        self.protocol = protocol
+        self.trace = Trace(new_id(), time.time(), "POST", f"/v1{PROTOCOLS[protocol].path}")
         self.started = time.monotonic()
         self._body = body
 
@@ -44,10 +44,10 @@ class _FileClient:
         raise AssertionError("the gateway's timer is not running")
 
 
-async def run(config: Config, body: bytes, key: str | None) -> dict[str, Any]:
-    """What the request's route would be sent, and why."""
+async def run(config: Config, body: bytes, key: str | None, protocol: Protocol) -> dict[str, Any]:
+    """What the route of a request in `protocol` would be sent, and why."""
     gateway = Gateway(config)
-    client = _FileClient(Caller(key or NO_KEY, Grant(), gateway.store), body)
+    client = _FileClient(Caller(key or NO_KEY, Grant(), gateway.store), body, protocol)
     try:
         request = await dry_run(RequestContext(gateway, client))
     except Refusal as refusal:
@@ -57,6 +57,7 @@ async def run(config: Config, body: bytes, key: str | None) -> dict[str, Any]:
         await gateway.store.close()
     route, upstream = request.route, request.route.upstream
     return {
+        "client": protocol,
         "model": route.name,
         "upstream": upstream.name,
         "url": upstream.settings.base_url + upstream.traits.path,
