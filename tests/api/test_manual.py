@@ -57,6 +57,15 @@ app.add_route("/v1/whoami", Endpoint(whoami))
 assert TestClient(app, headers=KEY).get("/v1/whoami").json() == {"key": "alice"}
 """,
 }
+# Stand-ins for the coding agents, which ask once with the settings that they were given.
+HELLO = '"max_tokens": 9, "messages": [{"role": "user", "content": "Hi"}]'
+ASK = f"""curl "$url" -H "Authorization: Bearer $key" -d '{{"model": "'"$model"'", {HELLO}}}'"""
+AGENTS = {
+    "claude": "url=$ANTHROPIC_BASE_URL/v1/messages key=$ANTHROPIC_AUTH_TOKEN "
+    "model=$ANTHROPIC_MODEL",
+    "qwen": "url=$OPENAI_BASE_URL/chat/completions key=$OPENAI_API_KEY model=$4",
+    "opencode": "url=$1/chat/completions key=$(printenv $2) model=$3",
+}
 KEY = 'import os\nKEY = {"x-api-key": os.environ["RESPGATE_API_KEY"]}\n'
 FENCE = re.compile(r"^ *```(.*?)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
 SERVES = re.compile(r"respgate (serve|demo)\b")
@@ -96,9 +105,11 @@ class Reader:
         self.folder, self.upstream, self.port = folder, upstream, free_port()
         self.server = None
         self.output = ""
-        program = folder / "respgate"
-        program.write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -m respgate "$@"\n')
-        program.chmod(0o755)
+        programs = {name: f"{settings}\n{ASK}" for name, settings in AGENTS.items()}
+        programs["respgate"] = f'exec {shlex.quote(sys.executable)} -m respgate "$@"'
+        for name, script in programs.items():
+            (folder / name).write_text(f"#!/bin/sh\n{script}\n")
+            (folder / name).chmod(0o755)
         (folder / ".curlrc").write_text("fail-with-body\nsilent\nshow-error\n")
         self.environment = {
             "HOME": str(folder),
@@ -114,9 +125,9 @@ class Reader:
         for url in UPSTREAM_URLS:
             text = text.replace(url.replace("localhost", "127.0.0.1"), self.upstream.url)
         text = re.sub(r"respgate (demo|serve(?= --upstream))", rf"\g<0> --port {self.port}", text)
-        text = text.replace("respgate codex", f"respgate codex --url http://127.0.0.1:{self.port}")
+        text = re.sub("respgate (codex|claude)", rf"\g<0> --url http://127.0.0.1:{self.port}", text)
         ours = {f"127.0.0.1:{port}" for port in (self.port, self.upstream.server_port)}
-        named = re.findall(r"(?<=http://)[^/\s]+|(?<=https://)[^/\s]+|127\.0\.0\.1:\d+", text)
+        named = re.findall(r"(?<=http://)[\w.:-]+|(?<=https://)[\w.:-]+|127\.0\.0\.1:\d+", text)
         assert set(named) <= ours, f"an address has no stand-in: {text}"
         return text
 
@@ -175,6 +186,8 @@ class Reader:
                     )
                 case "json":
                     assert contains(json.loads(self.output), json.loads(block.text)), self.output
+                case "jsonc":
+                    self.opencode(json.loads(self.localised(block.text).partition("\n")[2]))
                 case "http":
                     assert set(block.text.splitlines()) <= set(self.output.splitlines())
                 case "toml" if block.text.startswith("# respgate.toml"):
@@ -183,6 +196,12 @@ class Reader:
                     assert block.language in ("toml", "text"), f"{page.name}: untested {block}"
         if program:
             self.python(program)
+
+    def opencode(self, settings):
+        provider = settings["provider"]["respgate"]
+        variable = re.fullmatch(r"{env:(\w+)}", provider["options"]["apiKey"])[1]
+        reply = self.run("opencode", provider["options"]["baseURL"], variable, *provider["models"])
+        assert self.upstream.default.text in reply
 
     def python(self, program):
         """Each `print` shows a model's answer. An embedded gateway takes the served one's place."""
