@@ -133,9 +133,9 @@ def endurance(rig):
         Workload({"input": "hi", "stream": True, "store": False}, WORKLOADS["paced"].reply),
     )
     broken = dataclasses.replace(
-        streamed, reply=wire.sse(wire.chunk("a"), "garbage"), mark="response.failed"
+        streamed, reply=wire.sse(wire.chunk("a"), "garbage"), mark="response.failed", fails=True
     )
-    refused = dataclasses.replace(small, request={"input": 5}, mark="invalid_type")
+    refused = dataclasses.replace(small, request={"input": 5}, mark="invalid_type", fails=True)
     mix = [
         (small, 0.45),
         (WORKLOADS["small-stored"], 0.2),

@@ -7,6 +7,7 @@ _BARS = {
     "nginx": ("nginx, no translation", "#b8bec7"),
     "respgate": ("respgate", "#1f6feb"),
     "relay": ("codex-relay", "#7d8590"),
+    "switchyard": ("Switchyard", "#7d8590"),
     "fallback": ("respgate, fallback", "#8cb8ff"),
     "litellm": ("LiteLLM", "#7d8590"),
 }

@@ -6,10 +6,11 @@ import statistics
 import time
 
 from benches.chart import draw
+from benches.peers import PEERS
 from benches.rig import Rig
 from benches.workloads import compact, workloads
 
-COLUMNS = ("respgate", "fallback", "bare", "relay", "litellm", "nginx")
+COLUMNS = ("respgate", "fallback", "bare", *PEERS, "nginx")
 _FLUSH_SECONDS = 0.6  # the batches that a request leaves behind are part of its cost
 
 

@@ -15,12 +15,12 @@ from typing import NamedTuple
 import httpx
 import trustme
 
+from benches.clients import HEADERS, PATHS
+from benches.peers import PEERS
 from benches.workloads import chat_stream, compact, prose
-from tests.support.processes import ROOT, TOOLS, free_port, is_listening, process_tree
+from tests.support.processes import ROOT, free_port, is_listening, process_tree
 
 LOAD = ROOT / "target/release/respgate-load"
-PEERS = TOOLS / "peers/bin"
-_PEER_PACKAGES = ("codex-relay==0.5.8", "litellm[proxy]==1.108.22")
 _NGINX = """daemon off; master_process off; pid {name}.pid; error_log stderr;
 events {{ worker_connections 4096; }}
 http {{ access_log off; client_max_body_size 0; client_body_buffer_size 4m;
@@ -30,13 +30,6 @@ http {{ access_log off; client_max_body_size 0; client_body_buffer_size 4m;
   server {{ listen 127.0.0.1:{port} {tls};
     location / {{ proxy_pass http://model; proxy_http_version 1.1; proxy_set_header Connection "";
       proxy_buffering off; proxy_buffer_size 64k; proxy_buffers 4 64k; }} }} }}
-"""
-_LITELLM = """model_list:
-  - model_name: chat
-    litellm_params:
-      {{model: openai/m, api_base: "{url}", api_key: k, use_chat_completions_api: true}}
-general_settings: {{master_key: sk-bench}}
-litellm_settings: {{telemetry: false, drop_params: true}}
 """
 # Limits that are counted on every request and never reached.
 _KEY = """[keys.bench]
@@ -116,16 +109,20 @@ class Server:
         """Starts the load generator. A `rate` of 0 is as fast as replies come."""
         self.rig.script(workload.reply, workload.pause_ms)
         mode = "websocket" if workload.websocket else "http"
+        only_forwards = self.name in ("nginx", "upstream")
+        protocol = workload.route if only_forwards else workload.client
         command = (
             LOAD,
             mode,
             self.port,
-            workload.path,
+            PATHS[workload.client],
             body,
             workload.connections,
             seconds,
             rate,
             workload.mark,
+            "any" if workload.fails else protocol,
+            *(f"{name}: {value}" for name, value in HEADERS[workload.client].items()),
         )
         return subprocess.Popen(["taskset", "-c", "1", *map(str, command)], stdout=subprocess.PIPE)
 
@@ -207,30 +204,11 @@ class Rig(contextlib.ExitStack):
         return self._start(name, 0, port, command, BENCH_KEY="sk-bench", RESPGATE_PURE_PYTHON=pure)
 
     def start(self, name):
-        """Starts one of `benches.cpu.COLUMNS`, installing the peers if it needs them."""
+        """Starts one of `benches.cpu.COLUMNS`, installing it first if it is a peer."""
         port = free_port()
         if name == "nginx":
             return self._nginx(name, 0, port)
-        if name not in ("relay", "litellm"):
+        if name not in PEERS:
             return self._respgate(name, port)
-        if not (PEERS / "litellm").exists():
-            subprocess.run([sys.executable, "-m", "venv", PEERS.parent], check=True)
-            subprocess.run([PEERS / "pip", "install", "-q", *_PEER_PACKAGES], check=True)
-        if name == "relay":
-            command = [PEERS / "codex-relay", "--port", port, "--upstream", self.url]
-            return self._start(name, 0, port, command, RUST_LOG="error")
-        (self.folder / "litellm.yaml").write_text(_LITELLM.format(url=self.url))
-        command = [
-            PEERS / "litellm",
-            "--config",
-            "litellm.yaml",
-            "--host",
-            "127.0.0.1",
-            "--port",
-            port,
-            "--telemetry",
-            "False",
-        ]
-        return self._start(
-            name, 0, port, command, LITELLM_LOCAL_MODEL_COST_MAP="True", LITELLM_LOG="ERROR"
-        )
+        launch = PEERS[name](self.folder, port, self.url)
+        return self._start(name, 0, port, launch.command, **launch.environment)

@@ -3,8 +3,9 @@
 import base64
 import json
 import random
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
+from benches.clients import as_claude_code, as_opencode
 from tests.support import wire
 
 MARK = "THE-END"
@@ -74,13 +75,14 @@ class Workload:
     reply: bytes
     connections: int = 16
     route: str = "chat"  # chat, tls, messages or responses
-    path: str = "/v1/responses"
+    client: str = "responses"  # or messages, chat
     pause_ms: int = 0
     per: int = 1  # the cost is divided by this many tokens
     mark: str = MARK
+    fails: bool = False  # the mark is that of an error
     websocket: bool = False
     setup: str = ""  # a method of `Server` that completes the request
-    peers: tuple = field(default=("relay",))
+    peers: tuple = ("relay", "switchyard")
 
 
 def prose(rng, size, words=_CODE):
@@ -189,15 +191,25 @@ def image_request(size):
     }
 
 
-def _as_chat(request):
-    messages = [
-        {"role": "user", "content": item["output"]} for item in request["input"] if "output" in item
-    ]
-    return {
-        "messages": [{"role": "user", "content": request["instructions"]}, *messages],
-        "stream": True,
-        "max_tokens": 99,
+def _other_clients(calls, deltas, connections, suffix=""):
+    """The agent turn from a Messages and from a Chat client, on each protocol of upstream."""
+    request, found = agent(calls), {}
+    replies = {
+        "chat": chat_stream({"content": token} for token in tokens(deltas)),
+        "messages": _messages_stream(deltas),
+        "responses": _native_stream(deltas, request),
     }
+    for client, as_sent in (("messages", as_claude_code), ("chat", as_opencode)):
+        for route, reply in replies.items():
+            peers = ("switchyard",)
+            if client == route:
+                peers += ("nginx",)
+            elif (client, route) == ("messages", "chat"):
+                peers += ("anthropic-proxy",)
+            found[f"{client}-on-{route}{suffix}"] = Workload(
+                as_sent(request, route), reply, connections, route, client, peers=peers
+            )
+    return found
 
 
 def _from_shared(burst):
@@ -216,7 +228,7 @@ def _from_shared(burst):
 
 def workloads():
     """Every workload, by name."""
-    everyone = ("nginx", "relay", "litellm", "fallback")
+    everyone = ("nginx", "relay", "switchyard", "litellm", "fallback")
     small, agent_request = {"input": "hi", "store": False}, agent()
     burst = chat_stream({"content": token} for token in tokens(200))
     paced = chat_stream({"content": token} for token in tokens(100))
@@ -241,9 +253,14 @@ def workloads():
             small | {"stream": True}, paced, 200, pause_ms=20, per=100, peers=everyone
         ),
         "agent-x10": Workload(agent(600), chat_stream({"content": t} for t in tokens(2000)), 4),
-        "messages": Workload(agent_request, _messages_stream(200), route="messages", peers=()),
+        "messages": Workload(
+            agent_request, _messages_stream(200), route="messages", peers=("switchyard",)
+        ),
         "native": Workload(
-            agent_request, _native_stream(200, agent_request), route="responses", peers=()
+            agent_request,
+            _native_stream(200, agent_request),
+            route="responses",
+            peers=("switchyard",),
         ),
         "sealed": Workload(agent_request, burst, setup="with_sealed_reasoning", peers=()),
         "tls": Workload(agent_request, burst, route="tls", peers=()),
@@ -255,18 +272,10 @@ def workloads():
         "image": Workload(image_request(3 << 19), burst, 4),
         "japanese": Workload(agent(words=_JAPANESE), burst),
         "small-stored": Workload({"input": "hi"}, _whole_reply(), 32, peers=()),
-        "agent-stored": Workload(agent_request | {"store": True}, burst),
+        "agent-stored": Workload(agent_request | {"store": True}, burst, peers=("relay",)),
         "chain-inline": Workload(agent(200), burst, 8),
         "chain": Workload(agent(200), burst, 8, setup="with_stored_chain", peers=()),
-        "chat-endpoint": Workload(
-            _as_chat(agent_request), burst, path="/v1/chat/completions", peers=()
-        ),
-        "messages-endpoint": Workload(
-            _as_chat(agent_request),
-            _messages_stream(200),
-            route="messages",
-            path="/v1/messages",
-            peers=(),
-        ),
+        **_other_clients(60, 200, 16),
+        **_other_clients(600, 2000, 4, "-x10"),
         **_from_shared(burst),
     }

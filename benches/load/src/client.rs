@@ -1,4 +1,4 @@
-//! The load. A reply counts only if it holds the mark, such as the upstream's last word.
+//! The load. A reply counts only if it is whole, with a mark such as the upstream's last word.
 
 use std::io::{BufReader, Read, Write};
 use std::net::TcpStream;
@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use memchr::memmem::{find, rfind};
 
+use crate::reply::Protocol;
 use crate::{http, small_thread};
 
 const MAX_FAILURES: usize = 20;
@@ -20,12 +21,15 @@ pub struct Load<'a> {
     pub seconds: f64,
     pub rate: f64,
     pub mark: &'a [u8],
+    pub protocol: Protocol,
+    pub headers: &'a [String],
 }
 
 impl Load<'_> {
     fn head(&self, method: &str, rest: &str) -> Vec<u8> {
         let (path, port) = (self.path, self.port);
-        format!("{method} {path} HTTP/1.1\r\nhost: 127.0.0.1:{port}\r\nauthorization: Bearer sk-bench\r\n{rest}\r\n").into()
+        let headers: String = self.headers.iter().flat_map(|line| [line, "\r\n"]).collect();
+        format!("{method} {path} HTTP/1.1\r\nhost: 127.0.0.1:{port}\r\nauthorization: Bearer sk-bench\r\n{headers}{rest}\r\n").into()
     }
 
     fn request(&self) -> Vec<u8> {
@@ -67,7 +71,8 @@ impl Load<'_> {
         reader.get_mut().write_all(request).ok()?;
         if !self.websocket {
             let reply = http::read(reader, body)?;
-            return rfind(body, self.mark).map(|_| (reply.first_piece, !reply.closes));
+            let is_whole = self.protocol.is_whole(&reply.first_line, body, self.mark);
+            return is_whole.then_some((reply.first_piece, !reply.closes));
         }
         let mut first = None;
         loop {
@@ -78,7 +83,8 @@ impl Load<'_> {
                 .iter()
                 .any(|end| find(start, end.as_bytes()).is_some())
             {
-                return rfind(body, self.mark).map(|_| (first, true));
+                let has_completed = find(start, b"response.completed").is_some();
+                return rfind(body, self.mark).filter(|_| has_completed).map(|_| (first, true));
             }
         }
     }

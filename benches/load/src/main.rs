@@ -1,11 +1,13 @@
 //! The benchmark's rig. It talks only to loopback.
 //!
 //! `respgate-load upstream PORT` serves whatever was last sent to it as `PUT /PAUSE_MS`.
-//! `respgate-load http|websocket PORT PATH BODY_FILE CONNECTIONS SECONDS RATE MARK` prints
-//! "good bad p50 p99 first_p50 first_p99", in microseconds. A RATE of 0 is a closed loop.
+//! `respgate-load http|websocket PORT PATH BODY_FILE CONNECTIONS SECONDS RATE MARK PROTOCOL
+//! [HEADER ...]` prints "good bad p50 p99 first_p50 first_p99", in microseconds. A RATE of 0 is a
+//! closed loop. PROTOCOL is that of the replies: responses, messages, chat or any.
 
 mod client;
 mod http;
+mod reply;
 mod upstream;
 
 fn main() {
@@ -23,6 +25,8 @@ fn main() {
         seconds: args[5].parse().expect("SECONDS"),
         rate: args[6].parse().expect("RATE"),
         mark: args[7].as_bytes(),
+        protocol: reply::Protocol::named(&args[8]).expect("PROTOCOL"),
+        headers: &args[9..],
     });
 }
 
