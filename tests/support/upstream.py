@@ -21,6 +21,7 @@ _PROTOCOLS = {
     "/v1/messages": "messages",
     "/v1/responses": "responses",
 }
+_STOP_REASONS = {"stop": "end_turn", "tool_calls": "tool_use", "length": "max_tokens"}
 
 
 @dataclass
@@ -31,6 +32,7 @@ class Say:
     calls: tuple = ()  # (name, arguments)
     thought: str = ""
     tokens: int = 11
+    finish: str = "stop"  # in Chat's words; "length" cuts the last call's arguments
 
 
 @dataclass
@@ -45,6 +47,24 @@ class Send:
 def error(status, message="no", headers=None, **fields):
     return Send(
         [json.dumps({"error": {"message": message, **fields}}).encode()], status, headers or {}
+    )
+
+
+def overflow(protocol):
+    """A provider's answer to a streamed request that is too long. Responses sends a 200 first."""
+    code = "context_length_exceeded"
+    if protocol == "chat":
+        return error(400, "This model's maximum context length is 100000 tokens.", code=code)
+    if protocol == "messages":
+        message = "prompt is too long: 100001 tokens > 100000 maximum"
+        return error(400, message, type="invalid_request_error")
+    failure = {"code": code, "message": "Your input exceeds the context window of this model."}
+    return wire.sse(
+        {"type": "response.created", "response": {"id": "resp_up", "model": "theirs"}},
+        {
+            "type": "response.failed",
+            "response": {"id": "resp_up", "status": "failed", "output": [], "error": failure},
+        },
     )
 
 
@@ -70,7 +90,7 @@ def _chat(say, calls, stream):
             "object": "chat.completion",
             "created": 1,
             "model": "theirs",
-            "choices": [{"index": 0, "message": message, "finish_reason": "stop"}],
+            "choices": [{"index": 0, "message": message, "finish_reason": say.finish}],
             "usage": usage,
         }
     deltas = [{"role": "assistant", "reasoning_content": say.thought}, *_halves(say.text)]
@@ -79,7 +99,7 @@ def _chat(say, calls, stream):
             wire.fragment(index, call_id, name, "", type="function"),
             *(wire.fragment(index, arguments=h) for h in _halves(arguments)),
         ]
-    return wire.chat_stream(*deltas, usage=usage).replace(
+    return wire.chat_stream(*deltas, finish=say.finish, usage=usage).replace(
         b'{"choices"',
         b'{"id": "chatcmpl-up", "object": "chat.completion.chunk", "created": 1, '
         b'"model": "theirs", "choices"',
@@ -89,10 +109,13 @@ def _chat(say, calls, stream):
 def _messages(say, calls, stream):
     thinking = {"type": "thinking", "thinking": say.thought, "signature": f"signed:{say.thought}"}
     blocks = [thinking] * bool(say.thought) + [{"type": "text", "text": say.text}] * bool(say.text)
-    blocks += [
-        {"type": "tool_use", "id": i, "name": n, "input": json.loads(a)} for i, n, a in calls
-    ]
+    blocks += [{"type": "tool_use", "id": i, "name": n, "input": {}} for i, n, _ in calls]
+    arguments, stop = {i: a for i, _, a in calls}, _STOP_REASONS[say.finish]
     if not stream:
+        for block in blocks:
+            if block["type"] == "tool_use":
+                with contextlib.suppress(ValueError):  # it was cut
+                    block["input"] = json.loads(arguments[block["id"]])
         usage = {"input_tokens": say.tokens, "output_tokens": 7}
         return {
             "id": f"msg_{time.monotonic_ns()}",
@@ -100,28 +123,27 @@ def _messages(say, calls, stream):
             "role": "assistant",
             "model": "theirs",
             "content": blocks,
-            "stop_reason": "end_turn",
+            "stop_reason": stop,
             "usage": usage,
         }
     events = []
     for index, block in enumerate(blocks):
-        start, deltas = block, []
-        if block["type"] == "text":
-            start, deltas = (
-                block | {"text": ""},
-                [{"type": "text_delta", "text": h} for h in _halves(say.text)],
-            )
-        elif block["type"] == "tool_use":
-            halves = _halves(json.dumps(block["input"]))
-            start, deltas = (
-                block | {"input": {}},
-                [{"type": "input_json_delta", "partial_json": h} for h in halves],
-            )
+        start = block
+        if block["type"] == "thinking":
+            start = block | {"thinking": "", "signature": ""}
+            deltas = [{"type": "thinking_delta", "thinking": h} for h in _halves(say.thought)]
+            deltas.append({"type": "signature_delta", "signature": block["signature"]})
+        elif block["type"] == "text":
+            start = block | {"text": ""}
+            deltas = [{"type": "text_delta", "text": h} for h in _halves(say.text)]
+        else:
+            halves = _halves(arguments[block["id"]])
+            deltas = [{"type": "input_json_delta", "partial_json": h} for h in halves]
         events.append(wire.block(index, start, *deltas))
     opening = b'"id": "msg_%d", "type": "message", "role": "assistant", ' % time.monotonic_ns()
     opening += b'"model": "theirs", "content": [], "usage": {"input_tokens": %d' % say.tokens
     return wire.named(
-        wire.messages_stream(*events).replace(b'"usage": {"input_tokens": 11', opening)
+        wire.messages_stream(*events, stop=stop).replace(b'"usage": {"input_tokens": 11', opening)
     )
 
 
@@ -137,11 +159,41 @@ def _responses(say, calls, stream):
         wire.native_message(say.text, f"msg_{unique}")
     ] * bool(say.text)
     items += [wire.call(i, n, a, id=f"fc_{i}", status="completed") for i, n, a in calls]
-    return (
-        wire.native_stream(*items, tokens=say.tokens)
-        if stream
-        else wire.native_response(items, say.tokens)
-    )
+    ending = {}
+    if say.finish == "length":
+        items[-1]["status"] = "incomplete"
+        ending = {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}
+    if not stream:
+        return wire.native_response(items, say.tokens, **ending)
+    events = wire.native_stream(*items, tokens=say.tokens, **ending)
+    return events.replace(b'"response.completed"', b'"response.incomplete"') if ending else events
+
+
+def returned_thoughts(body):
+    """Each `Say.thought` that a request brings back, with its signature where there was one."""
+    thoughts = []
+    for entry in body.get("messages") or body["input"]:
+        if entry.get("reasoning_content"):
+            thoughts.append(entry["reasoning_content"])
+        elif entry.get("encrypted_content", "").startswith("theirs:"):
+            thoughts.append(entry["encrypted_content"].removeprefix("theirs:"))
+        elif isinstance(entry.get("content"), list):
+            blocks = (block for block in entry["content"] if block["type"] == "thinking")
+            thoughts += (
+                b["thinking"] for b in blocks if b["signature"] == f"signed:{b['thinking']}"
+            )
+    return thoughts
+
+
+def _written_calls(say, number):
+    """(id, name, arguments) of each call in the reply to the request with this number."""
+    calls = [
+        (f"call_{number}_{n}", name, json.dumps(given)) for n, (name, given) in enumerate(say.calls)
+    ]
+    if calls and say.finish == "length":
+        call_id, name, arguments = calls.pop()
+        calls.append((call_id, name, arguments[:-4]))
+    return calls
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -170,11 +222,7 @@ class _Handler(BaseHTTPRequestHandler):
         server.headers, server.path = self.headers, self.path
         reply = server.next_reply(protocol, body)
         if isinstance(reply, Say):
-            number = len(server.requests)
-            calls = [
-                (f"call_{number}_{n}", name, json.dumps(given))
-                for n, (name, given) in enumerate(reply.calls)
-            ]
+            calls = _written_calls(reply, len(server.requests))
             rendered = {"chat": _chat, "messages": _messages, "responses": _responses}[protocol](
                 reply, calls, body.get("stream")
             )
@@ -225,7 +273,8 @@ class Upstream(ThreadingHTTPServer):
     def reset(self):
         self.requests, self.replies, self.default = [], deque(), Say("Hello.")
         self.accepted = self.abandoned = self.tokens = 0
-        self.strict = True
+        self.rejections = []
+        self.strict, self.checks = True, dict(CHECKS)
 
     def script(self, *replies):
         """Each is a Say, a Send, bytes, a JSON value, or a function from the request to one."""
@@ -238,11 +287,12 @@ class Upstream(ThreadingHTTPServer):
     def next_reply(self, protocol, body):
         try:
             if self.strict and protocol:
-                CHECKS[protocol](body)
+                self.checks[protocol](body)
             reply = self.replies.popleft() if self.replies else self.default
             reply = reply(body) if callable(reply) else reply
         except (AssertionError, LookupError):
-            return error(400, traceback.format_exc(limit=-1))
+            self.rejections.append(traceback.format_exc(limit=-1))
+            return error(400, self.rejections[-1])
         return error(404) if isinstance(reply, Say) and not protocol else reply
 
     def handle_error(self, request, client_address):
