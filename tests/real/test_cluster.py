@@ -14,9 +14,10 @@ from pathlib import Path
 import httpx
 import pytest
 
+from tests.support.clients import CHAT_WEATHER, chat
 from tests.support.gateway import bearer, refusal
 from tests.support.processes import TOOLS, Service, eventually, free_port
-from tests.support.upstream import HANG, Send
+from tests.support.upstream import HANG, Say, Send, returned_thoughts
 from tests.support.wire import PNG, chunk, say, sse
 
 pytestmark = [pytest.mark.services, pytest.mark.timeout(300)]
@@ -108,6 +109,11 @@ def new_database(postgres):
     with eventually(connect, 60) as connection:
         connection.execute(f"CREATE DATABASE {name}")
     return f"{server}/{name}"
+
+
+def start_on(start, url, **storage):
+    environment = {"DATABASE": url, "RESPGATE_SECRET": "shared"}
+    return start(environment=environment, storage={"database_url_env": "DATABASE", **storage})
 
 
 @pytest.fixture(scope="session")
@@ -247,8 +253,7 @@ def test_a_turn_outlives_a_parent_whose_deletion_commits_after_it_is_stored(star
     import psycopg
 
     url = new_database(postgres)
-    environment = {"DATABASE": url, "RESPGATE_SECRET": "shared"}
-    gateway = start(environment=environment, storage={"database_url_env": "DATABASE"})
+    gateway = start_on(start, url)
     parent = gateway.ask()["id"]
     with ThreadPoolExecutor(1) as pool, psycopg.connect(url) as other_node:
         other_node.execute("DELETE FROM responses")
@@ -258,9 +263,47 @@ def test_a_turn_outlives_a_parent_whose_deletion_commits_after_it_is_stored(star
     assert gateway.ask(previous_response_id=child.result()["id"])["status"] == "completed"
 
 
+def chat_turn(gateway, upstream, thought, key="alice"):
+    """The history after one call, as a Chat client that keeps no reasoning sends it."""
+    question = say("user", "Weather?")
+    upstream.script(Say(calls=[("weather", {"city": "Oslo"})], thought=thought))
+    reply = chat(gateway, question, model="messages", tools=[CHAT_WEATHER], key=key)
+    calls = reply.json()["choices"][0]["message"]["tool_calls"]
+    answer = {"role": "tool", "tool_call_id": calls[0]["id"], "content": "Mild"}
+    return [question, {"role": "assistant", "tool_calls": calls}, answer]
+
+
+def restored(gateway, upstream, history, key="alice"):
+    chat(gateway, *history, model="messages", reasoning_effort="low", key=key).raise_for_status()
+    return returned_thoughts(upstream.last)
+
+
+def test_a_chat_clients_reasoning_is_restored_on_another_node(start, postgres, upstream):
+    url = new_database(postgres)
+    first, second = start_on(start, url), start_on(start, url)
+    history = chat_turn(first, upstream, "ponder")
+    assert restored(second, upstream, history) == ["ponder"]
+    assert restored(second, upstream, history, key="bob") == []
+
+
+def test_kept_reasoning_is_swept_by_size_and_by_age(start, postgres, upstream):
+    url, long = new_database(postgres), "x" * 15_000  # about 40 kB once signed and sealed
+    gateway = start_on(start, url)
+    bobs = chat_turn(gateway, upstream, long, key="bob")
+    older, newer = (chat_turn(gateway, upstream, long) for _ in range(2))
+    assert restored(gateway, upstream, older) == [long]
+
+    start_on(start, url, sweep_interval=0.1, response_bytes_per_key=60_000)
+    eventually(lambda: not restored(gateway, upstream, older), 60)
+    assert restored(gateway, upstream, newer) == restored(gateway, upstream, bobs, "bob") == [long]
+
+    start_on(start, url, sweep_interval=0.1, reasoning_days=1e-9)
+    eventually(lambda: not restored(gateway, upstream, newer), 60)
+    assert restored(gateway, upstream, bobs, "bob") == []
+
+
 def test_usage_survives_a_shutdown_while_the_database_is_down(start, postgres):
-    environment = {"DATABASE": new_database(postgres), "RESPGATE_SECRET": "shared"}
-    gateway = start(environment=environment, storage={"database_url_env": "DATABASE"})
+    gateway = start_on(start, new_database(postgres))
     gateway.trace(gateway.ask())
     postgres.stop(signal.SIGQUIT)
     try:

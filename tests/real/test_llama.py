@@ -3,15 +3,18 @@
 import json
 import os
 
+import anthropic
 import httpx
 import openai
 import pytest
 
+from tests.support.clients import claude
 from tests.support.gateway import PROTOCOLS
 from tests.support.processes import ROOT, TOOLS, Service, eventually, free_port
-from tests.support.wire import WEATHER, call, result, say
+from tests.support.wire import CITY, WEATHER, call, result, say
 
 pytestmark = pytest.mark.model
+GET_WEATHER = {"name": "get_weather", "description": "Get the weather for a city"}
 
 
 @pytest.fixture(scope="session")
@@ -37,13 +40,14 @@ def llama():
 
 
 @pytest.fixture
-def responses(start, llama):
+def gateway(start, llama):
     routes = {name: {"routes": [{"upstream": name, "model": "smollm2"}]} for name in PROTOCOLS}
-    return (
-        start(upstreams={name: {"base_url": llama} for name in PROTOCOLS}, models=routes)
-        .sdk()
-        .responses
-    )
+    return start(upstreams={name: {"base_url": llama} for name in PROTOCOLS}, models=routes)
+
+
+@pytest.fixture
+def responses(gateway):
+    return gateway.sdk().responses
 
 
 def test_text_on_every_protocol(responses):
@@ -72,11 +76,59 @@ def test_a_tool_call(responses, model):
         *example,
         say("user", "What is the weather in Paris?"),
     )
-    tool = WEATHER | {"name": "get_weather", "description": "Get the weather for a city"}
+    tool = WEATHER | GET_WEATHER
     made = responses.create(
         model=model, input=items, tools=[tool], temperature=0, tool_choice="required"
     ).output[-1]
     assert (made.name, json.loads(made.arguments)) == ("get_weather", {"city": "Paris"})
+
+
+def after_an_example(example_call, example_result):
+    return [
+        say("user", "What is the weather in Tokyo?"),
+        example_call,
+        example_result,
+        say("assistant", "It is sunny."),
+        say("user", "What is the weather in Paris?"),
+    ]
+
+
+def test_a_messages_client_gets_a_tool_call_through_the_chat_route(gateway):
+    used = {"type": "tool_use", "id": "a", "name": "get_weather", "input": {"city": "Tokyo"}}
+    answered = {"type": "tool_result", "tool_use_id": "a", "content": "Sunny"}
+    messages = claude(gateway).messages
+    with messages.stream(
+        model="chat",
+        max_tokens=100,
+        messages=after_an_example(say("assistant", used), say("user", answered)),
+        tools=[GET_WEATHER | {"input_schema": CITY}],
+        tool_choice={"type": "any"},
+        extra_body={"temperature": 0},
+    ) as stream:
+        message = stream.get_final_message()
+    made = message.content[-1]
+    assert (made.name, made.input) == ("get_weather", {"city": "Paris"})
+    assert message.stop_reason == "tool_use" and message.usage.output_tokens > 0
+    with pytest.raises(anthropic.BadRequestError, match="prompt is too long"):
+        messages.create(model="chat", max_tokens=100, messages=[say("user", "word " * 3000)])
+
+
+@pytest.mark.parametrize("model", ["chat", "messages"])
+def test_a_chat_client_gets_a_tool_call(gateway, model):
+    function = {"name": "get_weather", "arguments": '{"city": "Tokyo"}'}
+    called = {"id": "a", "type": "function", "function": function}
+    answered = {"role": "tool", "tool_call_id": "a", "content": "Sunny"}
+    with gateway.sdk().chat.completions.stream(
+        model=model,
+        messages=after_an_example({"role": "assistant", "tool_calls": [called]}, answered),
+        tools=[{"type": "function", "function": GET_WEATHER | {"parameters": CITY}}],
+        tool_choice="required",
+        temperature=0,
+    ) as stream:
+        [choice] = stream.get_final_completion().choices
+    made = choice.message.tool_calls[-1].function
+    assert (made.name, json.loads(made.arguments)) == ("get_weather", {"city": "Paris"})
+    assert choice.finish_reason == "tool_calls"
 
 
 def test_a_compaction_round_trip(responses):
