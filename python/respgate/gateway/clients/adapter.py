@@ -5,7 +5,7 @@ closing braces, which wait until the reply's outcome is known.
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Literal, Protocol
 
 import msgspec
@@ -14,9 +14,9 @@ from msgspec.structs import replace
 
 from respgate.codec import json
 from respgate.codec.interface import Outcome, ResponsesReply, Usage
-from respgate.codec.json import Object, array_of, object_of, text_of
+from respgate.codec.json import Object, array_of, text_of
 from respgate.gateway.access.billing import usage_of
-from respgate.gateway.clients.stop_sequences import StopMatcher
+from respgate.gateway.clients.stop_sequences import StopMatcher, StopReport
 
 Reason = Literal["end", "calls", "stop_sequence", "length", "refusal"]
 
@@ -77,11 +77,26 @@ class _Delta(Struct, gc=False):
     output_index: int
 
 
+class _ItemEvent(Struct, gc=False):
+    item: Object
+    output_index: int
+
+
 _decode_delta = msgspec.json.Decoder(_Delta).decode
+_decode_item = msgspec.json.Decoder(_ItemEvent).decode
+
+
+def _incomplete_reason(response: bytes) -> str:
+    """Decodes nothing else of the response, which holds all of the output."""
+    details = msgspec.json.decode(response, type=dict[str, msgspec.Raw]).get("incomplete_details")
+    return text_of(json.decode_object(bytes(details or b"").decode()), "reason")
 
 
 class Adapter:
-    """A `Reply` for a Messages or Chat client. `used_ids` are the call ids in its history."""
+    """A `Reply` for a Messages or Chat client. `used_ids` are the call ids in its history.
+
+    `stop_report` is for an upstream that was sent the stop sequences.
+    """
 
     sequence = 0  # only Responses events are numbered
 
@@ -94,6 +109,7 @@ class Adapter:
         used_ids: list[str],
         trace_id: str,
         input_tokens: int,
+        stop_report: StopReport | None = None,
     ) -> None:
         self._seals: list[str] = []
         self._calls: dict[int, ToolCall] = {}  # by output index
@@ -101,7 +117,8 @@ class Adapter:
         self._writer = writer
         self._stream = stream
         self._stops = StopMatcher(stops) if stops else None
-        self._used_ids = used_ids
+        self._stop_report = stop_report
+        self._used_ids: Collection[str] = used_ids
         self._trace_id = trace_id
         self._input_tokens = input_tokens
         self._streamed_items: set[int] = set()
@@ -118,19 +135,29 @@ class Adapter:
         return None if self._was_stopped else self._error or self._inner.error
 
     def feed(self, data: bytes, last: bool) -> bytes:
+        if self.ended:
+            return b""
+        if self._stop_report:
+            self._stop_report.feed(data)
         events = self._inner.feed(data, last)
-        if self._stream:
-            for event in events.split(b"\n\n"):
-                name, _, payload = event.partition(b"\ndata: ")
-                if handle := _HANDLERS.get(name):
-                    handle(self, payload)
-                    if self._was_stopped:
-                        break
-        elif self._inner.ended and not self._inner.error:
-            for index, item in enumerate(json.decode(b"[%b]" % self._inner.output())):
-                if not self._was_stopped:
-                    self._finish_item(index, item)
+        try:
+            if self._stream:
+                for event in events.split(b"\n\n"):
+                    name, _, payload = event.partition(b"\ndata: ")
+                    if handle := _HANDLERS.get(name):
+                        handle(self, payload)
+                        if self._was_stopped:
+                            break
+            elif self._inner.ended and not self._inner.error:
+                for index, item in enumerate(json.decode(b"[%b]" % self._inner.output())):
+                    if not self._was_stopped:
+                        self._finish_item(index, item)
+        except ValueError:  # a native route's events are the upstream's own
+            self._fail("The upstream sent an event that the gateway cannot read.")
         return self._writer.take()
+
+    def _fail(self, message: str) -> None:
+        self._error = json.encode({"error": {"message": message}})
 
     def _on_text(self, payload: bytes) -> None:
         event = _decode_delta(payload)
@@ -164,14 +191,16 @@ class Adapter:
             self._writer.thinking("\n\n")
 
     def _on_item_added(self, payload: bytes) -> None:
-        event = json.decode(payload)
-        if text_of(event["item"], "type") in _CALLS:
-            self._call(event["output_index"], event["item"])
+        event = _decode_item(payload)
+        if text_of(event.item, "type") in _CALLS:
+            self._call(event.output_index, event.item)
 
     def _call(self, index: int, item: Object) -> ToolCall:
         if call := self._calls.get(index):
             return call
         self._flush_text()
+        if not self._calls:  # most replies have no call, and are spared this
+            self._used_ids = set(self._used_ids)
         call_id = text_of(item, "call_id")
         # Claude Code discards a call whose id it has seen, and not all providers take all ids.
         if not _SAFE_ID(call_id) or call_id in self._used_ids:
@@ -182,22 +211,25 @@ class Adapter:
 
     def _on_arguments(self, payload: bytes) -> None:
         event = _decode_delta(payload)
-        call = self._calls[event.output_index]
+        if not (call := self._calls.get(event.output_index)):
+            return
         text = call.held + event.delta
         ready = text.rstrip("} \t\r\n")
+        # Anything but an object could parse before it is whole.
+        may_stream = call.streamed or ready.lstrip().startswith("{")
         if call.is_waiting or not ready and len(text) > _MAX_HELD:
             call.is_waiting = True
         elif not ready:
             call.held = text
-        elif self._writer.arguments(call, ready):
+        elif may_stream and self._writer.arguments(call, ready):
             call.streamed += len(ready)
             call.held = text[len(ready) :]
         else:
             call.is_waiting = True
 
     def _on_item_done(self, payload: bytes) -> None:
-        event = json.decode(payload)
-        self._finish_item(event["output_index"], event["item"])
+        event = _decode_item(payload)
+        self._finish_item(event.output_index, event.item)
 
     def _finish_item(self, index: int, item: Object) -> None:
         was_streamed = index in self._streamed_items
@@ -211,13 +243,16 @@ class Adapter:
                         self._writer.thinking(text)
                 self._writer.end_thinking(sealed := text_of(item, "encrypted_content"))
                 self._seals += [sealed] if sealed else []
-            case "function_call" | "custom_tool_call" if item.get("status") != "incomplete":
-                call = self._call(index, item)
-                if call.streamed and call.name != text_of(item, "name"):
-                    message = "The upstream changed a tool call's name after its arguments began."
-                    self._error = json.encode({"error": {"message": message}})
-                call.name = text_of(item, "name")
-                call.arguments = text_of(item, "input" if call.is_custom else "arguments")
+            case "function_call" | "custom_tool_call":
+                self._finish_call(self._call(index, item), item)
+
+    def _finish_call(self, call: ToolCall, item: Object) -> None:
+        if item.get("status") == "incomplete":
+            return
+        if call.streamed and call.name != text_of(item, "name"):
+            self._fail("The upstream changed a tool call's name after its arguments began.")
+        call.name = text_of(item, "name")
+        call.arguments = text_of(item, "input" if call.is_custom else "arguments")
 
     def _finish_message(self, item: Object, was_streamed: bool) -> None:
         for part in array_of(item, "content"):
@@ -245,15 +280,19 @@ class Adapter:
         self._flush_text()
         outcome = self.outcome()
         usage = usage_of(outcome, self._input_tokens, was_cut=False)
-        stop = self._stops.matched if self._stops else None
-        return self._writer.end(Ending(self._reason(outcome), stop, [*self._calls.values()], usage))
+        reason, stop = self._reason(outcome), self._stops.matched if self._stops else None
+        if reason == "end" and self._stop_report and (stop := self._stop_report.matched()):
+            reason = "stop_sequence"
+        return self._writer.end(Ending(reason, stop, [*self._calls.values()], usage))
 
     def _reason(self, outcome: Outcome) -> Reason:
         if self._was_stopped:
             return "stop_sequence"
         if outcome.status == "incomplete":
-            details = object_of(json.decode(self._inner.snapshot()[0]), "incomplete_details")
-            return "refusal" if details.get("reason") == "content_filter" else "length"
+            is_filtered = _incomplete_reason(self._inner.snapshot()[0]) == "content_filter"
+            return "refusal" if is_filtered else "length"
+        if any(call.arguments is None for call in self._calls.values()):
+            return "length"
         return "calls" if self._calls else "refusal" if self._has_refusal else "end"
 
     def outcome(self) -> Outcome:

@@ -1,6 +1,7 @@
 """A route of the client's own protocol: the request and the reply pass with few changes."""
 
 import abc
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -9,15 +10,18 @@ from msgspec import Raw
 from respgate.codec import json
 from respgate.codec.interface import Outcome, Sealer
 from respgate.codec.json import Object
-from respgate.codec.sse import Splitter
+from respgate.codec.sse import PINGS, Splitter
 from respgate.codec.usage import Meter
 from respgate.codec.vocabulary import Vocabulary
+from respgate.gateway.clients.adapter import Adapter
 from respgate.gateway.clients.pivot import fit_marker
 from respgate.gateway.clients.request import ClientRequest, decode, is_given
 from respgate.gateway.offload import MAX_BODY
 from respgate.gateway.routing.route import Route
 
 _MAX_STREAM = 512 << 20
+_PADDING = (b"null", b'""', b"[]", b"{}", *PINGS)
+_LONGEST_PADDING = max(map(len, _PADDING))
 _FINISH_REASONS = Vocabulary().finish_reasons
 _STATUS_BY_MEANING = {"completed": "completed", "tool_calls": "completed", "failed": "failed"}
 _SEVERITY = ("completed", "incomplete", "failed")
@@ -49,6 +53,7 @@ class Splice:
         self.dropped: list[str] = []
         self.repaired: list[str] = []
         self.cache_ttl = ""  # the longer lifetime, if a marker that goes out asks for it
+        self.output_limit: int | None = None
         self._request = request
         self._route = route
         self._opened: set[str] = set()
@@ -110,7 +115,8 @@ class Splice:
         limit = self._route.output_limit(asked, self._request.estimate)
         if limit != asked:
             self.repaired.append("max_tokens_clamped")
-        self.members[name] = limit
+        if name not in self._route.dialect.quirks.rejects:
+            self.members[name] = self.output_limit = limit
         return limit
 
     def encode(self) -> bytes:
@@ -118,21 +124,27 @@ class Splice:
 
 
 class DirectReply(abc.ABC):
-    """Forwards a reply under the model's public name, and reads its ending and usage on the way."""
+    """Forwards a reply under the model's public name, and reads its ending and usage on the way.
+
+    One body in answer to a streamed request, or the reverse, goes to an `adapter` instead.
+    """
 
     sequence = 0  # only Responses events are numbered
 
     def __init__(self, public_name: str, stream: bool, seals: Seals) -> None:
         self.ended = False
         self.error: bytes | None = None
+        self.make_adapter: Callable[[], Adapter] | None = None
+        self.adapter: Adapter | None = None
         self._public_name = public_name
         self._stream = stream
         self._seals = seals
         self._meter = Meter()
         self._splitter = Splitter()
         self._received = 0
+        self._is_whole = False
         self._whole = bytearray()
-        self._opening: list[bytes] | None = []  # events held until the first output
+        self._opening: bytearray | None = bytearray()  # events held until the first output
         self._has_output = False
         self._output_bytes = 0
         self._status = ""  # until the upstream gives a reason for stopping
@@ -143,13 +155,16 @@ class DirectReply(abc.ABC):
             return b""
         if not self._received:
             data = data.lstrip(b" \t\r\n\xef\xbb\xbf")  # keep-alive padding, or a byte order mark
+            self._is_whole = data.startswith(b"{")
+            if data and self._is_whole == self._stream and self.make_adapter:
+                self.adapter = self.make_adapter()
         self._received += len(data)
         events = b""
-        if (
-            self._stream
-            and not self._whole
-            and not (self._received == len(data) and data[:1] == b"{")
-        ):
+        if self.adapter:
+            events = self.adapter.feed(data, last)
+            self.ended, self.error = self.adapter.ended, self.adapter.error
+            return events
+        if self._stream and not self._is_whole:
             events = self._feed_stream(data, last)
         else:
             self._whole += data
@@ -162,10 +177,10 @@ class DirectReply(abc.ABC):
             self._finish_stream(has_marker=False)
         if self._opening is None:
             return events
-        self._opening.append(events)
+        self._opening += events
         if not (self._has_output or self.ended and not self.error):
             return b""
-        events, self._opening = b"".join(self._opening), None
+        events, self._opening = bytes(self._opening), None
         return events
 
     def _feed_stream(self, data: bytes, last: bool) -> bytes:
@@ -179,13 +194,14 @@ class DirectReply(abc.ABC):
                 forwarded = self._read_events(payloads)
                 self._fail_with(payload)
                 return forwarded
-            if payload != b"null":
+            if len(payload) > _LONGEST_PADDING or payload not in _PADDING:
                 payloads.append(payload.replace(b"\n", b" "))
         return self._read_events(payloads) if payloads else b""
 
     def _finish_whole(self) -> None:
         text, self._whole = _text(self._whole), bytearray()
-        body = json.decode_object(json.replace_lone_surrogates(text.encode(), b"")[0].decode())
+        if (body := json.decode_object(text)) is None:
+            body = json.decode_object(json.replace_lone_surrogates(text.encode(), b"")[0].decode())
         if body is None:
             self._fail("The upstream sent something that is not a JSON object.")
         elif body.get("error") or body.get("type") == "error":
@@ -214,9 +230,11 @@ class DirectReply(abc.ABC):
             self.ended, self.error = True, body
 
     def end(self) -> bytes:
-        return self._last
+        return self.adapter.end() if self.adapter else self._last
 
     def outcome(self) -> Outcome:
+        if self.adapter:
+            return self.adapter.outcome()
         status = "failed" if self.error else self._status if self.ended else "in_progress"
         return Outcome(status, self._meter.usage, self._output_bytes, self._meter.report())
 

@@ -10,7 +10,9 @@ from msgspec import Raw
 from respgate import profiles
 from respgate.codec import json
 from respgate.codec.json import Object
-from respgate.gateway.clients.request import ClientRequest, is_given
+from respgate.codec.refusal import Refusal
+from respgate.gateway.clients.errors import field_name
+from respgate.gateway.clients.request import ClientRequest, decode, is_given
 from respgate.gateway.routing.route import Route
 
 _MAX_NAMED = 32
@@ -19,6 +21,7 @@ _MAX_UPSTREAM_STOPS = 4  # OpenAI's limit
 _MIN_NATIVE_OUTPUT = 16
 _UNSAFE_IN_HEADER = re.compile(r"[^A-Za-z0-9_.-]")
 _ITEM = re.compile(r"input\[(\d+)\](\.(?:content|output))?")
+_TOOL = re.compile(r"tools\[(\d+)\]")
 
 
 class Pivot:
@@ -29,6 +32,7 @@ class Pivot:
         self.dropped: list[str] = []
         self.repaired: list[str] = []
         self.stops: list[str] = []
+        self.tool_origins: list[str] = []  # the client's place for each tool
         self.origin = ""  # the place in the client's request that is being converted
         self._keeps_reasoning = keeps_reasoning
         self._request = request
@@ -38,6 +42,7 @@ class Pivot:
         self._origins: list[str] = []
 
     def drop(self, name: str) -> None:
+        """`name` is the client's."""
         if name not in self.dropped:
             self.dropped.append(name)
 
@@ -62,7 +67,9 @@ class Pivot:
 
     def assistant_text(self, text: Raw | str, marker: Object | None) -> None:
         part: Object = {"type": "output_text", "text": text, "annotations": []}
-        if not self._is_native:  # where only input can be marked
+        if self._is_native:  # where only input can be marked
+            self.drop_marker(marker)
+        else:
             self.mark(part, marker)
         self.add({"type": "message", "role": "assistant", "content": [part]})
 
@@ -103,14 +110,25 @@ class Pivot:
             self.drop("cache_control")
         return part
 
+    def drop_marker(self, marker: Object | None) -> None:
+        """For a marker in a place where Responses has none."""
+        if marker is not None:
+            self.drop("cache_control")
+
     def mark_last(self, marker: Object | None) -> None:
         """For a marker at the top level, which stands for one on the last part."""
+        if marker is None:
+            return
         last = self._items[-1] if self._items else {}
-        parts = last.get("content") or last.get("output")
-        if marker is not None and isinstance(parts, list) and parts[-1]["type"] != "output_text":
+        if isinstance(text := last.get("output"), Raw | str) and text:
+            part = self.mark({"type": "input_text", "text": text}, marker)
+            last["output"] = [part] if "cache_control" in part else text
+        elif (parts := last.get("content") or last.get("output")) and last.get(
+            "role"
+        ) != "assistant":
             self.mark(parts[-1], marker)
-        elif marker is not None:
-            self.drop("cache_control")
+        else:
+            self.drop_marker(marker)
 
     def set_output_limit(self, asked: int | None) -> None:
         if asked is None:
@@ -138,7 +156,7 @@ class Pivot:
             quirks = self._route.model_quirks
             if quirks.thinking == "none":
                 if effort != "none":
-                    self.drop("reasoning.effort")
+                    self.drop(field_name(self._request.protocol, "reasoning.effort"))
                 return
             if (nearest := profiles.nearest_effort(effort, quirks.efforts)) != effort:
                 self.repaired.append("effort_clamped")
@@ -164,17 +182,29 @@ class Pivot:
         self, name: str, description: Raw, parameters: Raw | Object, strict: bool | None
     ) -> Object:
         """Responses is strict unless told otherwise, and would fill in every optional argument."""
-        if strict and self._is_native and not is_closed(json.decode(json.encode(parameters))):
+        if (
+            strict
+            and self._is_native
+            and not is_closed(decode(json.encode(parameters), Any, "tools"))
+        ):
             self.drop("tools.strict")
             strict = False
         tool = {"type": "function", "name": name, "parameters": parameters, "strict": bool(strict)}
         return tool | {"description": description} if is_given(description) else tool
 
     def encode(self) -> bytes:
-        return json.encode({**self.fields, "input": self._items})
+        try:
+            return json.encode({**self.fields, "input": self._items})
+        except RecursionError:
+            raise Refusal("invalid_json", "", "nests deeper than 128 levels") from None
 
     def origin_of(self, param: str) -> str:
-        """For a place in an item, the client's message that the item came from."""
+        """For a place in an item or a tool, the client's message or tool that it came from."""
+        if (tool := _TOOL.match(param)) and int(tool[1]) < len(self.tool_origins):
+            member = param[tool.end() :]
+            if self._request.protocol == "messages":
+                member = member.replace(".parameters", ".input_schema", 1)
+            return self.tool_origins[int(tool[1])] + member
         found = _ITEM.match(param)
         if not (found and int(found[1]) < len(self._origins)):
             return param

@@ -93,6 +93,10 @@ class ClientRequest(abc.ABC):
             raise unsupported(name, "must be a whole number from 1 to 4294967295")
         return None if value is None else int(value)
 
+    def output_limit(self, name: str) -> int | None:
+        """None below one, which some servers take: 0 only fills a cache, and -1 is no limit."""
+        return self.count(name) if (self.field(name, float) or 0) > 0 else None
+
     def stop_sequences(self, name: str) -> list[str]:
         given = self.field(name, str | list[str]) or []
         stops = [given] if isinstance(given, str) else [stop for stop in given if stop]

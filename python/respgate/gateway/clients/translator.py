@@ -3,30 +3,33 @@ Responses, so that it gets the codec's profiles and repairs."""
 
 import abc
 import contextlib
+import functools
 import re
 from collections.abc import Awaitable, Callable
 from typing import Any, ClassVar, Generic, TypeVar
 
 from respgate.codec import engine
 from respgate.codec.dialect import Plan
-from respgate.codec.interface import Reply, Request
+from respgate.codec.interface import Request, Sealer
 from respgate.codec.refusal import Refusal
 from respgate.gateway.access.ownership import check_ids
 from respgate.gateway.access.pricing import Terms
 from respgate.gateway.attempt import Attempt, UpstreamRequest
 from respgate.gateway.clients.adapter import Adapter, Writer
-from respgate.gateway.clients.direct import Seals, Splice
+from respgate.gateway.clients.direct import DirectReply, Seals, Splice
 from respgate.gateway.clients.errors import field_name
 from respgate.gateway.clients.pivot import Pivot
 from respgate.gateway.clients.request import ClientRequest
 from respgate.gateway.clients.responses import convert_for_route
+from respgate.gateway.clients.stop_sequences import StopReport
 from respgate.gateway.context import RequestContext
 from respgate.gateway.offload import offload_if_large
 from respgate.gateway.routing.failures import Failure
 from respgate.gateway.routing.route import Route
+from respgate.telemetry.trace import Trace
 
 R = TypeVar("R", bound=ClientRequest)
-# Given the finished attempt, returns the work of storing its reasoning, if there is any.
+# Given the finished attempt, returns the work of storing what later requests need, if any.
 ReasoningKeeper = Callable[[Attempt], Awaitable[None] | None]
 
 _CALL_ID_FITS = {
@@ -90,16 +93,19 @@ class ClientTranslator(abc.ABC, Generic[R]):
         ctx, request, protocol = self._ctx, self._request, self._request.protocol
         await self._prepare(route, is_direct=False)
         pivot = Pivot(request, route, self._keeps_reasoning)
-        await offload_if_large(len(request.body), self._convert, pivot)
+        await offload_if_large(len(request.body), self._convert, pivot, route)
         try:
             parsed = await offload_if_large(len(request.body), _parsed, pivot)
             converted, inner = await convert_for_route(ctx, parsed, route, Plan(request.stream))
         except Refusal as refusal:
             refusal.param = field_name(protocol, pivot.origin_of(refusal.param))
             raise
-        converted.body = pivot.with_stops(converted.body)
-        dropped = (field_name(protocol, name) for name in (*pivot.dropped, *ctx.trace.dropped))
-        ctx.trace.dropped = [*dict.fromkeys(dropped)]
+        body = pivot.with_stops(converted.body)
+        # Only Messages tells its client which sequence it was.
+        is_reported = protocol == "messages" and body is not converted.body
+        converted.body = body
+        dropped = (field_name(protocol, name) for name in ctx.trace.dropped)
+        ctx.trace.dropped = [*dict.fromkeys((*pivot.dropped, *dropped))]
         ctx.trace.repaired = [*pivot.repaired, *ctx.trace.repaired]
         estimate = converted.terms.input_tokens
         converted.reply = Adapter(
@@ -110,6 +116,7 @@ class ClientTranslator(abc.ABC, Generic[R]):
             request.facts.call_ids,
             ctx.trace.id,
             estimate,
+            StopReport(pivot.stops) if is_reported else None,
         )
         return converted
 
@@ -123,6 +130,11 @@ class ClientTranslator(abc.ABC, Generic[R]):
         passed = {n: request.headers[n] for n in self.request_headers if n in request.headers}
         head = upstream.head_with(passed)
         reply = self._direct_reply(route, seals)
+        if self._expects_plain_reply():
+            writer, sealer = self._writer(route, request.estimate), ctx.caller.sealer
+            reply.make_adapter = functools.partial(
+                _adapter, route, sealer, ctx.trace, writer, request.stream, request.estimate
+            )
         return UpstreamRequest(route, head, body, reply, self._terms(edit), self.response_headers)
 
     def _spliced(self, route: Route, seals: Seals) -> tuple[Splice, bytes, Any]:
@@ -148,7 +160,7 @@ class ClientTranslator(abc.ABC, Generic[R]):
     def _has_reasoning(self) -> bool: ...
 
     @abc.abstractmethod
-    def _convert(self, pivot: Pivot) -> None: ...
+    def _convert(self, pivot: Pivot, route: Route) -> None: ...
 
     @abc.abstractmethod
     def _writer(self, route: Route, input_tokens: int) -> Writer: ...
@@ -157,10 +169,23 @@ class ClientTranslator(abc.ABC, Generic[R]):
     def _splice(self, edit: Splice, route: Route, seals: Seals) -> None: ...
 
     @abc.abstractmethod
-    def _direct_reply(self, route: Route, seals: Seals) -> Reply: ...
+    def _direct_reply(self, route: Route, seals: Seals) -> DirectReply: ...
+
+    @abc.abstractmethod
+    def _expects_plain_reply(self) -> bool:
+        """Whether the reply can hold nothing that the codec would lose."""
 
     @abc.abstractmethod
     def _terms(self, edit: Splice) -> Terms: ...
+
+
+def _adapter(
+    route: Route, sealer: Sealer, trace: Trace, writer: Writer, stream: bool, input_tokens: int
+) -> Adapter:
+    """Reads any reply of the route. The codec makes a reader only for a request, so it gets one."""
+    request = engine.parse(b'{"model":"any","input":"any"}')
+    _, inner = request.convert(route.target, sealer, trace.id, int(trace.created_at), Plan(stream))
+    return Adapter(inner, writer, stream, [], [], trace.id, input_tokens)
 
 
 def _parsed(pivot: Pivot) -> Request:

@@ -98,10 +98,17 @@ def _details(body: bytes) -> dict[str, Any]:
     error = found.get("error") or found
     details = error if isinstance(error, dict) else found | {"message": error}
     message = details.get("message") or details.get("detail") or ""
-    text = message if isinstance(message, str) else orjson.dumps(message).decode()
+    text = message if isinstance(message, str) else _as_text(message)
     # OpenRouter keeps the provider's own words here.
     raw = details["metadata"].get("raw") if isinstance(details.get("metadata"), dict) else None
     return details | {"message": f"{text}: {raw}" if isinstance(raw, str) else text}
+
+
+def _as_text(value: Any) -> str:
+    try:
+        return orjson.dumps(value).decode()
+    except orjson.JSONEncodeError:  # orjson reads deeper nesting than it writes
+        return ""
 
 
 def _retry_after(header: Callable[[str], str]) -> float | None:

@@ -20,6 +20,7 @@ from respgate.gateway.clients.direct import (
 from respgate.gateway.clients.request import ABSENT, is_given
 
 _LIMIT_FIELDS = ("max_tokens", "max_completion_tokens")
+_MAX_CHOICES = 128  # OpenAI's limit
 _TEXT_FIELDS = ("reasoning_content", "reasoning")
 
 
@@ -28,7 +29,7 @@ def splice(
     edit: Splice,
     quirks: Quirks,
     seals: Seals,
-    kept: dict[str, list[str]],
+    kept: dict[int, list[str]],
     keeps_reasoning: bool,
 ) -> None:
     """Asks for the usage that billing needs, restores reasoning, and fits the cache markers."""
@@ -46,8 +47,7 @@ def splice(
     for position, message in enumerate(request.messages):
         if message.role != "assistant":
             continue
-        calls = message.tool_calls or ()
-        found = next((kept[call.id] for call in calls if call.id in kept), []) if kept else []
+        calls, found = message.tool_calls, kept.get(position, [])
         needs_filler = quirks.reasoning_required or calls and quirks.missing_signature
         if found or message.reasoning_details or needs_filler or not keeps_reasoning:
             decoded = edit.entry("messages", position)
@@ -112,10 +112,11 @@ class _Choice(Struct, gc=False):
     message: _Delta | None = None
     finish_reason: str | None = None
     usage: Object | None = None
-    error: Raw = ABSENT
+    error: Any = None
 
 
 class _Chunk(Struct, gc=False):
+    type: Any = None
     model: Raw = ABSENT
     choices: list[_Choice] | None = None
     usage: Object | None = None
@@ -132,19 +133,28 @@ class ChatDirectReply(DirectReply):
     """Forwards Chat chunks. `hides_usage` leaves out the one that only billing asked for."""
 
     def __init__(
-        self, public_name: str, stream: bool, seals: Seals, hides_usage: bool, needs_text: bool
+        self,
+        public_name: str,
+        stream: bool,
+        seals: Seals,
+        hides_usage: bool,
+        needs_text: bool,
+        choices: int,
     ) -> None:
         super().__init__(public_name, stream, seals)
         self.first_call_id = ""
         self._hides_usage = hides_usage
         self._needs_text = needs_text  # the provider wants its reasoning back, signed or not
         self._our_model = b'"model":' + json.encode(public_name)
-        self._has_choice = False
+        self._choices = self._unfinished = choices
+        self._last_choice = b""  # the latest chunk that had one
+        self._has_sent_seal = False
         self._tier: str | None = None
         self._reasoning: list[str] = []
         self._spelling = ""
         self._details: list[Object] = []
         self._extras: Object = {}
+        self._arguments: list[str] = []  # of all the calls
         self._call_ids: dict[str, str] = {}  # by index
 
     def _read_events(self, payloads: list[bytes]) -> bytes:
@@ -155,12 +165,33 @@ class ChatDirectReply(DirectReply):
             elif (chunk := decode_event(_CHUNK, payload)) is None:
                 self._fail("The upstream sent something that is not a Chat chunk.")
             elif self._read(chunk, payload):
+                if self._status and self._details and not self._has_sent_seal:
+                    payload = self._with_seal(payload)
                 kept.append(
                     payload if chunk.model is ABSENT else self._renamed(payload, chunk.model)
                 )
             if self.ended:
                 break
         return b"data: %b\n\n" % b"\n\ndata: ".join(kept) if kept else b""
+
+    def _with_seal(self, payload: bytes) -> bytes:
+        chunk = json.decode_object(payload.decode(errors="replace"))
+        return json.encode(chunk) if chunk and self._add_seal(chunk, "delta") else payload
+
+    def _add_seal(self, body: Object, member: str) -> bool:
+        """Beside signed details, so that when they come back, it is known which route made them."""
+        self._has_sent_seal = True
+        choices = array_of(body, "choices")
+        is_signed = any(detail.get("signature") or detail.get("data") for detail in self._details)
+        if not (is_signed and self._choices == len(choices) == 1):
+            return False
+        message = choices[0][member] = object_of(choices[0], member)
+        ours = (
+            {"type": "reasoning.encrypted", "data": sealed, "index": len(self._details)}
+            for sealed in self.sealed_reasoning()
+        )
+        message["reasoning_details"] = [*array_of(message, "reasoning_details"), *ours]
+        return True
 
     def _renamed(self, payload: bytes, model: Raw) -> bytes:
         # A lone match is the top level's. Replacing it takes a third of the time of re-encoding.
@@ -181,20 +212,23 @@ class ChatDirectReply(DirectReply):
             self._tier = chunk.service_tier
             self._meter.read_tier({"service_tier": self._tier})
         for choice in chunk.choices or ():
-            self._has_choice = True
-            if choice.error is not ABSENT and is_given(choice.error):
-                self._fail_with(b'{"error":%b}' % choice.error)
+            self._last_choice = payload
+            if choice.error:
+                self._fail_with(json.encode({"error": choice.error}))
                 return False
             if delta := choice.delta or choice.message:
                 self._read_delta(delta)
-            if choice.finish_reason:
+            if choice.finish_reason and choice.finish_reason != "null":
+                self._unfinished -= 1
                 self._record_reason(choice.finish_reason)
             if choice.usage:
                 self._meter.read_openai(choice.usage)
         if self._status == "failed":
             self._fail(f"The upstream stopped with finish_reason '{_reason_in(chunk)[:100]}'.")
             return False
-        return bool(chunk.choices) or not (chunk.usage and self._hides_usage)
+        return bool(chunk.choices) or not (
+            chunk.usage and self._hides_usage or chunk.type == "ping"
+        )
 
     def _read_delta(self, delta: _Delta) -> None:
         for text in (delta.content, delta.refusal, delta.function_call, delta.audio):
@@ -213,25 +247,45 @@ class ChatDirectReply(DirectReply):
                     merge_detail(self._details, detail)
         for call in delta.tool_calls or ():
             self._has_output = True
-            self._output_bytes += len(text_of(call.get("function"), "arguments").encode())
-            index = str(call.get("index"))
+            arguments, index = text_of(call.get("function"), "arguments"), str(call.get("index"))
+            self._output_bytes += len(arguments.encode())
+            self._arguments.append(arguments)
             call_id = self._call_ids[index] = text_of(call, "id") or self._call_ids.get(index, "")
             self.first_call_id = self.first_call_id or call_id
             if extra := object_of(call, "extra_content"):
                 self._extras[call_id] = extra
 
     def _finish_stream(self, has_marker: bool) -> None:
-        if self._status or has_marker and self._has_choice:
-            self.ended, self._last, self._status = True, DONE, self._status or "completed"
+        if self._unfinished <= 0 or has_marker and self._status:
+            self.ended, self._last = True, DONE
+        elif has_marker and self._last_choice:
+            self.ended, self._last = True, self._finishing_chunk() + DONE
         else:
             self._fail("The upstream's reply ended before it was complete.")
+
+    def _finishing_chunk(self) -> bytes:
+        """Snowflake gives no `finish_reason`, without which clients take a stream for cut."""
+        reason = "tool_calls" if self._arguments else "stop"
+        reason = "length" if json.is_truncated("".join(self._arguments)) else reason
+        self._record_reason(reason)
+        last = decode_event(_MEMBERS, self._last_choice)
+        chunk = {name: last[name] for name in ("id", "object", "created") if name in last}
+        choices = [
+            {"index": n, "delta": {}, "finish_reason": reason}
+            for n in range(min(self._choices, _MAX_CHOICES))
+        ]
+        chunk |= {"model": self._public_name, "choices": choices}
+        self._add_seal(chunk, "delta")
+        return b"data: %b\n\n" % json.encode(chunk)
 
     def _read_whole(self, body: Object) -> bool:
         payload = json.encode(body)
         if chunk := decode_event(_CHUNK, payload):
             self._read(chunk, payload)
         self._status = self._status or "completed"
-        return self._has_choice
+        if self._last_choice:
+            self._add_seal(body, "message")
+        return bool(self._last_choice)
 
     def heartbeat(self) -> bytes:
         return KEEP_ALIVE
@@ -241,7 +295,10 @@ class ChatDirectReply(DirectReply):
         if not (self._details or self._extras or self._reasoning):
             return []
         text = {"text": "".join(self._reasoning), "kind": self._spelling}
-        return [self._seals.seal(text | {"details": self._details, "extras": self._extras})]
+        try:
+            return [self._seals.seal(text | {"details": self._details, "extras": self._extras})]
+        except (ValueError, RecursionError):  # it nests too deeply
+            return []
 
 
 def _reason_in(chunk: _Chunk) -> str:

@@ -32,6 +32,7 @@ class Part(Struct, gc=False):
     audio_url: Raw = ABSENT
     input_audio: Raw = ABSENT
     file: Raw = ABSENT
+    file_id: Raw = ABSENT  # where Mistral has it
     cache_control: Object | None = None
     prompt_cache_breakpoint: Object | None = None
 
@@ -51,6 +52,7 @@ class ToolCall(Struct, gc=False):
     function: Function | None = None
     custom: Function | None = None
     extra_content: Raw = ABSENT
+    cache_control: Object | None = None
 
 
 class Message(Struct, gc=False):
@@ -66,6 +68,7 @@ class Message(Struct, gc=False):
     reasoning: Raw = ABSENT
     reasoning_details: Any = None
     function_call: Raw = ABSENT
+    audio: Raw = ABSENT
     cache_control: Object | None = None
 
     @property
@@ -111,7 +114,10 @@ class ChatRequest(ClientRequest):
         given = [] if self.is_responses_body else self.field("messages", list[Message])
         self.messages: list[Message] = required(given, "messages")
         self.tools: list[Tool] = self.field("tools", list[Tool]) or []
-        self.max_tokens = self.count("max_completion_tokens") or self.count("max_tokens")
+        self.max_tokens = self.output_limit("max_completion_tokens") or self.output_limit(
+            "max_tokens"
+        )
+        self.choices = self.count("n") or 1
         options = self.field("stream_options", Object) or {}
         self.wants_usage = options.get("include_usage") is True
         facts = self.facts
@@ -121,7 +127,8 @@ class ChatRequest(ClientRequest):
         self.input_items: list[Object] = (
             [{"role": "user", "content": items}] if isinstance(items, str) else items or []
         )
-        facts.call_ids += (text_of(item, "call_id") for item in self.input_items if "name" in item)
+        self._call_items = [n for n, item in enumerate(self.input_items) if "name" in item]
+        facts.call_ids += (text_of(self.input_items[n], "call_id") for n in self._call_items)
         unanswered: set[str | None] = set()
         for position, message in enumerate(self.messages):
             if message.role == "tool":
@@ -143,14 +150,21 @@ class ChatRequest(ClientRequest):
                     self._note(part, f"messages[{position}].content")
         facts.is_paired &= not unanswered
 
+    def positions_of_calls(self) -> list[int]:
+        """For each of `facts.call_ids`, the position of its message or item."""
+        in_messages = (n for n, m in enumerate(self.messages) for _ in m.tool_calls or ())
+        return [*self._call_items, *in_messages]
+
     def _note(self, part: Part, param: str) -> None:
         facts = self.facts
         facts.has_cache_markers |= part.cache_control is not None
+        facts.may_name_objects |= part.file_id is not ABSENT
         if part.type in MEDIA_PARTS:
             facts.add_media(len(getattr(part, part.type)))
         elif part.type == "file":
             facts.add_media(len(part.file))
-            if file_id := decode(part.file, _NamedFile, param).file_id:
+            named = decode(part.file, _NamedFile | None, f"{param}.file")
+            if named and (file_id := named.file_id):
                 facts.may_name_objects = True
                 facts.names_uploads |= bool(is_upload(file_id))
         elif part.type not in ("text", "refusal"):

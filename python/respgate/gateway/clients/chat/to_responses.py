@@ -53,9 +53,9 @@ def flat_custom_tools(request: ChatRequest) -> set[str]:
 
 
 class Converter:
-    """Writes one request into a pivot. `kept` has the seals that were stored, by call id."""
+    """Writes one request into a pivot. `kept` has the stored seals, by message position."""
 
-    def __init__(self, request: ChatRequest, pivot: Pivot, kept: dict[str, list[str]]) -> None:
+    def __init__(self, request: ChatRequest, pivot: Pivot, kept: dict[int, list[str]]) -> None:
         self._request = request
         self._pivot = pivot
         self._kept = kept
@@ -70,13 +70,13 @@ class Converter:
         for name in _NEEDS_CHAT:
             if request.field(name, Any) is not None:
                 raise unsupported(name, "works only on a model that speaks Chat Completions")
-        if (request.count("n") or 1) > 1:
+        if request.choices > 1:
             raise unsupported("n", "must be 1 on this model")
         if request.field("modalities", list[str]) not in (None, ["text"]):
             raise unsupported("modalities", "must be text alone on this model")
         for position, message in enumerate(request.messages):
             pivot.origin = f"messages[{position}]"
-            self._message(message)
+            self._message(message, self._kept.get(position, []))
         pivot.mark_last(request.field("cache_control", Object))
         self._tools()
         self._settings()
@@ -85,26 +85,30 @@ class Converter:
     def _responses_body(self) -> None:
         request, pivot = self._request, self._pivot
         pivot.fields |= {k: v for k, v in request.root.items() if k not in _NOT_IN_RESPONSES_BODY}
-        if request.field("previous_response_id", str):
-            raise unsupported("previous_response_id", "works only on /v1/responses")
+        for name in ("previous_response_id", "conversation"):
+            if request.field(name, Any):
+                raise unsupported(name, "works only on /v1/responses")
         items, kept = request.input_items, dict(self._kept)
         for position, item in enumerate(items):
             pivot.origin = f"input[{position}]"
+            if item.get("type", "item_reference") == "item_reference" and "role" not in item:
+                raise unsupported(pivot.origin, "is a reference, which works only on /v1/responses")
             # Reasoning came before the message that came before its call.
-            call = items[position + 1 : position + 2] if item.get("role") == "assistant" else []
-            for sealed in kept.pop(text_of(call[0] if call else item, "call_id"), ()):
+            for sealed in kept.pop(position + (item.get("role") == "assistant"), ()):
                 pivot.reasoning(sealed)
             pivot.add(item)
 
-    def _message(self, message: Message) -> None:
+    def _message(self, message: Message, kept: list[str]) -> None:
         pivot, origin = self._pivot, self._pivot.origin
         parts = parts_of(message, origin)
         if parts and message.cache_control is not None:
             parts[-1].cache_control = message.cache_control
+        else:
+            pivot.drop_marker(message.cache_control)
         if message.name and message.role != "tool":
             pivot.drop("messages.name")
         if message.role == "assistant":
-            self._assistant(message, parts)
+            self._assistant(message, parts, message.seals or kept)
             return
         converted = []
         for position, part in enumerate(parts):
@@ -121,24 +125,31 @@ class Converter:
         else:
             raise unknown(f"{origin}.role", message.role)
 
-    def _assistant(self, message: Message, parts: list[Part]) -> None:
+    def _assistant(self, message: Message, parts: list[Part], seals: list[str]) -> None:
         pivot, calls = self._pivot, message.tool_calls or []
         if is_given(message.function_call):
             raise unsupported(f"{pivot.origin}.function_call", "is outdated; send 'tool_calls'")
-        seals = message.seals or next((self._kept[c.id] for c in calls if c.id in self._kept), [])
         for sealed in seals:
             pivot.reasoning(sealed)
         has_text = is_given(message.reasoning_content) or is_given(message.reasoning)
         if not seals and (has_text or message.reasoning_details):
-            pivot.drop("input.reasoning")  # without its signature it is not the model's own
+            pivot.drop("messages.reasoning")  # without its signature it is not the model's own
+        if is_given(message.audio):
+            pivot.drop("messages.audio")
         if is_given(message.refusal):
             parts = [*parts, Part("refusal", refusal=message.refusal)]
         for part in parts:
             if part.type not in ("text", "refusal"):
                 raise unsupported(f"{pivot.origin}.content", "of an assistant message must be text")
-            if len(text := getattr(part, part.type)) > len('""'):
+            if is_given(text := getattr(part, part.type)) and len(text) > len('""'):
                 pivot.assistant_text(text, part.cache_control)
+            else:
+                pivot.drop_marker(part.cache_control)
         for call in calls:
+            if call.extra_content is not ABSENT and is_given(call.extra_content) and not seals:
+                pivot.drop("messages.reasoning")
+            if call.cache_control is not None:
+                pivot.drop("cache_control")
             self._call(call)
 
     def _call(self, call: ToolCall) -> None:
@@ -201,6 +212,8 @@ class Converter:
                 else (getattr(tool, tool.type), f"{param}.{tool.type}")
             )
             given: _Definition = decode(raw, _Definition, param)
+            pivot.tool_origins.append(param)
+            pivot.drop_marker(tool.cache_control)
             if tool.type == "custom":
                 tools.append(_custom_tool(given))
             else:
@@ -238,7 +251,9 @@ class Converter:
         effort = request.field("reasoning_effort", str) or text_of(reasoning, "effort")
         pivot.set_effort(effort or None, wants_summary=True)
         pivot.stops = request.stop_sequences("stop")
-        pivot.set_output_limit(request.max_tokens)
+        pivot.set_output_limit(
+            request.count("max_completion_tokens") or request.count("max_tokens")
+        )
         penalties = [
             n for n in ("frequency_penalty", "presence_penalty") if request.field(n, float)
         ]

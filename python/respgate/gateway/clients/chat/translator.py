@@ -7,8 +7,8 @@ under the call's id, and restored from there.
 import functools
 import hashlib
 from collections.abc import Awaitable
+from typing import Any
 
-from respgate.codec.interface import Reply
 from respgate.errors import Unavailable
 from respgate.gateway.access.pricing import Terms
 from respgate.gateway.attempt import Attempt
@@ -17,7 +17,7 @@ from respgate.gateway.clients.chat.direct import ChatDirectReply, splice
 from respgate.gateway.clients.chat.request import ChatRequest
 from respgate.gateway.clients.chat.to_responses import Converter, flat_custom_tools
 from respgate.gateway.clients.chat.writer import StreamWriter, WholeWriter
-from respgate.gateway.clients.direct import Seals, Splice
+from respgate.gateway.clients.direct import DirectReply, Seals, Splice
 from respgate.gateway.clients.pivot import Pivot
 from respgate.gateway.clients.request import is_given
 from respgate.gateway.clients.translator import ClientTranslator, ReasoningKeeper
@@ -28,11 +28,11 @@ from respgate.ids import is_plausible
 _RANDOM_ID_CHARS = 20
 
 
-def _storage_key(call_id: str, opening: str) -> str:
-    """Some servers number their calls, and such an id is unique only within its conversation."""
+def _storage_key(call_id: str, opening: str, earlier_uses: int) -> str:
+    """Some servers number their calls, even afresh in each turn, so such an id needs more."""
     if len(call_id) >= _RANDOM_ID_CHARS and ":" not in call_id and is_plausible(call_id):
         return call_id
-    return hashlib.sha256(f"{call_id}\n{opening}".encode()).hexdigest()
+    return hashlib.sha256(f"{earlier_uses}\n{call_id}\n{opening}".encode()).hexdigest()
 
 
 class ChatTranslator(ClientTranslator[ChatRequest]):
@@ -44,7 +44,7 @@ class ChatTranslator(ClientTranslator[ChatRequest]):
 
     def __init__(self, ctx: RequestContext, request: ChatRequest) -> None:
         super().__init__(ctx, request)
-        self._kept: dict[str, list[str]] = {}
+        self._kept: dict[int, list[str]] = {}  # by the position of the call's message
         self._has_looked = False
 
     def _needs_pivot(self, route: Route) -> bool:
@@ -63,13 +63,19 @@ class ChatTranslator(ClientTranslator[ChatRequest]):
             return
         self._has_looked = True
         opening = request.opening()
-        ids = {_storage_key(call_id, opening): call_id for call_id in request.facts.call_ids}
+        positions: dict[str, int] = {}
+        uses: dict[str, int] = {}
+        for call_id, position in zip(
+            request.facts.call_ids, request.positions_of_calls(), strict=True
+        ):
+            uses[call_id] = earlier = uses.get(call_id, -1) + 1
+            positions[_storage_key(call_id, opening, earlier)] = position
         try:
-            found = await ctx.gateway.store.reasoning.find(ctx.caller.name, [*ids])
+            found = await ctx.gateway.store.reasoning.find(ctx.caller.name, [*positions])
         except Unavailable:
             ctx.trace.warn("reasoning_not_restored")
         else:
-            self._kept = {ids[key]: seals for key, seals in found.items()}
+            self._kept = {positions[key]: seals for key, seals in found.items()}
 
     def _carries_signatures(self) -> bool:
         return any(
@@ -82,7 +88,7 @@ class ChatTranslator(ClientTranslator[ChatRequest]):
     def _has_reasoning(self) -> bool:
         return bool(self._kept) or self._carries_signatures()
 
-    def _convert(self, pivot: Pivot) -> None:
+    def _convert(self, pivot: Pivot, route: Route) -> None:
         Converter(self._request, pivot, self._kept).convert()
 
     def _writer(self, route: Route, input_tokens: int) -> Writer:
@@ -95,31 +101,45 @@ class ChatTranslator(ClientTranslator[ChatRequest]):
     def _splice(self, edit: Splice, route: Route, seals: Seals) -> None:
         splice(self._request, edit, route.dialect.quirks, seals, self._kept, self._keeps_reasoning)
 
-    def _direct_reply(self, route: Route, seals: Seals) -> Reply:
+    def _direct_reply(self, route: Route, seals: Seals) -> DirectReply:
         request, needs_text = self._request, route.dialect.quirks.reasoning_required
         return ChatDirectReply(
-            route.name, request.stream, seals, not request.wants_usage, needs_text
+            route.name, request.stream, seals, not request.wants_usage, needs_text, request.choices
         )
+
+    def _expects_plain_reply(self) -> bool:
+        request = self._request
+        has_only_functions = all(tool.type == "function" for tool in request.tools)
+        wants_more = (
+            request.choices > 1 or "functions" in request.root or request.field("logprobs", Any)
+        )
+        return has_only_functions and not wants_more
 
     def _terms(self, edit: Splice) -> Terms:
         request = self._request
-        limit = request.max_tokens and request.max_tokens * (request.count("n") or 1)
+        limit = edit.output_limit and edit.output_limit * request.choices
         tier = request.field("service_tier", str) if "service_tier" in edit.members else None
         return Terms(request.estimate, limit, tier, edit.cache_ttl)
 
     def reasoning_keeper(self) -> ReasoningKeeper | None:
         if not (self._request.tools and self._ctx.gateway.config.storage.responses):
             return None
-        return functools.partial(_keep, self._ctx, self._request.opening())
+        return functools.partial(
+            _keep, self._ctx, self._request.opening(), self._request.facts.call_ids
+        )
 
 
-def _keep(ctx: RequestContext, opening: str, attempt: Attempt) -> Awaitable[None] | None:
+def _keep(
+    ctx: RequestContext, opening: str, used_ids: list[str], attempt: Attempt
+) -> Awaitable[None] | None:
     reply = attempt.reply
     assert isinstance(reply, Adapter | ChatDirectReply)
-    if not (reply.first_call_id and (seals := reply.sealed_reasoning())):
+    if isinstance(reply, ChatDirectReply) and reply.adapter:
+        reply = reply.adapter
+    if not ((call_id := reply.first_call_id) and (seals := reply.sealed_reasoning())):
         return None
     attempt.route.note_reasoning()
-    return _store(ctx, _storage_key(reply.first_call_id, opening), seals)
+    return _store(ctx, _storage_key(call_id, opening, used_ids.count(call_id)), seals)
 
 
 async def _store(ctx: RequestContext, key: str, seals: list[str]) -> None:

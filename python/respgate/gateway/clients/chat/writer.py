@@ -1,7 +1,7 @@
 """Writes a reply as Chat Completions chunks, or as one completion."""
 
 from respgate.codec.interface import Usage
-from respgate.codec.json import Object, encode
+from respgate.codec.json import Object, count_of, encode, text_of
 from respgate.gateway.clients.adapter import Ending, Reason, ToolCall
 
 KEEP_ALIVE = b": keep-alive\n\n"
@@ -13,7 +13,6 @@ _FINISH_REASONS: dict[Reason, str] = {
     "length": "length",
     "refusal": "content_filter",
 }
-_CITED = ("url", "title", "start_index", "end_index")
 
 
 def _usage(usage: Usage) -> Object:
@@ -40,7 +39,8 @@ class _Writer:
         self._has_refusal = False
 
     def citation(self, annotation: Object) -> None:
-        cited = {name: annotation.get(name) for name in _CITED}
+        cited: Object = {name: text_of(annotation, name) for name in ("url", "title")}
+        cited |= {name: count_of(annotation, name) or 0 for name in ("start_index", "end_index")}
         self._annotations.append({"type": "url_citation", "url_citation": cited})
 
     def end_thinking(self, sealed: str) -> None:
@@ -135,10 +135,10 @@ class WholeWriter(_Writer):
 
     def __init__(self, trace_id: str, model: str, created: int, as_functions: set[str]) -> None:
         super().__init__(trace_id, model, created, as_functions)
-        self._texts: dict[str, str] = {}
+        self._texts: dict[str, list[str]] = {}
 
     def _append(self, member: str, text: str) -> None:
-        self._texts[member] = self._texts.get(member, "") + text
+        self._texts.setdefault(member, []).append(text)
 
     def text(self, text: str) -> None:
         self._append("content", text)
@@ -159,7 +159,8 @@ class WholeWriter(_Writer):
     def end(self, ending: Ending) -> bytes:
         calls = [self._call(c, c.arguments) for c in ending.calls if c.arguments is not None]
         content = None if calls or self._has_refusal else ""
-        message: Object = {"role": "assistant", "content": content, "refusal": None, **self._texts}
+        message: Object = {"role": "assistant", "content": content, "refusal": None}
+        message |= {member: "".join(pieces) for member, pieces in self._texts.items()}
         message |= self._closing_members() | ({"tool_calls": calls} if calls else {})
         finish_reason = self._finish_reason(ending)
         choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": finish_reason}

@@ -17,7 +17,7 @@ from respgate.gateway.clients.messages.request import (
     inner_blocks,
 )
 from respgate.gateway.clients.messages.writer import PING, event
-from respgate.gateway.clients.request import ABSENT, is_given, is_string
+from respgate.gateway.clients.request import ABSENT, is_string
 
 _MIN_BUDGET = 1024
 _SIGNATURE_MEMBERS = {"thinking": "signature", "redacted_thinking": "data"}
@@ -78,6 +78,12 @@ def _unseal(block: Object, seals: Seals, keeps_reasoning: bool) -> bool:
         return True
     given = text_of(block, member)
     if keeps_reasoning and given.startswith(REASONING) and (state := seals.open(given)):
+        # The codec's seals hold the whole block, which the client may have been shown otherwise.
+        if state.get("kind") == "redacted_thinking":
+            block.clear()
+            block["type"], member = "redacted_thinking", "data"
+        elif "text" in state:
+            block["thinking"] = state["text"]
         block[member] = text_of(state, "signature")
         return True
     return keeps_reasoning and bool(given) and not given.startswith(REASONING)
@@ -99,6 +105,7 @@ class _Delta(Struct, gc=False):
     partial_json: Raw = ABSENT
     signature: str | None = None
     stop_reason: str | None = None
+    container: Any = None
 
 
 class _Event(Struct, gc=False):
@@ -108,7 +115,7 @@ class _Event(Struct, gc=False):
     message: Object | None = None
     content_block: Object | None = None
     usage: Object | None = None
-    error: Raw = ABSENT
+    error: Any = None
 
 
 _EVENT = msgspec.json.Decoder(_Event)
@@ -119,7 +126,8 @@ class MessagesDirectReply(DirectReply):
 
     def __init__(self, public_name: str, stream: bool, seals: Seals) -> None:
         super().__init__(public_name, stream, seals)
-        self._signatures: dict[int, str] = {}  # of the open thinking blocks, by index
+        self._hosted: list[Any] = []
+        self._signatures: dict[int, list[str]] = {}  # of the open thinking blocks, by index
 
     def _read_events(self, payloads: list[bytes]) -> bytes:
         events = []
@@ -130,7 +138,7 @@ class MessagesDirectReply(DirectReply):
             if found is None or not found.type.replace("_", "").isalnum():
                 if payload != b"[DONE]":
                     self._fail("The upstream sent something that is not a Messages event.")
-            elif found.type == "error" or is_given(found.error):
+            elif found.type == "error" or found.error:
                 self._fail_with(payload)
             elif (changed := self._read(found, payload)) is None:
                 events.append(b"event: %b\ndata: %b\n\n" % (found.type.encode(), payload))
@@ -142,41 +150,63 @@ class MessagesDirectReply(DirectReply):
         """What goes out in the event's place, or None if it goes as it came."""
         match found.type:
             case "content_block_delta" if delta := found.delta:
-                if delta.signature is not None:
-                    earlier = self._signatures.get(found.index, "")
-                    self._signatures[found.index] = earlier + delta.signature
-                    return b""
                 for text in (delta.text, delta.thinking, delta.partial_json):
                     if text is not ABSENT:
                         self._count_output(text)
+                if delta.signature is not None:
+                    self._signatures.setdefault(found.index, []).append(delta.signature)
+                    if not is_string(delta.thinking):
+                        return b""
+                    thinking = {"type": "thinking_delta", "thinking": delta.thinking}
+                    return event(found.type, index=found.index, delta=thinking)
             case "content_block_start" if block := found.content_block:
                 self._has_output = True
                 if block.get("type") == "thinking":
-                    self._signatures[found.index] = text_of(block, "signature")
+                    self._signatures[found.index] = [text_of(block, "signature")]
                     block["signature"] = ""
-                elif not self._seal_block(block):
+                elif not self._read_block(block):
                     return None
                 return event(found.type, index=found.index, content_block=block)
             case "content_block_stop" if found.index in self._signatures:
-                sealed = self._seals.seal({"signature": self._signatures.pop(found.index)})
+                sealed = self._seals.seal({"signature": "".join(self._signatures.pop(found.index))})
                 signature = {"type": "signature_delta", "signature": sealed}
                 closing = event("content_block_delta", index=found.index, delta=signature)
                 return closing + event(found.type, index=found.index)
             case "message_start" if message := found.message:
-                self._meter.read_messages(object_of(message, "usage"))
+                self._read_message(message)
                 return event(found.type, message=message | {"model": self._public_name})
             case "message_delta":
                 self._meter.read_messages(found.usage or {})
-                if found.delta and found.delta.stop_reason:
-                    self._record_reason(found.delta.stop_reason)
+                self._note_container(found.delta and found.delta.container)
+                if found.delta and (reason := found.delta.stop_reason) and reason != "null":
+                    self._record_reason(reason)
             case "message_stop":
                 self._finish_stream(has_marker=True)
                 self._last = b"event: message_stop\ndata: %b\n\n" % payload
                 return b""
         return None
 
-    def _seal_block(self, block: Any) -> bool:
-        if member := _SIGNATURE_MEMBERS.get(text_of(block, "type")):
+    def _read_message(self, message: Object) -> None:
+        for block in array_of(message, "content"):
+            self._output_bytes += len(json.encode(block))
+            self._read_block(block)
+        self._note_container(message.get("container"))
+        self._meter.read_messages(object_of(message, "usage"))
+
+    def _note_container(self, container: Any) -> None:
+        if container:
+            self._hosted.append({"container": container})
+
+    def hosted_output(self) -> bytes:
+        """What may name the containers and files that the provider's tools made."""
+        return json.encode(self._hosted)[1:-1]
+
+    def _read_block(self, block: Any) -> bool:
+        """Seals its signature. False if it has none."""
+        kind = text_of(block, "type")
+        if kind.endswith("code_execution_tool_result") or kind == "container_upload":
+            self._hosted.append(block)
+        if member := _SIGNATURE_MEMBERS.get(kind):
             block[member] = self._seals.seal({"signature": text_of(block, member)})
         return bool(member)
 
@@ -187,10 +217,7 @@ class MessagesDirectReply(DirectReply):
             self._fail("The upstream's reply ended before it was complete.")
 
     def _read_whole(self, body: Object) -> bool:
-        for block in array_of(body, "content"):
-            self._output_bytes += len(json.encode(block))
-            self._seal_block(block)
-        self._meter.read_messages(object_of(body, "usage"))
+        self._read_message(body)
         self._record_reason(text_of(body, "stop_reason"))
         return isinstance(body.get("content"), list)
 

@@ -42,6 +42,7 @@ class Block(Struct, gc=False):
     tool_use_id: str | None = None
     content: Raw = ABSENT
     is_error: bool | None = None
+    thinking: Raw = ABSENT
     signature: str | None = None
     data: str | None = None
     source: Source | str | None = None
@@ -79,6 +80,7 @@ class Tool(Struct, gc=False):
     input_schema: Raw = ABSENT
     input_examples: Raw = ABSENT
     strict: bool | None = None
+    allowed_callers: list[str] | None = None
     defer_loading: bool | None = None
     cache_control: Object | None = None
 
@@ -106,9 +108,11 @@ class MessagesRequest(ClientRequest):
         self.messages: list[Message] = required(self.field("messages", list[Message]), "messages")
         self.system = inner_blocks(self.root.get("system", ABSENT), "system")
         self.tools: list[Tool] = self.field("tools", list[Tool]) or []
-        self.max_tokens = self.count("max_tokens")
+        self.max_tokens = self.output_limit("max_tokens")
         facts = self.facts
         facts.may_name_objects = not all(tool.is_custom for tool in self.tools)
+        for block in self.system:
+            self._note(block, "system")
         unanswered: set[str | None] = set()
         for position, message in enumerate(self.messages):
             if message.role == "assistant" and self.messages[position - 1].role != "assistant":

@@ -9,6 +9,7 @@ from respgate.codec.fields import required, unknown, unsupported
 from respgate.codec.json import Object, text_of
 from respgate.codec.prompts import Prompts
 from respgate.codec.refusal import Refusal
+from respgate.gateway.clients.direct import Seals
 from respgate.gateway.clients.messages.request import (
     THINKING_BLOCKS,
     Block,
@@ -65,14 +66,13 @@ def _data_url(source: Source) -> Raw:
 
 
 class Converter:
-    """Writes one request into a pivot."""
+    """Writes one request into a pivot. `seals` is given for a route that speaks Messages."""
 
-    def __init__(self, request: MessagesRequest, pivot: Pivot) -> None:
+    def __init__(self, request: MessagesRequest, pivot: Pivot, seals: Seals | None) -> None:
         self._request = request
         self._pivot = pivot
-        self._loaded: dict[
-            str, None
-        ] = {}  # deferred tools, in the order that they were first named
+        self._seals = seals
+        self._loaded: dict[str, None] = {}  # tools, in the order that they were first named
         self._removed: set[str] = set()
         self._effort: str | None = None
 
@@ -124,17 +124,29 @@ class Converter:
             self._loaded[name] = None
             arguments = json.encode(decode(block.input, Object | None, "input") or {}).decode()
             pivot.call(required(block.id, "id"), name, arguments)
+            pivot.drop_marker(block.cache_control)
         elif block.type == "text":
             pivot.assistant_text(block.text, block.cache_control)
+            if block.citations:
+                pivot.drop("messages.citations")
         elif block.type in THINKING_BLOCKS:
-            pivot.reasoning(block.seal)
+            pivot.reasoning(self._whole_seal(block))
         elif block.type == "compaction":
             if is_string(block.content):
-                pivot.assistant_text(block.content, None)
+                pivot.assistant_text(block.content, block.cache_control)
+            else:
+                pivot.drop("messages.compaction")
         elif block.type.endswith(("_tool_use", "_tool_result")):
             pivot.drop("messages.server_tool_use")  # from a model that ran tools itself
         else:
             raise unknown("type", block.type)
+
+    def _whole_seal(self, block: Block) -> str:
+        """The direct path seals only a signature, but the codec needs the block sealed whole."""
+        if not self._seals or not (state := self._seals.open(block.seal)) or "text" in state:
+            return block.seal
+        text = decode(block.thinking, str | None, "thinking") or ""
+        return self._seals.seal(state | {"kind": block.type, "text": text})
 
     def _result(self, block: Block) -> None:
         parts = [_text(_PROMPTS.tool_failed)] if block.is_error else []
@@ -142,6 +154,8 @@ class Converter:
             parts += self._parts(inner)
         if parts:
             self._pivot.mark(parts[-1], block.cache_control)
+        else:
+            self._pivot.drop_marker(block.cache_control)
         self._pivot.result(required(block.tool_use_id, "tool_use_id"), parts)
 
     def _parts(self, block: Block) -> list[Object]:
@@ -152,7 +166,8 @@ class Converter:
             case "image" | "document":
                 parts = self._attachment(block)
             case "search_result":
-                heading = "\n".join(filter(None, (block.title, str(block.source or ""))))
+                url = block.source if isinstance(block.source, str) else None
+                heading = "\n".join(filter(None, (block.title, url)))
                 texts = inner_blocks(block.content, "content")
                 parts = [_text(heading), *(_text(inner.text) for inner in texts)]
             case "tool_reference" | "tool_addition":
@@ -165,7 +180,7 @@ class Converter:
                 parts = []
             case other:
                 raise unknown("type", other)
-        if json.object_of({"citations": block.citations}, "citations").get("enabled"):
+        if block.citations and block.citations != {"enabled": False}:
             self._pivot.drop("messages.citations")
         if parts:
             self._pivot.mark(parts[-1], block.cache_control)
@@ -210,11 +225,12 @@ class Converter:
         choice: _Choice | None = request.field("tool_choice", _Choice)
         if choice and choice.name:
             self._loaded[choice.name] = None
-        own, searches_itself = [], False
+        own, origins, searches_itself = [], {}, False
         for position, tool in enumerate(request.tools):
             if tool.is_custom:
                 required(tool.name, f"tools[{position}].name")
                 own.append(tool)
+                origins[tool.name] = f"tools[{position}]"
             elif str(tool.type).startswith("tool_search_tool"):
                 searches_itself = True  # no upstream here can search, so all tools are offered
                 pivot.drop("tools.tool_search")
@@ -228,12 +244,17 @@ class Converter:
         deferred = {tool.name: tool for tool in own if tool.defer_loading and not searches_itself}
         offered = [tool for tool in own if tool.name not in deferred]
         offered += [deferred[name] for name in self._loaded if name in deferred]
-        if tools := [self._tool(tool) for tool in offered if tool.name not in self._removed]:
+        offered = [tool for tool in offered if tool.name not in self._removed]
+        pivot.tool_origins = [origins[tool.name] for tool in offered]
+        if tools := [*map(self._tool, offered)]:
             pivot.fields["tools"] = tools
         if choice and (tools or choice.type in ("any", "tool")):
             self._choose(choice)
 
     def _tool(self, tool: Tool) -> Object:
+        self._pivot.drop_marker(tool.cache_control)
+        if tool.allowed_callers not in (None, ["direct"]):
+            self._pivot.drop("tools.allowed_callers")
         description = tool.description
         if is_given(tool.input_examples):
             examples = json.encode(decode(tool.input_examples, Any, "tools")).decode()
@@ -272,8 +293,11 @@ class Converter:
         if tier := request.field("service_tier", str):
             pivot.fields["service_tier"] = _TIERS.get(tier, tier)
         pivot.stops = request.stop_sequences("stop_sequences")
-        pivot.set_output_limit(request.max_tokens)
+        pivot.set_output_limit(request.count("max_tokens"))
         pivot.set_sampling("temperature", "top_p")
+        pivot.drop_unknown(
+            request.field("metadata", dict[str, Raw]) or {}, ("user_id",), "metadata."
+        )
         pivot.set_identifier(
             "safety_identifier", text_of(request.field("metadata", Object), "user_id")
         )

@@ -1,16 +1,21 @@
 """A Messages client's request, for any route. Signed reasoning rides, sealed, in `signature`."""
 
-from respgate.codec.interface import Reply
+import functools
+from collections.abc import Awaitable
+
 from respgate.codec.json import Object, text_of
+from respgate.gateway.access.ownership import claim_ids
 from respgate.gateway.access.pricing import Terms
+from respgate.gateway.attempt import Attempt
 from respgate.gateway.clients.adapter import Writer
-from respgate.gateway.clients.direct import Seals, Splice
+from respgate.gateway.clients.direct import DirectReply, Seals, Splice
 from respgate.gateway.clients.messages.direct import MessagesDirectReply, splice
 from respgate.gateway.clients.messages.request import THINKING_BLOCKS, MessagesRequest
 from respgate.gateway.clients.messages.to_responses import Converter
 from respgate.gateway.clients.messages.writer import StreamWriter, WholeWriter
 from respgate.gateway.clients.pivot import Pivot
-from respgate.gateway.clients.translator import ClientTranslator
+from respgate.gateway.clients.translator import ClientTranslator, ReasoningKeeper
+from respgate.gateway.context import RequestContext
 from respgate.gateway.routing.route import Route
 
 
@@ -25,8 +30,10 @@ class MessagesTranslator(ClientTranslator[MessagesRequest]):
         messages = self._request.messages
         return any(block.type in THINKING_BLOCKS for m in messages for block in m.blocks)
 
-    def _convert(self, pivot: Pivot) -> None:
-        Converter(self._request, pivot).convert()
+    def _convert(self, pivot: Pivot, route: Route) -> None:
+        is_own = route.dialect.protocol == "messages"
+        seals = Seals(self._ctx.caller.sealer, route) if is_own else None
+        Converter(self._request, pivot, seals).convert()
 
     def _writer(self, route: Route, input_tokens: int) -> Writer:
         shows_thinking = text_of(self._request.field("thinking", Object), "display") != "omitted"
@@ -37,11 +44,26 @@ class MessagesTranslator(ClientTranslator[MessagesRequest]):
     def _splice(self, edit: Splice, route: Route, seals: Seals) -> None:
         splice(self._request, edit, seals, self._keeps_reasoning)
 
-    def _direct_reply(self, route: Route, seals: Seals) -> Reply:
+    def _direct_reply(self, route: Route, seals: Seals) -> DirectReply:
         return MessagesDirectReply(route.name, self._request.stream, seals)
+
+    def _expects_plain_reply(self) -> bool:
+        return not (self._request.facts.may_name_objects or "mcp_servers" in self._request.root)
 
     def _terms(self, edit: Splice) -> Terms:
         request = self._request
-        return Terms(
-            request.estimate, request.max_tokens, request.field("speed", str), edit.cache_ttl
+        speed = request.field("speed", str) if "speed" in edit.members else None
+        return Terms(request.estimate, edit.output_limit, speed, edit.cache_ttl)
+
+    def reasoning_keeper(self) -> ReasoningKeeper | None:
+        """Reasoning needs no keeping here, but the ids of what server tools make do."""
+        return (
+            functools.partial(_claim, self._ctx) if self._request.facts.may_name_objects else None
         )
+
+
+def _claim(ctx: RequestContext, attempt: Attempt) -> Awaitable[None] | None:
+    reply = attempt.reply
+    if isinstance(reply, MessagesDirectReply) and (output := reply.hosted_output()):
+        return claim_ids(output, ctx.trace.id, ctx.caller, ctx.gateway.store)
+    return None

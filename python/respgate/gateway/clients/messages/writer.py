@@ -123,7 +123,7 @@ class StreamWriter:
             self._close()
 
     def arguments(self, call: ToolCall, text: str) -> bool:
-        if not self._call and text.lstrip().startswith("{"):
+        if not self._call:
             self._start(_tool_use(call, {}))
             self._call, self._call_index, self._open, self._out = call, self._index, "", []
         if call is self._call:
@@ -177,9 +177,9 @@ class WholeWriter:
 
     def text(self, text: str) -> None:
         if self._blocks and self._blocks[-1]["type"] == "text":
-            self._blocks[-1]["text"] += text
+            self._blocks[-1]["text"].append(text)
         else:
-            self._blocks.append({"type": "text", "text": text})
+            self._blocks.append({"type": "text", "text": [text]})  # joined at the end
 
     refusal = text
 
@@ -191,7 +191,9 @@ class WholeWriter:
         self._thinking = text if self._shows_thinking else ""
 
     def end_thinking(self, sealed: str) -> None:
-        self._blocks.append({"type": "thinking", "thinking": self._thinking, "signature": sealed})
+        if sealed or self._thinking:
+            block = {"type": "thinking", "thinking": self._thinking, "signature": sealed}
+            self._blocks.append(block)
         self._thinking = ""
 
     def arguments(self, call: ToolCall, text: str) -> bool:
@@ -204,6 +206,9 @@ class WholeWriter:
         return b""
 
     def end(self, ending: Ending) -> bytes:
+        for block in self._blocks:
+            if block["type"] == "text":
+                block["text"] = "".join(block["text"])
         calls = [_tool_use(c, _input(c.arguments)) for c in ending.calls if c.arguments is not None]
         message = _message(self._trace_id, self._model, ending.usage)
         return encode(message | {"content": self._blocks + calls} | _stop(ending))
