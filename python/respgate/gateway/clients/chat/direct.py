@@ -77,14 +77,16 @@ def _restore(
     states = [state for state in map(seals.open, sealed if keeps else ()) if state]
     if not states and (sealed or any(removed)):
         edit.drop("messages.reasoning_details")
+    extras: Object = {}
     for state in states:
         if details := array_of(state, "details"):
             decoded.setdefault("reasoning_details", []).extend(details)
-        for call in array_of(decoded, "tool_calls"):
-            if extra := object_of(state.get("extras"), call["id"]):
-                call["extra_content"] = extra
+        extras |= object_of(state, "extras")
         if state.get("kind") in _TEXT_FIELDS and not any(map(decoded.get, _TEXT_FIELDS)):
             decoded[state["kind"]] = text_of(state, "text")
+    for call in array_of(decoded, "tool_calls"):
+        if extra := object_of(extras, call["id"]):
+            call["extra_content"] = extra
 
 
 def _fill_in(decoded: Object, quirks: Quirks) -> None:

@@ -28,11 +28,15 @@ from respgate.ids import is_plausible
 _RANDOM_ID_CHARS = 20
 
 
-def _storage_key(call_id: str, opening: str, earlier_uses: int) -> str:
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def _storage_key(call_id: str, conversation: str, earlier_uses: int) -> str:
     """Some servers number their calls, even afresh in each turn, so such an id needs more."""
     if len(call_id) >= _RANDOM_ID_CHARS and ":" not in call_id and is_plausible(call_id):
         return call_id
-    return hashlib.sha256(f"{earlier_uses}\n{call_id}\n{opening}".encode()).hexdigest()
+    return _digest(f"{conversation} {earlier_uses} {call_id}")
 
 
 class ChatTranslator(ClientTranslator[ChatRequest]):
@@ -62,14 +66,14 @@ class ChatTranslator(ClientTranslator[ChatRequest]):
         if is_direct and not (route.returns_reasoning or self._carries_signatures()):
             return
         self._has_looked = True
-        opening = request.opening()
+        conversation = _digest(request.opening())
         positions: dict[str, int] = {}
         uses: dict[str, int] = {}
         for call_id, position in zip(
             request.facts.call_ids, request.positions_of_calls(), strict=True
         ):
             uses[call_id] = earlier = uses.get(call_id, -1) + 1
-            positions[_storage_key(call_id, opening, earlier)] = position
+            positions[_storage_key(call_id, conversation, earlier)] = position
         try:
             found = await ctx.gateway.store.reasoning.find(ctx.caller.name, [*positions])
         except Unavailable:
@@ -139,7 +143,7 @@ def _keep(
     if not ((call_id := reply.first_call_id) and (seals := reply.sealed_reasoning())):
         return None
     attempt.route.note_reasoning()
-    return _store(ctx, _storage_key(call_id, opening, used_ids.count(call_id)), seals)
+    return _store(ctx, _storage_key(call_id, _digest(opening), used_ids.count(call_id)), seals)
 
 
 async def _store(ctx: RequestContext, key: str, seals: list[str]) -> None:

@@ -65,6 +65,11 @@ def _data_url(source: Source) -> Raw:
     return Raw(b"".join((head[:-1], memoryview(source.data)[1:])))
 
 
+def _thinking_first(blocks: list[Block]) -> list[tuple[int, Block]]:
+    """Some servers sign reasoning only as the reply ends, but it must precede what it led to."""
+    return sorted(enumerate(blocks), key=lambda entry: entry[1].type not in THINKING_BLOCKS)
+
+
 class Converter:
     """Writes one request into a pivot. `seals` is given for a route that speaks Messages."""
 
@@ -104,7 +109,8 @@ class Converter:
         if isinstance(blocks, str):
             blocks = [Block("text", Raw(json.encode(blocks)))] if blocks else []
         parts: list[Object] = []
-        for position, block in enumerate(blocks):
+        is_late = role == "assistant" and blocks and blocks[-1].type in THINKING_BLOCKS
+        for position, block in _thinking_first(blocks) if is_late else enumerate(blocks):
             try:
                 if role == "assistant":
                     self._assistant_block(block)
