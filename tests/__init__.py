@@ -1,3 +1,8 @@
 import pytest
 
-pytest.register_assert_rewrite("tests.support.checks", "tests.support.differential")
+pytest.register_assert_rewrite(
+    "tests.support.checks",
+    "tests.support.differential",
+    "tests.support.client_checks",
+    "tests.support.client_differential",
+)

@@ -63,21 +63,23 @@ def _summary(response):
     return text_of(response), calls, (usage["input_tokens"], usage["total_tokens"])
 
 
+def recorded_summary(protocol, data):
+    """A stream's text, calls and token counts, read without the codec."""
+    events = [json.loads(line[5:]) for line in data.splitlines() if line.startswith(b"data: {")]
+    if protocol == "responses":
+        return _summary(events[-1]["response"])
+    return _chat(events) if protocol == "chat" else _messages(events)
+
+
 @pytest.mark.parametrize("path", STREAMS, ids=lambda path: f"{path.parent.name}-{path.stem}")
 def test_a_recorded_stream_converts_wherever_it_is_split(codec, path):
     protocol, data, rng = path.parent.name, path.read_bytes(), random.Random(0)
-    events = [json.loads(line[5:]) for line in data.splitlines() if line.startswith(b"data: {")]
-    oracles = {
-        "chat": _chat,
-        "messages": _messages,
-        "responses": lambda e: _summary(e[-1]["response"]),
-    }
     bytewise = [data[n : n + 1] for n in range(len(data))]
     for reads in (*(split(rng, data) for _ in range(10)), bytewise):
         ours = events_of(codec(protocol).stream(reads))
         response = check_order(ours)
         assert response["status"] == ENDINGS.get(path.stem, "completed")
-        assert _summary(response) == oracles[protocol](events)
+        assert _summary(response) == recorded_summary(protocol, data)
     if "reasoning" in path.stem or "thinking" in path.stem:
         assert response["output"][0]["encrypted_content"]
     for event in ours:

@@ -2,10 +2,10 @@
 
 import pytest
 
-from tests.golden import responses_client
+from tests.golden import other_clients, responses_client
 from tests.golden.cases import CASES, render
 
-CLIENTS = {"responses": responses_client}
+CLIENTS = {"responses": responses_client, "messages": other_clients, "chat": other_clients}
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)

@@ -1,6 +1,7 @@
 """Gives both engines the same generated input and compares what they make of it.
 
-`python -m tests.support.differential requests|replies MINUTES` runs it as a fuzzer.
+`python -m tests.support.differential requests|replies MINUTES` runs it as a fuzzer;
+`client-requests` and `client-replies` do so for Messages and Chat clients.
 """
 
 import functools
@@ -18,19 +19,11 @@ from respgate.codec.pure.seal import Sealer
 from respgate.codec.refusal import Refusal
 from tests.support import generate, wire
 from tests.support.checks import check_order, events_of
+from tests.support.client_differential import compare_client_reply, compare_client_request
 from tests.support.codec import Codec, drain
+from tests.support.generate import ROUTES
 from tests.support.strict import CHECKS
 
-ROUTES = (
-    *(("chat", profile, "m") for profile in ("generic", "deepseek", "gemini", "mistral", "qwen")),
-    ("chat", "openai", "gpt-5.5"),
-    ("chat", "openrouter", "minimax-m2"),
-    ("chat", "llama.cpp", "m"),
-    *(("messages", "anthropic", f"claude-{m}") for m in ("haiku-4-5", "opus-4-7", "sonnet-5-5")),
-    ("responses", "generic", "m"),
-    ("responses", "groq", "m"),
-    ("responses", "openai", "m"),
-)
 _SEALED = re.compile(r"(rg1[rsc]\.)[\w-]+")
 _OPENER = Sealer([b"k" * 32])
 
@@ -162,7 +155,12 @@ def compare_reply(seed):
 
 
 if __name__ == "__main__":
-    compare = {"requests": compare_request, "replies": compare_reply}[sys.argv[1]]
+    compare = {
+        "requests": compare_request,
+        "replies": compare_reply,
+        "client-requests": compare_client_request,
+        "client-replies": compare_client_reply,
+    }[sys.argv[1]]
     first, deadline = time.time_ns(), time.monotonic() + 60 * float(sys.argv[2])
     for count in itertools.count(1):
         compare(first + count)

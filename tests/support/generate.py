@@ -33,6 +33,16 @@ _FILE_STARTS = (
 _MEDIA_TYPES = ("image/png", "image/jpg", "IMAGE/JPEG", "application/pdf", "text/plain;a=b", "")
 _COUNTS = (0, 2, 3, 5, 8, 10, 40, 7.0, 1.5, -1, 2**32, "4", None)
 _JUNK = (None, True, 0, -1, 1.5, 2**70, "", "x", [], [1], {}, {"type": 3}, [{}], [None])
+ROUTES = (
+    *(("chat", profile, "m") for profile in ("generic", "deepseek", "gemini", "mistral", "qwen")),
+    ("chat", "openai", "gpt-5.5"),
+    ("chat", "openrouter", "minimax-m2"),
+    ("chat", "llama.cpp", "m"),
+    *(("messages", "anthropic", f"claude-{m}") for m in ("haiku-4-5", "opus-4-7", "sonnet-5-5")),
+    ("responses", "generic", "m"),
+    ("responses", "groq", "m"),
+    ("responses", "openai", "m"),
+)
 TOOLS = [
     wire.WEATHER,
     wire.WEATHER | {"name": "weather_now"},
