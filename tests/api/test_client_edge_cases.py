@@ -7,11 +7,12 @@ import pytest
 from tests.support.client_checks import check_reply
 from tests.support.clients import CHAT_WEATHER, MESSAGES_WEATHER, chat, messages, payloads
 from tests.support.gateway import PROTOCOLS, refusal
-from tests.support.upstream import Send
+from tests.support.upstream import Send, error
 from tests.support.wire import USAGE, block, chat_stream, chunk, fragment, messages_stream, say, sse
 
 QUESTION = say("user", "q")
 POSTS = {"messages": messages, "chat": chat}
+SIGNED = {"google": {"thought_signature": "theirs"}}
 USED = {"type": "tool_use", "id": "t", "name": "weather", "input": {"city": "Oslo"}}
 
 
@@ -107,6 +108,30 @@ def test_signed_details_without_a_call_return_only_to_their_route(start, upstrea
     assert reply.headers["x-gateway-dropped"] == "messages.reasoning_details"
 
 
+def test_with_storage_off_an_echoed_call_signature_returns_only_to_its_route(start, upstream):
+    other = {"routes": [{"upstream": "chat", "model": "other"}]}
+    gateway = start(models={"other": other}, storage={"responses": False})
+    said, result = called("c")
+    said["tool_calls"][0]["extra_content"] = SIGNED
+    upstream.script({"choices": [{"message": said, "finish_reason": "tool_calls"}]})
+    echoed = chat(gateway).json()["choices"][0]["message"]
+    chat(gateway, QUESTION, echoed, result)
+    assert upstream.last["messages"][1] == said
+    chat(gateway, QUESTION, echoed, result, model="other")
+    assert upstream.last["messages"][1] == called("c")[0]
+
+
+def test_a_worker_that_never_saw_a_route_sign_restores_its_signature(start, upstream):
+    gateway = start()
+    upstream.script(chat_stream(fragment(0, "c", "weather", "{}", extra_content=SIGNED)))
+    chat(gateway, QUESTION, tools=[CHAT_WEATHER], stream=True)
+    gateway.kill()
+    gateway.start()
+    upstream.script(error(400, "Function call is missing a thought_signature"))
+    assert chat(gateway, QUESTION, *called("c")).status_code == 200
+    assert upstream.last["messages"][1]["tool_calls"][0]["extra_content"] == SIGNED
+
+
 def test_each_turn_keeps_its_own_reasoning_when_call_ids_repeat(start, upstream):
     gateway, history = start(upstreams={"chat": {"profile": "deepseek"}}), [QUESTION]
     upstream.strict = False
@@ -174,8 +199,13 @@ def test_another_keys_file_is_refused_wherever_it_is_named(gateway, upstream):
 
 @pytest.mark.parametrize("model", PROTOCOLS)
 def test_a_responses_body_cannot_name_stored_items(gateway, upstream, model):
-    for item in ({"type": "item_reference", "id": "msg_theirs"}, {"id": "msg_theirs"}):
-        reply = gateway.http.post("/v1/chat/completions", json={"model": model, "input": [item]})
+    for fields in (
+        {"input": [{"type": "item_reference", "id": "msg_theirs"}]},
+        {"input": [{"id": "msg_theirs"}]},
+        {"input": "q", "conversation": "conv_theirs"},
+        {"input": "q", "previous_response_id": "resp_theirs"},
+    ):
+        reply = gateway.http.post("/v1/chat/completions", json={"model": model, **fields})
         assert reply.status_code == 400 and not upstream.requests
 
 

@@ -167,7 +167,7 @@ class ChatDirectReply(DirectReply):
             elif (chunk := decode_event(_CHUNK, payload)) is None:
                 self._fail("The upstream sent something that is not a Chat chunk.")
             elif self._read(chunk, payload):
-                if self._status and self._details and not self._has_sent_seal:
+                if self._status and (self._details or self._extras) and not self._has_sent_seal:
                     payload = self._with_seal(payload)
                 kept.append(
                     payload if chunk.model is ABSENT else self._renamed(payload, chunk.model)
@@ -181,11 +181,11 @@ class ChatDirectReply(DirectReply):
         return json.encode(chunk) if chunk and self._add_seal(chunk, "delta") else payload
 
     def _add_seal(self, body: Object, member: str) -> bool:
-        """Beside signed details, so that when they come back, it is known which route made them."""
+        """Beside signatures, so that when they come back, it is known which route made them."""
         self._has_sent_seal = True
         choices = array_of(body, "choices")
         is_signed = any(detail.get("signature") or detail.get("data") for detail in self._details)
-        if not (is_signed and self._choices == len(choices) == 1):
+        if not ((is_signed or self._extras) and self._choices == len(choices) == 1):
             return False
         message = choices[0][member] = object_of(choices[0], member)
         ours = (

@@ -85,14 +85,11 @@ class Converter:
     def _responses_body(self) -> None:
         request, pivot = self._request, self._pivot
         pivot.fields |= {k: v for k, v in request.root.items() if k not in _NOT_IN_RESPONSES_BODY}
-        for name in ("previous_response_id", "conversation"):
-            if request.field(name, Any):
-                raise unsupported(name, "works only on /v1/responses")
+        if request.field("previous_response_id", str):
+            raise unsupported("previous_response_id", "works only on /v1/responses")
         items, kept = request.input_items, dict(self._kept)
         for position, item in enumerate(items):
             pivot.origin = f"input[{position}]"
-            if item.get("type", "item_reference") == "item_reference" and "role" not in item:
-                raise unsupported(pivot.origin, "is a reference, which works only on /v1/responses")
             # Reasoning came before the message that came before its call.
             for sealed in kept.pop(position + (item.get("role") == "assistant"), ()):
                 pivot.reasoning(sealed)

@@ -22,6 +22,7 @@ from respgate.gateway.clients.pivot import Pivot
 from respgate.gateway.clients.request import is_given
 from respgate.gateway.clients.translator import ClientTranslator, ReasoningKeeper
 from respgate.gateway.context import RequestContext
+from respgate.gateway.routing.failures import Failure
 from respgate.gateway.routing.route import Route
 from respgate.ids import is_plausible
 
@@ -56,14 +57,25 @@ class ChatTranslator(ClientTranslator[ChatRequest]):
         is_cursor = request.is_responses_body or any(tool.name for tool in request.tools)
         return is_cursor or super()._needs_pivot(route)
 
+    async def repair(self, failure: Failure) -> bool:
+        # Only another worker may know that this route wants its signatures back.
+        if failure.rejects_signature and not self._has_looked:
+            await self._look_up()
+            if self._kept:
+                return True
+        return await super().repair(failure)
+
     async def _prepare(self, route: Route, is_direct: bool) -> None:
-        ctx, request = self._ctx, self._request
-        if self._has_looked or not (
-            request.facts.call_ids and ctx.gateway.config.storage.responses
-        ):
+        if self._has_looked or not self._request.facts.call_ids:
             return
         # Most Chat routes need nothing back, and are spared the look-up.
-        if is_direct and not (route.returns_reasoning or self._carries_signatures()):
+        if not is_direct or route.returns_reasoning or self._carries_signatures():
+            await self._look_up()
+
+    async def _look_up(self) -> None:
+        """Finds the reasoning that was kept for the history's calls."""
+        ctx, request = self._ctx, self._request
+        if not ctx.gateway.config.storage.responses:
             return
         self._has_looked = True
         conversation = _digest(request.opening())
