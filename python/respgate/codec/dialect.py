@@ -80,3 +80,6 @@ class Plan(Struct, frozen=True):
     store: bool = False
     leading_item: bytes = b""  # an output item that goes ahead of the upstream's
     checkpoint: bool = False  # the summary will stand in for every item before it
+    # For an adapter: no opening events, and a run of deltas is one event with a list, `deltas`.
+    # That saves it about 1 µs a token when many arrive at once.
+    groups_deltas: bool = False

@@ -182,8 +182,11 @@ class Engine(Protocol):
     def parse(self, body: bytes, /) -> Request:
         """Validates a request's top level. Raises `Refusal`."""
 
-    def check_json(self, body: bytes, /) -> None:
-        """Refuses what `parse` would refuse as JSON: bad syntax or encoding, or deep nesting."""
+    def split_object(self, body: bytes, /) -> tuple[dict[str, bytes], int]:
+        """For another protocol's request: its members as JSON, and its `json.unescaped_size`.
+
+        The JSON is refused, or repaired, as `parse` would.
+        """
 
     def make_target(self, dialect: Dialect, repair: SchemaRepair | None, /) -> object:
         """Prepares a route for `Request.convert`."""

@@ -7,7 +7,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyBytes, PyType};
+use pyo3::types::{IntoPyDict, PyBytes, PyDict, PyType};
 use pyo3::{import_exception, intern};
 use respgate_codec as codec;
 
@@ -76,10 +76,13 @@ pub fn parse(py: Python, body: PyBackedBytes) -> PyResult<Request> {
         .map(Request)
 }
 
-/// Refuses what `parse` would refuse as JSON.
+/// A JSON object's members as JSON text, and its size without optional escapes.
 #[pyfunction]
-pub fn check_json(py: Python, body: PyBackedBytes) -> PyResult<()> {
-    raised(detach_if_large(py, body.len(), || codec::Request::check_json(Bytes::from_owner(body))))
+pub fn split_object(py: Python<'_>, body: PyBackedBytes) -> PyResult<(Bound<'_, PyDict>, usize)> {
+    let parsed =
+        detach_if_large(py, body.len(), || codec::TopLevel::parse(Bytes::from_owner(body)));
+    let top = raised(parsed)?;
+    Ok((top.members().into_py_dict(py)?, top.unescaped_size()))
 }
 
 #[pymethods]
@@ -187,6 +190,7 @@ impl Request {
             stream: plan.getattr(intern!(py, "stream"))?.extract()?,
             store: plan.getattr(intern!(py, "store"))?.extract()?,
             checkpoint: plan.getattr(intern!(py, "checkpoint"))?.extract()?,
+            groups_deltas: plan.getattr(intern!(py, "groups_deltas"))?.extract()?,
             leading_item: leading_item.extract()?,
         };
         let converted = detach_if_large(py, self.0.size(), || {

@@ -123,7 +123,9 @@ impl OutputCall {
             ToolType::Custom => "response.custom_tool_call_input.delta",
             ToolType::Search => return,
         };
-        if !delta.is_empty() {
+        if !delta.is_empty() && envelope.groups_deltas {
+            envelope.emit_grouped(kind, self.index, &Quoted(delta));
+        } else if !delta.is_empty() {
             self.emit(envelope, kind, |out| put!(out, r#","delta":"#, Quoted(delta)));
         }
     }

@@ -30,6 +30,7 @@ pub struct Plan<'a> {
     pub stream: bool,
     pub store: bool,
     pub leading_item: &'a [u8],
+    pub groups_deltas: bool,
     pub checkpoint: bool,
 }
 

@@ -7,7 +7,7 @@ use crate::dialect::Plan;
 use crate::native_output::NativeOutput;
 use crate::shapes::{SHAPES, coerce};
 use crate::tape::{Document, Value};
-use crate::text::{Members, Quoted, close, put_list, put_open_without};
+use crate::text::{Members, Put, Quoted, close, put_list, put_open_without};
 use crate::usage::Meter;
 
 const ECHO_DEFAULTS: [(&str, &str); 18] = [
@@ -167,6 +167,9 @@ pub struct Envelope {
     requested_tools: Option<Cow<'static, [u8]>>,
     /// The `tools` of the last response object that was adopted, as the upstream wrote them.
     adopted_tools: Vec<u8>,
+    pub groups_deltas: bool,
+    /// The output index and name of the group that ends `out`, if one does.
+    group: Option<(usize, &'static str)>,
     leading_item_due: bool,
     pub stream: bool,
     out: Vec<u8>,
@@ -207,6 +210,8 @@ impl Envelope {
             native: None,
             requested_tools: None,
             adopted_tools: Vec::new(),
+            groups_deltas: plan.groups_deltas && plan.stream,
+            group: None,
             leading_item_due: !output.is_empty(),
             output,
             stream: plan.stream,
@@ -285,8 +290,22 @@ impl Envelope {
         }
     }
 
+    /// In place of a delta event, under `groups_deltas`.
+    pub fn emit_grouped(&mut self, kind: &'static str, index: usize, text: &impl Put) {
+        const END: &str = "]}\n\n";
+        if self.group == Some((index, kind)) {
+            self.out.truncate(self.out.len() - END.len());
+            put!(&mut self.out, ",", *text, END);
+        } else {
+            self.emit(kind, |out| {
+                put!(out, r#","output_index":"#, index, r#","deltas":["#, *text, "]")
+            });
+            self.group = Some((index, kind));
+        }
+    }
+
     fn open(&mut self) {
-        if self.sequence == 0 {
+        if self.sequence == 0 && !self.groups_deltas {
             self.heartbeat();
         }
         if std::mem::take(&mut self.leading_item_due) {
@@ -297,6 +316,7 @@ impl Envelope {
 
     #[inline]
     fn write(&mut self, kind: &str, fields: impl FnOnce(&Self, &mut Vec<u8>)) {
+        self.group = None;
         let mut out = std::mem::take(&mut self.out);
         out.reserve(256);
         put!(
@@ -323,6 +343,7 @@ impl Envelope {
 
     /// Removes and returns the queued events.
     pub fn take(&mut self) -> Vec<u8> {
+        self.group = None;
         std::mem::take(&mut self.out)
     }
 

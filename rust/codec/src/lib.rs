@@ -45,6 +45,6 @@ mod usage;
 pub use dialect::{Plan, SchemaRepair, Target};
 pub use fields::{Notes, Refusal};
 pub use reply::{Outcome, Reply};
-pub use request::Request;
+pub use request::{Request, TopLevel};
 pub use seal::Sealer;
 pub use usage::Usage;

@@ -100,6 +100,7 @@ pub struct NativePart {
     /// So have we.
     pub closed: bool,
     index: usize,
+    output_index: usize,
     /// Until they are whole.
     arguments: Option<Arguments>,
     annotations: Vec<Vec<u8>>,
@@ -117,6 +118,7 @@ impl NativePart {
             ended: false,
             closed: false,
             index,
+            output_index: 0,
             arguments: (kind == DeltaKind::Arguments).then(Arguments::default),
             annotations: Vec::new(),
             logprobs: Vec::new(),
@@ -125,6 +127,7 @@ impl NativePart {
 
     /// Starts its events, with any text that has been waiting.
     pub fn announce(&mut self, item_id: &str, output_index: usize, envelope: &mut Envelope) {
+        self.output_index = output_index;
         self.location =
             json!(r#","item_id":"#, Quoted(item_id), r#","output_index":"#, output_index);
         let waiting = std::mem::take(&mut self.text);
@@ -164,6 +167,10 @@ impl NativePart {
             return;
         }
         envelope.output_bytes += text.len();
+        if envelope.groups_deltas {
+            let kind = self.kind.spelling().delta;
+            return envelope.emit_grouped(kind, self.output_index, &Quoted(text));
+        }
         let logprobs = (self.kind == DeltaKind::Text).then(|| logprobs_in(event));
         if let Some(more) = logprobs.as_ref().filter(|more| !more.is_empty()) {
             let comma = if self.logprobs.is_empty() { "" } else { "," };

@@ -145,12 +145,29 @@ fn check(root: Value) -> Result {
     Ok(())
 }
 
-impl Request {
-    /// Refuses what `parse` would refuse as JSON.
-    pub fn check_json(body: Bytes) -> Result {
-        decode(body).map(drop)
+/// The top level of a request in another protocol, whose JSON is held to the same rules.
+pub struct TopLevel(Document<Bytes>);
+
+impl TopLevel {
+    /// Refuses what `Request::parse` would refuse as JSON.
+    pub fn parse(body: Bytes) -> Result<Self> {
+        let (document, _) = decode(body)?;
+        check_shape(document.root(), &[])?;
+        Ok(Self(document))
     }
 
+    /// Each member's name and JSON text.
+    pub fn members(&self) -> impl Iterator<Item = (&str, &[u8])> {
+        self.0.root().members().map(|(name, value)| (name, value.raw()))
+    }
+
+    /// The size that token estimates go by.
+    pub fn unescaped_size(&self) -> usize {
+        unescaped_size(self.0.source())
+    }
+}
+
+impl Request {
     /// Validates the top level. Input items are checked when they are converted.
     pub fn parse(body: Bytes) -> Result<Self> {
         let (document, had_lone_surrogates) = decode(body.clone())?;

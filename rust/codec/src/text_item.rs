@@ -96,6 +96,9 @@ impl TextItem {
             TextKind::Refusal => "response.refusal.delta",
             TextKind::Reasoning => "response.reasoning_summary_text.delta",
         };
+        if envelope.groups_deltas {
+            return envelope.emit_grouped(kind, self.index, text);
+        }
         self.emit_text(envelope, kind, r#","delta":"#, text);
     }
 

@@ -98,8 +98,11 @@ class Builder:
         if not text_item.has_part:
             self._open_part(text_item)
         text_item.pieces.append(text)
-        fields = {**text_item.location, "delta": text, **text_item.logprobs}
-        self.envelope.emit(f"response.{text_item.kind}.delta", fields)
+        kind = f"response.{text_item.kind}.delta"
+        if self.envelope.groups_deltas:
+            self.envelope.emit_grouped(kind, text_item.index, text)
+        else:
+            self.envelope.emit(kind, {**text_item.location, "delta": text, **text_item.logprobs})
 
     def has_answer(self) -> bool:
         """Whether there is a message, a summary or a call."""

@@ -74,6 +74,9 @@ class OutputCall:
     def _emit(self, step: str, fields: Object, envelope: Envelope) -> None:
         is_custom = self.client_tool.kind == "custom"
         stem = "custom_tool_call_input" if is_custom else "function_call_arguments"
+        if step == "delta" and envelope.groups_deltas:
+            envelope.emit_grouped(f"response.{stem}.delta", self.index, fields["delta"])
+            return
         located = {"item_id": self.item_id, "output_index": self.index, **fields}
         envelope.emit(f"response.{stem}.{step}", located)
 

@@ -12,6 +12,7 @@ from respgate.codec.pure.request import Request
 from respgate.codec.pure.shapes import SHAPES, coerce
 from respgate.codec.usage import Meter
 
+_GROUP_END = b"]}\n\n"
 _ECHO_DEFAULTS: Object = {
     "instructions": None,
     "tools": [],
@@ -98,6 +99,8 @@ class Envelope:
         # A native reply's open items by index, for when it fails.
         self.unfinished: Callable[[], dict[int, Object]] = dict
         self._leading_item_due = bool(plan.leading_item)
+        self.groups_deltas = plan.groups_deltas and plan.stream
+        self._group: tuple[int, str] | None = None  # the index and name of the one that ends `_out`
         self.stream = plan.stream
         self._out: list[bytes] = []
         self._completed_at: int | None = None
@@ -129,7 +132,7 @@ class Envelope:
         """Queues an event of a stream, after the opening ones if it is the first."""
         if not self.stream:
             return
-        if not self.sequence:
+        if not (self.sequence or self.groups_deltas):
             self.heartbeat()
         if self._leading_item_due:
             self._leading_item_due = False
@@ -139,7 +142,17 @@ class Envelope:
                 )
         self._write(kind, fields)
 
+    def emit_grouped(self, kind: str, index: int, text: str) -> None:
+        """In place of a delta event, under `groups_deltas`."""
+        if self._group == (index, kind):
+            self._out[-1] = self._out[-1].removesuffix(_GROUP_END)
+            self._out += b"," + encode(text), _GROUP_END
+        else:
+            self.emit(kind, {"output_index": index, "deltas": [text]})
+            self._group = index, kind
+
     def _write(self, kind: str, fields: Object) -> None:
+        self._group = None
         event = encode({"type": kind, "sequence_number": self.sequence, **fields})
         self._out.append(b"event: %s\ndata: %s\n\n" % (kind.encode(), event))
         self.sequence += 1
@@ -148,6 +161,7 @@ class Envelope:
         """Removes and returns the queued events."""
         taken = b"".join(self._out)
         self._out.clear()
+        self._group = None
         return taken
 
     def heartbeat(self) -> None:

@@ -92,6 +92,9 @@ class NativePart:
         if not self.location:
             return
         envelope.output_bytes += len(text.encode())
+        if envelope.groups_deltas:
+            envelope.emit_grouped(f"{self.kind.stem}.delta", self.location["output_index"], text)
+            return
         fields = {**self.location, "delta": text}
         if self.kind is TEXT:
             given = array_of(event, "logprobs") if event.get("logprobs") else []

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple, Self
 
+import msgspec
 from msgspec import Raw, Struct
 
 from respgate.codec import json
@@ -100,6 +101,15 @@ def is_reference(item: Object) -> bool:
         or not (kind or text_of(item, "role"))
         and bool(text_of(item, "id"))
     )
+
+
+def split_object(body: bytes) -> tuple[dict[str, bytes], int]:
+    """The top level of a request in another protocol, whose JSON is held to the same rules."""
+    root, was_repaired = decode_body(body)
+    check_shape(root, Object)
+    body = json.replace_lone_surrogates(body, b"")[0] if was_repaired else body
+    members = msgspec.json.decode(body, type=dict[str, Raw])
+    return {name: bytes(value) for name, value in members.items()}, json.unescaped_size(body)
 
 
 class Request:

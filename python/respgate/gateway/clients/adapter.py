@@ -47,15 +47,15 @@ class Ending(Struct):
 
 
 class Writer(Protocol):
-    """Writes a reply in a client's protocol, streamed or whole."""
+    """Writes a reply in a client's protocol, streamed or whole. Each of `texts` is one delta."""
 
-    def text(self, text: str) -> None: ...
+    def text(self, *texts: str) -> None: ...
 
-    def refusal(self, text: str) -> None: ...
+    def refusal(self, *texts: str) -> None: ...
 
     def citation(self, annotation: Object) -> None: ...
 
-    def thinking(self, text: str) -> None: ...
+    def thinking(self, *texts: str) -> None: ...
 
     def end_thinking(self, sealed: str) -> None:
         """`sealed` is empty if the reasoning was cut."""
@@ -72,8 +72,14 @@ class Writer(Protocol):
         """The last events, or the whole body."""
 
 
-class _Delta(Struct, gc=False):
-    delta: str
+def events_of(template: bytes, texts: tuple[str, ...]) -> bytes:
+    """`template` once for each text, which takes the place of its `%b`."""
+    before, _, after = template.rpartition(b"%b")
+    return b"".join((before, (after + before).join(map(json.encode, texts)), after))
+
+
+class _Deltas(Struct, gc=False):
+    deltas: list[str]
     output_index: int
 
 
@@ -82,7 +88,7 @@ class _ItemEvent(Struct, gc=False):
     output_index: int
 
 
-_decode_delta = msgspec.json.Decoder(_Delta).decode
+_decode_deltas = msgspec.json.Decoder(_Deltas).decode
 _decode_item = msgspec.json.Decoder(_ItemEvent).decode
 
 
@@ -160,9 +166,14 @@ class Adapter:
         self._error = json.encode({"error": {"message": message}})
 
     def _on_text(self, payload: bytes) -> None:
-        event = _decode_delta(payload)
+        event = _decode_deltas(payload)
         self._streamed_items.add(event.output_index)
-        self._write_text(event.delta)
+        if not self._stops:
+            self._writer.text(*event.deltas)
+            return
+        for text in event.deltas:
+            if not self._was_stopped:
+                self._write_text(text)
 
     def _write_text(self, text: str) -> None:
         if self._stops and not self._calls:
@@ -176,15 +187,15 @@ class Adapter:
             self._writer.text(held)
 
     def _on_refusal(self, payload: bytes) -> None:
-        event = _decode_delta(payload)
+        event = _decode_deltas(payload)
         self._streamed_items.add(event.output_index)
         self._has_refusal = True
-        self._writer.refusal(event.delta)
+        self._writer.refusal(*event.deltas)
 
     def _on_thinking(self, payload: bytes) -> None:
-        event = _decode_delta(payload)
+        event = _decode_deltas(payload)
         self._streamed_items.add(event.output_index)
-        self._writer.thinking(event.delta)
+        self._writer.thinking(*event.deltas)
 
     def _on_summary_part(self, payload: bytes) -> None:
         if json.decode(payload).get("summary_index"):
@@ -210,10 +221,13 @@ class Adapter:
         return call
 
     def _on_arguments(self, payload: bytes) -> None:
-        event = _decode_delta(payload)
-        if not (call := self._calls.get(event.output_index)):
-            return
-        text = call.held + event.delta
+        event = _decode_deltas(payload)
+        if call := self._calls.get(event.output_index):
+            for fragment in event.deltas:
+                self._write_arguments(call, fragment)
+
+    def _write_arguments(self, call: ToolCall, fragment: str) -> None:
+        text = call.held + fragment
         ready = text.rstrip("} \t\r\n")
         # Anything but an object could parse before it is whole.
         may_stream = call.streamed or ready.lstrip().startswith("{")

@@ -19,6 +19,7 @@ from respgate.gateway.clients.request import ClientRequest, decode, is_given
 from respgate.gateway.offload import MAX_BODY
 from respgate.gateway.routing.route import Route
 
+_LINE_FEED = ord("\n")
 _MAX_STREAM = 512 << 20
 _PADDING = (b"null", b'""', b"[]", b"{}", *PINGS)
 _LONGEST_PADDING = max(map(len, _PADDING))
@@ -195,7 +196,7 @@ class DirectReply(abc.ABC):
                 self._fail_with(payload)
                 return forwarded
             if len(payload) > _LONGEST_PADDING or payload not in _PADDING:
-                payloads.append(payload.replace(b"\n", b" "))
+                payloads.append(payload.replace(b"\n", b" ") if _LINE_FEED in payload else payload)
         return self._read_events(payloads) if payloads else b""
 
     def _finish_whole(self) -> None:

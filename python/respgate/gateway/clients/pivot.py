@@ -38,6 +38,7 @@ class Pivot:
         self._request = request
         self._route = route
         self._is_native = route.upstream.traits.is_native
+        self._takes_breakpoints = self._is_native and route.takes_cache_breakpoints
         self._items: list[Object] = []
         self._origins: list[str] = []
 
@@ -84,11 +85,14 @@ class Pivot:
         )
 
     def result(self, call_id: str, parts: list[Object], kind: str = "function_call") -> None:
-        """Plain text is a string, except where markers come and go, which must change no bytes."""
-        output: Any = parts or ""
-        is_plain = len(parts) == 1 and parts[0].keys() == {"type", "text"}
-        if is_plain and not (self._is_native and self._route.takes_cache_breakpoints):
-            output = parts[0]["text"]
+        if len(parts) == 1 and parts[0].keys() == {"type", "text"}:
+            self.text_result(call_id, parts[0]["text"], kind)
+        else:
+            self.add({"type": f"{kind}_output", "call_id": call_id, "output": parts or ""})
+
+    def text_result(self, call_id: str, text: Raw | str, kind: str = "function_call") -> None:
+        """A string, except where markers come and go, which must change no other bytes."""
+        output = [{"type": "input_text", "text": text}] if self._takes_breakpoints else text
         self.add({"type": f"{kind}_output", "call_id": call_id, "output": output})
 
     def image(self, url: Raw | str, detail: str | None = None) -> Object:
@@ -100,7 +104,7 @@ class Pivot:
         if marker is None:
             return part
         offered = self._route.dialect.cache_ttls
-        if self._is_native and self._route.takes_cache_breakpoints:
+        if self._takes_breakpoints:
             part["prompt_cache_breakpoint"] = {"mode": "explicit"}
         elif not self._is_native and (fitted := fit_marker(marker, offered)):
             part["cache_control"] = fitted

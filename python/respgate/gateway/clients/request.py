@@ -10,11 +10,12 @@ from typing import Any, ClassVar
 import msgspec
 from msgspec import Raw, Struct
 
-from respgate.codec import json
-from respgate.codec.fields import decode_body, refusal_for, required, unsupported
+from respgate.codec import engine, json
+from respgate.codec.fields import refusal_for, required, unsupported
 from respgate.protocols import Protocol
 
 ABSENT = Raw(b"null")
+_QUOTE = ord('"')
 OPENING_CHARS = 4096
 _MEDIA_BYTES = 4000  # an attachment costs about 1,000 tokens, whatever its size
 _MAX_METADATA = 16 << 10
@@ -29,24 +30,18 @@ def _decoder(shape: Any) -> msgspec.json.Decoder[Any]:
 def decode(raw: Raw | bytes, shape: Any, param: str) -> Any:
     """`raw` as a `shape`, or a refusal that names the place under `param`."""
     try:
-        try:
-            return _decoder(shape).decode(raw)
-        except msgspec.ValidationError:
-            raise
-        except (ValueError, RecursionError):
-            # This gives the refusal that `/v1/responses` would, or else repairs lone surrogates.
-            return _decoder(shape).decode(json.encode(decode_body(bytes(raw))[0]))
+        return _decoder(shape).decode(raw)
     except msgspec.ValidationError as error:
         raise refusal_for(error, param) from None
 
 
 def is_string(raw: Raw) -> bool:
-    return memoryview(raw)[0] == ord('"')
+    return memoryview(raw)[0] == _QUOTE
 
 
 def is_given(raw: Raw) -> bool:
     """Present and not null."""
-    return memoryview(raw)[0] != ord("n")
+    return raw is not ABSENT and raw != ABSENT
 
 
 class HistoryFacts(Struct):
@@ -72,14 +67,15 @@ class ClientRequest(abc.ABC):
     protocol: ClassVar[Protocol]
 
     def __init__(self, body: bytes, headers: dict[str, str]) -> None:
-        self.body = body
+        members, text_size = engine.split_object(body)
+        self.size = len(body)
         self.headers = headers
-        self.root: dict[str, Raw] = decode(body, dict[str, Raw], "")
+        self.root = {name: Raw(value) for name, value in members.items()}
         self.model: str = required(self.field("model", str), "model")
         self.stream = self.field("stream", bool) is True
         self.facts = HistoryFacts()
         self._read()
-        self.estimate = (json.unescaped_size(body) - self.facts.uncounted_bytes) // 4 + 1
+        self.estimate = (text_size - self.facts.uncounted_bytes) // 4 + 1
 
     def field(self, name: str, shape: Any) -> Any:
         """A top-level field, or None if it is absent or null."""

@@ -93,10 +93,12 @@ class ClientTranslator(abc.ABC, Generic[R]):
         ctx, request, protocol = self._ctx, self._request, self._request.protocol
         await self._prepare(route, is_direct=False)
         pivot = Pivot(request, route, self._keeps_reasoning)
-        await offload_if_large(len(request.body), self._convert, pivot, route)
+        await offload_if_large(request.size, self._convert, pivot, route)
         try:
-            parsed = await offload_if_large(len(request.body), _parsed, pivot)
-            converted, inner = await convert_for_route(ctx, parsed, route, Plan(request.stream))
+            parsed = await offload_if_large(request.size, _parsed, pivot)
+            converted, inner = await convert_for_route(
+                ctx, parsed, route, Plan(request.stream, groups_deltas=True)
+            )
         except Refusal as refusal:
             refusal.param = field_name(protocol, pivot.origin_of(refusal.param))
             raise
@@ -124,7 +126,7 @@ class ClientTranslator(abc.ABC, Generic[R]):
         ctx, request, upstream = self._ctx, self._request, route.upstream
         await self._prepare(route, is_direct=True)
         seals = Seals(ctx.caller.sealer, route)
-        edit, body, objects = await offload_if_large(len(request.body), self._spliced, route, seals)
+        edit, body, objects = await offload_if_large(request.size, self._spliced, route, seals)
         await check_ids(objects, ctx.caller, upstream.settings, ctx.gateway.store)
         ctx.trace.dropped, ctx.trace.repaired = edit.dropped, edit.repaired
         passed = {n: request.headers[n] for n in self.request_headers if n in request.headers}
@@ -140,7 +142,6 @@ class ClientTranslator(abc.ABC, Generic[R]):
     def _spliced(self, route: Route, seals: Seals) -> tuple[Splice, bytes, Any]:
         """The changes, the upstream's body, and the values that may name objects in its account."""
         request = self._request
-        engine.check_json(request.body)
         edit = Splice(request, route)
         self._splice(edit, route, seals)
         names = (
@@ -184,7 +185,9 @@ def _adapter(
 ) -> Adapter:
     """Reads any reply of the route. The codec makes a reader only for a request, so it gets one."""
     request = engine.parse(b'{"model":"any","input":"any"}')
-    _, inner = request.convert(route.target, sealer, trace.id, int(trace.created_at), Plan(stream))
+    _, inner = request.convert(
+        route.target, sealer, trace.id, int(trace.created_at), Plan(stream, groups_deltas=True)
+    )
     return Adapter(inner, writer, stream, [], [], trace.id, input_tokens)
 
 

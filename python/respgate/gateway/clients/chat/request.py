@@ -74,6 +74,8 @@ class Message(Struct, gc=False):
     @property
     def seals(self) -> list[str]:
         """The reasoning that this gateway sealed and that the client has sent back."""
+        if not self.reasoning_details:
+            return []
         details = array_of({"details": self.reasoning_details}, "details")
         found = (text_of(detail, "data") for detail in details)
         return [sealed for sealed in found if sealed.startswith(REASONING)]

@@ -31,6 +31,7 @@ _TRANSLATED = frozenset(
 )
 _NEEDS_CHAT = ("functions", "function_call", "audio", "web_search_options")
 _NOT_IN_RESPONSES_BODY = ("input", "model", "store", "stream", "stream_options")
+_ARGUMENTS = str | Object | None
 _NO_PARAMETERS: Object = {"type": "object", "properties": {}}
 
 
@@ -97,6 +98,10 @@ class Converter:
 
     def _message(self, message: Message, kept: list[str]) -> None:
         pivot, origin = self._pivot, self._pivot.origin
+        if message.role == "tool" and is_string(message.content) and not message.cache_control:
+            call_id = required(message.tool_call_id, f"{origin}.tool_call_id")
+            pivot.text_result(call_id, message.content, self._kind_of(call_id))
+            return
         parts = parts_of(message, origin)
         if parts and message.cache_control is not None:
             parts[-1].cache_control = message.cache_control
@@ -115,12 +120,14 @@ class Converter:
                 raise refusal.within(f"{origin}.content[{position}]") from None
         if message.role == "tool":
             call_id = required(message.tool_call_id, f"{origin}.tool_call_id")
-            kind = "custom_tool_call" if call_id in self._custom_calls else "function_call"
-            pivot.result(call_id, converted, kind)
+            pivot.result(call_id, converted, self._kind_of(call_id))
         elif message.role == "user" or message.role in SYSTEM_ROLES:
             pivot.message(message.role, converted)
         else:
             raise unknown(f"{origin}.role", message.role)
+
+    def _kind_of(self, call_id: str) -> str:
+        return "custom_tool_call" if call_id in self._custom_calls else "function_call"
 
     def _assistant(self, message: Message, parts: list[Part], seals: list[str]) -> None:
         pivot, calls = self._pivot, message.tool_calls or []
@@ -153,7 +160,7 @@ class Converter:
         pivot = self._pivot
         target = required(call.function or call.custom, f"{pivot.origin}.tool_calls.function")
         if not (call.custom or target.name in self._flat_custom):
-            arguments = decode(target.arguments, str | Object | None, f"{pivot.origin}.tool_calls")
+            arguments = decode(target.arguments, _ARGUMENTS, f"{pivot.origin}.tool_calls")
             text = (
                 arguments if isinstance(arguments, str) else json.encode(arguments or {}).decode()
             )

@@ -2,7 +2,7 @@
 
 from respgate.codec.interface import Usage
 from respgate.codec.json import Object, count_of, encode, text_of
-from respgate.gateway.clients.adapter import Ending, Reason, ToolCall
+from respgate.gateway.clients.adapter import Ending, Reason, ToolCall, events_of
 
 KEEP_ALIVE = b": keep-alive\n\n"
 DONE = b"data: [DONE]\n\n"
@@ -82,23 +82,28 @@ class StreamWriter(_Writer):
         self._has_begun = False
         self._indexes: dict[str, int] = {}
 
-    def _chunk(self, delta: Object, finish_reason: bytes = b"null") -> None:
+    def _template(self, delta: bytes, finish_reason: bytes = b"null") -> bytes:
+        """A chunk's text. The first call also sends the chunk that opens the message."""
         if not self._has_begun:
             self._has_begun = True
             self._chunk({"role": "assistant", "content": ""})
-        self._due.append(
-            b'%b%b,"finish_reason":%b}]}\n\n' % (self._opening, encode(delta), finish_reason)
-        )
+        return b'%b%b,"finish_reason":%b}]}\n\n' % (self._opening, delta, finish_reason)
 
-    def text(self, text: str) -> None:
-        self._chunk({"content": text})
+    def _chunk(self, delta: Object, finish_reason: bytes = b"null") -> None:
+        self._due.append(self._template(encode(delta), finish_reason))
 
-    def refusal(self, text: str) -> None:
+    def _text_chunks(self, member: bytes, texts: tuple[str, ...]) -> None:
+        self._due.append(events_of(self._template(b'{"%b":%%b}' % member), texts))
+
+    def text(self, *texts: str) -> None:
+        self._text_chunks(b"content", texts)
+
+    def refusal(self, *texts: str) -> None:
         self._has_refusal = True
-        self._chunk({"refusal": text})
+        self._text_chunks(b"refusal", texts)
 
-    def thinking(self, text: str) -> None:
-        self._chunk({"reasoning_content": text})
+    def thinking(self, *texts: str) -> None:
+        self._text_chunks(b"reasoning_content", texts)
 
     def arguments(self, call: ToolCall, text: str) -> bool:
         may_stream = call.id in self._indexes or not self._indexes
@@ -140,15 +145,15 @@ class WholeWriter(_Writer):
     def _append(self, member: str, text: str) -> None:
         self._texts.setdefault(member, []).append(text)
 
-    def text(self, text: str) -> None:
-        self._append("content", text)
+    def text(self, *texts: str) -> None:
+        self._append("content", "".join(texts))
 
-    def refusal(self, text: str) -> None:
+    def refusal(self, *texts: str) -> None:
         self._has_refusal = True
-        self._append("refusal", text)
+        self._append("refusal", "".join(texts))
 
-    def thinking(self, text: str) -> None:
-        self._append("reasoning_content", text)
+    def thinking(self, *texts: str) -> None:
+        self._append("reasoning_content", "".join(texts))
 
     def arguments(self, call: ToolCall, text: str) -> bool:
         return False

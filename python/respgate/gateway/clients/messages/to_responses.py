@@ -104,7 +104,8 @@ class Converter:
         pivot.origin = origin
         if role not in ("user", "assistant", "system"):
             raise unknown(f"{origin}.role", role)
-        self._effort = text_of(message.output_config, "effort") or self._effort
+        if message.output_config:
+            self._effort = text_of(message.output_config, "effort") or self._effort
         blocks = message.content
         if isinstance(blocks, str):
             blocks = [Block("text", Raw(json.encode(blocks)))] if blocks else []
@@ -121,15 +122,17 @@ class Converter:
             except Refusal as refusal:
                 place = origin if origin == "system" else f"{origin}.content"
                 raise refusal.within(f"{place}[{position}]") from None
-        pivot.message(role, parts)
+        if parts:
+            pivot.message(role, parts)
 
     def _assistant_block(self, block: Block) -> None:
         pivot = self._pivot
         if block.type == "tool_use":
             name = required(block.name, "name")
             self._loaded[name] = None
-            arguments = json.encode(decode(block.input, Object | None, "input") or {}).decode()
-            pivot.call(required(block.id, "id"), name, arguments)
+            if type(block.input) is not dict and block.input is not None:
+                raise Refusal("invalid_type", "input", "must be an object")
+            pivot.call(required(block.id, "id"), name, json.encode(block.input or {}).decode())
             pivot.drop_marker(block.cache_control)
         elif block.type == "text":
             pivot.assistant_text(block.text, block.cache_control)
@@ -155,6 +158,10 @@ class Converter:
         return self._seals.seal(state | {"kind": block.type, "text": text})
 
     def _result(self, block: Block) -> None:
+        call_id = required(block.tool_use_id, "tool_use_id")
+        if is_string(block.content) and not block.is_error and block.cache_control is None:
+            self._pivot.text_result(call_id, block.content)
+            return
         parts = [_text(_PROMPTS.tool_failed)] if block.is_error else []
         for inner in inner_blocks(block.content, "content"):
             parts += self._parts(inner)
@@ -162,7 +169,7 @@ class Converter:
             self._pivot.mark(parts[-1], block.cache_control)
         else:
             self._pivot.drop_marker(block.cache_control)
-        self._pivot.result(required(block.tool_use_id, "tool_use_id"), parts)
+        self._pivot.result(call_id, parts)
 
     def _parts(self, block: Block) -> list[Object]:
         """What a block of a user, a system message or a result becomes."""

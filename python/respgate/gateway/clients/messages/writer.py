@@ -3,7 +3,7 @@
 from respgate.codec import json
 from respgate.codec.interface import Usage
 from respgate.codec.json import Object, encode, text_of
-from respgate.gateway.clients.adapter import Ending, Reason, ToolCall
+from respgate.gateway.clients.adapter import Ending, Reason, ToolCall, events_of
 
 PING = b'event: ping\ndata: {"type":"ping"}\n\n'
 _STOP_REASONS: dict[Reason, str] = {
@@ -97,10 +97,10 @@ class StreamWriter:
             self._open = ""
             self._out.append(event("content_block_stop", index=self._index))
 
-    def text(self, text: str) -> None:
+    def text(self, *texts: str) -> None:
         if self._open != "text":
             self._start({"type": "text", "text": ""})
-        self._out.append(_DELTA % (self._index, b"text", b"text", encode(text)))
+        self._out.append(events_of(_DELTA % (self._index, b"text", b"text", b"%b"), texts))
 
     refusal = text
 
@@ -109,15 +109,17 @@ class StreamWriter:
             delta = {"type": "citations_delta", "citation": _citation(annotation)}
             self._out.append(event("content_block_delta", index=self._index, delta=delta))
 
-    def thinking(self, text: str) -> None:
+    def thinking(self, *texts: str) -> None:
         if self._open != "thinking":
             self._start({"type": "thinking", "thinking": "", "signature": ""})
-        if text and self._shows_thinking:
-            self._out.append(_DELTA % (self._index, b"thinking", b"thinking", encode(text)))
+        if texts and self._shows_thinking:
+            self._out.append(
+                events_of(_DELTA % (self._index, b"thinking", b"thinking", b"%b"), texts)
+            )
 
     def end_thinking(self, sealed: str) -> None:
         if sealed:
-            self.thinking("")
+            self.thinking()
             self._out.append(_DELTA % (self._index, b"signature", b"signature", encode(sealed)))
         if self._open == "thinking":
             self._close()
@@ -175,7 +177,8 @@ class WholeWriter:
         self._blocks: list[Object] = []
         self._thinking = ""
 
-    def text(self, text: str) -> None:
+    def text(self, *texts: str) -> None:
+        text = "".join(texts)
         if self._blocks and self._blocks[-1]["type"] == "text":
             self._blocks[-1]["text"].append(text)
         else:
@@ -187,8 +190,8 @@ class WholeWriter:
         if self._blocks and self._blocks[-1]["type"] == "text":
             self._blocks[-1].setdefault("citations", []).append(_citation(annotation))
 
-    def thinking(self, text: str) -> None:
-        self._thinking = text if self._shows_thinking else ""
+    def thinking(self, *texts: str) -> None:
+        self._thinking = "".join(texts) if self._shows_thinking else ""
 
     def end_thinking(self, sealed: str) -> None:
         if sealed or self._thinking:
