@@ -72,8 +72,8 @@ class Attempt:
         try:
             connection = await upstream.pool.send(self._request.head, self._request.take_body())
             self._connection, self._record.status = connection, connection.status
-            names = self._request.returned_headers
-            self._ctx.downstream.set_headers({name: connection.header(name) for name in names})
+            if (names := self._request.returned_headers) or len(self._ctx.trace.attempts) > 1:
+                self._ctx.downstream.set_headers({name: connection.header(name) for name in names})
             if connection.status >= 300:
                 details = await read_up_to(connection, _ERROR_BYTES)
                 raise from_reply(connection.status, details, upstream.secrets, connection.header)

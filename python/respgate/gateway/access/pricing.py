@@ -17,6 +17,8 @@ from respgate.config import LongContext, Price
 _MILLION = 1e6
 _TICKS_PER_DOLLAR = 1e10  # xAI's unit
 _EXPECTED_OUTPUT = 8192  # tokens, for a request that goes out with no limit
+_COST_MEMBERS = frozenset(("cost", "cost_in_usd_ticks", "estimated_cost"))
+_TIER_MEMBERS = frozenset(("service_tier", "speed", "inference_geo"))
 _LIFETIME_COUNTS = {"1h": "ephemeral_1h_input_tokens", "12h": "ttl_12h_tokens"}
 
 
@@ -53,6 +55,8 @@ def _amount(source: Any, name: str) -> float | None:
 
 
 def _reported_cost(report: Object) -> float | None:
+    if _COST_MEMBERS.isdisjoint(report):
+        return None
     if (ticks := _amount(report, "cost_in_usd_ticks")) is not None:
         return ticks / _TICKS_PER_DOLLAR
     if (cost := _amount(report, "cost")) is not None:
@@ -131,7 +135,8 @@ class Tariff:
         total = self._tokens(usage, report, terms)
         if "iterations" in report:
             total += sum(self._tokens(side, {}, terms) for side in _side_requests(report))
-        total *= self._tier(report, terms)
+        if terms.service_tier or not _TIER_MEMBERS.isdisjoint(report):
+            total *= self._tier(report, terms)
         if output or "server_tool_use" in report:
             total += self._hosted(report, output)
         return total
