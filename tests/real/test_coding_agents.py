@@ -111,7 +111,7 @@ def test_a_task_thinks_runs_tools_overflows_compacts_and_goes_on(
 
 
 @every_pair
-def test_a_call_that_is_cut_in_its_arguments_is_not_run(gateway, upstream, agent):
+def test_a_call_that_is_cut_in_its_arguments_is_not_run(gateway, upstream, agent, client):
     upstream.script(
         calling(agent.shell("echo whole >> runs.txt"), thought="first"),
         # The cut falls in the description, so a lenient parser would find the whole command.
@@ -120,6 +120,8 @@ def test_a_call_that_is_cut_in_its_arguments_is_not_run(gateway, upstream, agent
     agent.run(gateway)
     assert not upstream.replies and not upstream.rejections
     assert (agent.project / "runs.txt").read_text() == "whole\n"
+    if client is not OpenCodeOnMessages:  # which ends its turn there
+        assert returned_thoughts(upstream.last) == ["first", "second"]
 
 
 @claude_code_on_every_protocol

@@ -282,7 +282,9 @@ class Adapter:
 
     @property
     def first_call_id(self) -> str:
-        return next((call.id for call in self._calls.values() if call.arguments is not None), "")
+        """Of the calls that the client sees. It may send back a cut one, with an error result."""
+        seen = (c for c in self._calls.values() if c.streamed or c.arguments is not None)
+        return next((call.id for call in seen), "")
 
     def sealed_reasoning(self) -> list[str]:
         return self._seals
