@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from respgate.api import console, files, messages_and_chat, models, operations, responses, traces
 from respgate.api.endpoint import Endpoint
-from respgate.api.hints import refuse_path, with_model_hint
+from respgate.api.hints import refuse_path
 from respgate.api.websocket import ResponsesSocket
 from respgate.config import Config
 from respgate.config_file import Source
@@ -21,12 +21,10 @@ from respgate.gateway.gateway import Gateway
 
 
 def _routes() -> list[routing.BaseRoute]:
-    respond = with_model_hint(responses.create)
-    respond_in_kind = with_model_hint(messages_and_chat.create)
     table = (
-        ("POST", "/v1/responses", Endpoint(respond, protocol="responses")),
-        ("POST", "/v1/chat/completions", Endpoint(respond_in_kind, protocol="chat")),
-        ("POST", "/v1/messages", Endpoint(respond_in_kind, protocol="messages")),
+        ("POST", "/v1/responses", Endpoint(responses.create, protocol="responses")),
+        ("POST", "/v1/chat/completions", Endpoint(messages_and_chat.create, protocol="chat")),
+        ("POST", "/v1/messages", Endpoint(messages_and_chat.create, protocol="messages")),
         (
             "POST",
             "/v1/messages/count_tokens",

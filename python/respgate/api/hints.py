@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from starlette.routing import BaseRoute, Route
 
-from respgate.api.endpoint import Handler
 from respgate.api.exchange import Exchange
 from respgate.errors import ApiError
 
@@ -47,19 +46,3 @@ def _meant_path(method: str, path: str, routes: Sequence[BaseRoute]) -> str | No
         if candidate in _SUCCESSORS or any(pattern.match(candidate) for pattern in patterns):
             return candidate
     return None
-
-
-def with_model_hint(handler: Handler) -> Handler:
-    """Where names pass through, it is the upstream that finds one wrong. This adds the hint."""
-
-    async def run(exchange: Exchange) -> None:
-        try:
-            await handler(exchange)
-        except ApiError as error:
-            catalog, trace = exchange.gateway.catalog, exchange.trace
-            if error.code == "model_not_found" and trace.attempts and not catalog.models:
-                hint = catalog.hint(trace.requested_model or "", exchange.caller)
-                error.message = f"{error.message} {hint}".rstrip()
-            raise
-
-    return run

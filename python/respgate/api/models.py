@@ -1,12 +1,10 @@
 """`/v1/models`, in a shape that suits OpenAI's and Anthropic's SDKs, and Codex's catalog."""
 
-import sys
 from collections.abc import Iterable
 from typing import Any
 
 from respgate.api.exchange import Exchange
 from respgate.errors import invalid
-from respgate.gateway.routing.route import Route
 
 _MAX_PAGE = 1000
 _CODEX_INSTRUCTIONS = (
@@ -36,19 +34,13 @@ async def _described(exchange: Exchange, name: str) -> dict[str, Any]:
         "created_at": "1970-01-01T00:00:00Z",
         "lifecycle": "active",
         "max_input_tokens": window,
-        "max_tokens": _smallest(map(_known_output_limit, routes)),
+        "max_tokens": _smallest(route.max_output_tokens for route in routes),
     }
 
 
 def _smallest(limits: Iterable[int | None]) -> int | None:
     """Of those that are known. A conversation may land on any route, so it must fit them all."""
     return min(filter(None, limits), default=None)
-
-
-def _known_output_limit(route: Route) -> int | None:
-    """The quirk has a value for every model, but requests are held to it only if it is known."""
-    limit = route.dialect.quirks.max_tokens
-    return limit if route.output_limit(sys.maxsize, 0) == limit else None
 
 
 def _position(names: list[str], exchange: Exchange, cursor: str) -> int:

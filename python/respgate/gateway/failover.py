@@ -134,6 +134,12 @@ class Failover:
             if route.name == self._translator.model:
                 # A typing mistake must not send all of a model's traffic to its fallback.
                 self._pending = [other for other in self._pending if other.name == route.name]
+        catalog = self._ctx.gateway.catalog
+        if failure.code == "model_not_found" and not catalog.models:
+            # Where names pass through, it is the upstream that finds one wrong.
+            failure.message = (
+                f"{failure.message} {catalog.hint(route.name, self._ctx.caller)}".rstrip()
+            )
         if failure.cools_route:
             cooldown = self._ctx.gateway.config.retries.cooldown
             route.health.record_failure(cooldown, failure.retry_after)

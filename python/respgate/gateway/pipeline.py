@@ -83,11 +83,11 @@ async def respond_in_kind(ctx: RequestContext, headers: dict[str, str]) -> bytes
     translator, routes = await _admit_in_kind(ctx, headers)
     ctx.trace.stream = translator.stream
     attempt = await Failover(ctx, routes, translator).first_output()
-    keep_reasoning = translator.reasoning_keeper()
+    save_state = translator.state_saver()
     del translator  # the body is not kept while the answer streams
     ctx.release_body()
     events = await attempt.relay()
-    if keep_reasoning and (storing := keep_reasoning(attempt)):
+    if save_state and (storing := save_state(attempt)):
         if events:
             await ctx.downstream.send(events)  # tokens never wait for the disk
         events = b""

@@ -9,7 +9,7 @@ NULL = Raw(b"null")
 
 def milliseconds(seconds: float) -> float:
     """A duration as traces give it."""
-    return round(seconds * 1000, 3)
+    return round(seconds * 1e6) / 1000
 
 
 class AttemptRecord(Struct, gc=False):

@@ -30,7 +30,7 @@ from respgate.telemetry.trace import Trace
 
 R = TypeVar("R", bound=ClientRequest)
 # Given the finished attempt, returns the work of storing what later requests need, if any.
-ReasoningKeeper = Callable[[Attempt], Awaitable[None] | None]
+StateSaver = Callable[[Attempt], Awaitable[None] | None]
 
 _CALL_ID_FITS = {
     "short": re.compile(r".{1,40}").fullmatch,
@@ -153,7 +153,7 @@ class ClientTranslator(abc.ABC, Generic[R]):
     async def _prepare(self, route: Route, is_direct: bool) -> None:
         """Fetches whatever the conversion will need."""
 
-    def reasoning_keeper(self) -> ReasoningKeeper | None:
+    def state_saver(self) -> StateSaver | None:
         """For a client that may not send reasoning back. It does not hold the request."""
         return None
 

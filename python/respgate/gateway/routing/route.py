@@ -100,11 +100,16 @@ class Route:
             body=upstream.settings.body,
         )
 
+    @property
+    def max_output_tokens(self) -> int | None:
+        """The model's own limit, if it is known and not merely assumed."""
+        is_listed = self.upstream.output_limit(self.model) or "max_tokens" in self._overrides
+        is_known = is_listed or profiles.states_output_limit(self.quirk_names)
+        return self.dialect.quirks.max_tokens if is_known else None
+
     def output_limit(self, asked: int, input_tokens: int) -> int:
         """For clients that ask for Claude's limits on any model: what this one would not refuse."""
-        is_listed = self.upstream.output_limit(self.model) or "max_tokens" in self._overrides
-        if is_listed or profiles.states_output_limit(self.quirk_names):
-            asked = min(asked, self.dialect.quirks.max_tokens)
+        asked = min(asked, self.max_output_tokens or asked)
         if window := self.context_window:
             room = window - int(input_tokens * _ESTIMATE_MARGIN)
             asked = min(asked, max(room, window // 8, _LEAST_ROOM))

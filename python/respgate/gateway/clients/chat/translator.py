@@ -20,7 +20,7 @@ from respgate.gateway.clients.chat.writer import StreamWriter, WholeWriter
 from respgate.gateway.clients.direct import DirectReply, Seals, Splice
 from respgate.gateway.clients.pivot import Pivot
 from respgate.gateway.clients.request import is_given
-from respgate.gateway.clients.translator import ClientTranslator, ReasoningKeeper
+from respgate.gateway.clients.translator import ClientTranslator, StateSaver
 from respgate.gateway.context import RequestContext
 from respgate.gateway.routing.failures import Failure
 from respgate.gateway.routing.route import Route
@@ -137,7 +137,7 @@ class ChatTranslator(ClientTranslator[ChatRequest]):
         tier = request.field("service_tier", str) if "service_tier" in edit.members else None
         return Terms(request.estimate, limit, tier, edit.cache_ttl)
 
-    def reasoning_keeper(self) -> ReasoningKeeper | None:
+    def state_saver(self) -> StateSaver | None:
         if not (self._request.tools and self._ctx.gateway.config.storage.responses):
             return None
         return functools.partial(

@@ -14,7 +14,7 @@ from respgate.gateway.clients.messages.request import THINKING_BLOCKS, MessagesR
 from respgate.gateway.clients.messages.to_responses import Converter
 from respgate.gateway.clients.messages.writer import StreamWriter, WholeWriter
 from respgate.gateway.clients.pivot import Pivot
-from respgate.gateway.clients.translator import ClientTranslator, ReasoningKeeper
+from respgate.gateway.clients.translator import ClientTranslator, StateSaver
 from respgate.gateway.context import RequestContext
 from respgate.gateway.routing.route import Route
 
@@ -55,7 +55,7 @@ class MessagesTranslator(ClientTranslator[MessagesRequest]):
         speed = request.field("speed", str) if "speed" in edit.members else None
         return Terms(request.estimate, edit.output_limit, speed, edit.cache_ttl)
 
-    def reasoning_keeper(self) -> ReasoningKeeper | None:
+    def state_saver(self) -> StateSaver | None:
         """Reasoning needs no keeping here, but the ids of what server tools make do."""
         return (
             functools.partial(_claim, self._ctx) if self._request.facts.may_name_objects else None
