@@ -147,3 +147,34 @@ def test_refusals_and_citations_are_kept(codec):
     )["output"]
     assert text["content"][0]["annotations"] == [{"type": "url_citation", **cited}]
     assert refused["content"] == [{"type": "refusal", "refusal": "no"}]
+
+
+def _alike(*contents):
+    return b"".join(
+        b'data: {"choices":[{"delta":{"content":%b}}],"id":"c"}\n\n' % c for c in contents
+    )
+
+
+@pytest.mark.parametrize(
+    ("odd", "text"),
+    [
+        (rb'"\u00e9\n\""', 'é\n"'),
+        (b'""', ""),
+        (b'"%b"' % (b"x" * 2000), "x" * 2000),
+        (b'"lost","content":"x"', "x"),
+        (b' "x" ', "x"),
+        (b"null", ""),
+        (b'"\xff"', "\ufffd"),
+        (rb'"\udc00"', "\ufffd"),
+    ],
+)
+def test_a_chunk_that_departs_from_a_run_of_like_ones_is_read_as_itself(codec, odd, text):
+    run = b'"a"', b'"bb"', b'"c"'
+    response = codec().read(_alike(*run, odd, *run) + sse(chunk({}, "stop"), "[DONE]"))
+    assert text_of(response) == f"abbc{text}abbc"
+
+
+@pytest.mark.parametrize("odd", [b'"', b'"a"b"', rb'"\x"', b'"a\tb"', b""])
+def test_a_malformed_chunk_in_a_run_of_like_ones_fails_the_reply(codec, odd):
+    response = codec().read(_alike(b'"a"', b'"b"', odd) + sse(chunk({}, "stop"), "[DONE]"))
+    assert (response["status"], text_of(response)) == ("failed", "ab")

@@ -18,6 +18,7 @@ mod convert;
 mod dialect;
 mod ending;
 mod envelope;
+mod event_tape;
 mod fields;
 mod history;
 mod json;

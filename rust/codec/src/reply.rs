@@ -4,10 +4,11 @@ use std::ops::ControlFlow;
 
 use crate::builder::Builder;
 use crate::envelope::{ErrorObject, Status};
+use crate::event_tape::EventTape;
 use crate::fields::Notes;
 use crate::json::replace_lone_surrogates;
 use crate::sse::{Splitter, is_ping};
-use crate::tape::{Tape, Value};
+use crate::tape::Value;
 use crate::usage::Usage;
 
 const MAX_EVENT: usize = 64 << 20;
@@ -46,7 +47,7 @@ pub struct Reply {
 struct Decoder {
     reader: Box<dyn ReplyReader>,
     builder: Builder,
-    tape: Tape,
+    tape: EventTape,
     half_pair: Vec<u8>,
 }
 
@@ -118,7 +119,8 @@ impl Decoder {
 
 impl Reply {
     pub(crate) fn new(reader: Box<dyn ReplyReader>, builder: Builder, notes: Notes) -> Self {
-        let decoder = Decoder { reader, builder, tape: Tape::default(), half_pair: Vec::new() };
+        let decoder =
+            Decoder { reader, builder, tape: EventTape::default(), half_pair: Vec::new() };
         Self { decoder, splitter: Splitter::default(), whole: None, received: 0, notes }
     }
 

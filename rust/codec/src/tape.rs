@@ -1,6 +1,7 @@
 //! A validated JSON text with an index of its values, so that strings move without being decoded.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use jiter::{Jiter, JiterError, Peek};
 
@@ -98,6 +99,24 @@ impl Tape {
         Ok(())
     }
 
+    /// The span of the string value that holds this offset, if one does.
+    pub fn string_at(&self, source: &[u8], offset: usize) -> Option<Range<usize>> {
+        let node = self.nodes.iter().rfind(|node| node.start as usize <= offset)?;
+        let span = node.start as usize..node.end as usize;
+        (span.contains(&offset) && source[span.start] == b'"').then_some(span)
+    }
+
+    /// Fits the index to a text in which the string at `span` has `size` bytes.
+    pub fn resize(&mut self, span: Range<usize>, size: usize) {
+        let moved = |offset: u32| match (offset as usize).checked_sub(span.end) {
+            Some(beyond) => (span.start + size + beyond) as u32,
+            None => offset,
+        };
+        for node in &mut self.nodes {
+            (node.start, node.end) = (moved(node.start), moved(node.end));
+        }
+    }
+
     /// Whether the text is a JSON object. It replaces what was indexed.
     pub fn is_object(&mut self, source: &[u8]) -> bool {
         self.index(source).is_ok() && self.root(source).is_object()
@@ -166,7 +185,7 @@ impl<'a> Value<'a> {
     }
 
     /// Its position in the source.
-    pub fn span(self) -> std::ops::Range<usize> {
+    pub fn span(self) -> Range<usize> {
         self.tape.nodes.get(self.at).map_or(0..0, |node| node.start as usize..node.end as usize)
     }
 
