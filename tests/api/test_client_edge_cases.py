@@ -1,6 +1,7 @@
 """Messages and Chat clients where an upstream is unusual, or a conversation changes its path."""
 
 import json
+import re
 
 import pytest
 
@@ -251,3 +252,21 @@ def test_a_strict_schema_that_cannot_be_read_is_refused(gateway, schema):
 def test_a_deeply_nested_upstream_error_keeps_its_status(gateway, upstream):
     upstream.script(Send([b'{"error":{"message":%b}}' % (b"[" * 500 + b"]" * 500)], 429))
     assert chat(gateway).status_code == 429
+
+
+@pytest.mark.parametrize("client", POSTS)
+def test_a_burst_on_a_direct_route_arrives_whole_and_is_billed_if_cut(gateway, upstream, client):
+    texts = [f"{number:03} é" for number in range(100)]
+    deltas = ({"type": "text_delta", "text": text} for text in texts)
+    whole = {
+        "chat": chat_stream(*texts).replace(b'{"choices"', b'{"model":"theirs","choices"'),
+        "messages": messages_stream(block(0, {"type": "text", "text": ""}, *deltas)),
+    }[client]
+    upstream.script(whole, whole[: whole.index(b"\n\n", whole.index(b"099")) + 2])
+    sent = POSTS[client](gateway, model=client, stream=True).content
+    assert re.findall(rb'"(?:text|content)": ?(".+?[^\\]")', sent)[-100:] == [
+        json.dumps(text).encode() for text in texts
+    ]
+    assert b"theirs" not in sent
+    cut = gateway.trace(POSTS[client](gateway, model=client, stream=True))
+    assert cut["usage"]["output_tokens"] == pytest.approx(len("".join(texts).encode()) / 4, abs=2)

@@ -1,5 +1,6 @@
 """What the gateway may ask of an engine. Both engines implement exactly this."""
 
+from collections.abc import Iterable
 from typing import Any, Protocol
 
 from msgspec import Struct
@@ -176,17 +177,31 @@ class Sealer(Protocol):
         """None if it was altered, or sealed for another key."""
 
 
+class Splitter(Protocol):
+    """Turns the reads of one server-sent event stream into events."""
+
+    @property
+    def held(self) -> int:
+        """The bytes of the event that is not yet complete."""
+
+    def feed(self, chunk: bytes, /) -> Iterable[tuple[bytes, bool]]:
+        """Each event's data, and whether the event is named `error`."""
+
+
 class Engine(Protocol):
     """An implementation of the codec: the Rust extension, or `respgate.codec.pure`."""
 
     def parse(self, body: bytes, /) -> Request:
         """Validates a request's top level. Raises `Refusal`."""
 
-    def split_object(self, body: bytes, /) -> tuple[dict[str, bytes], int]:
+    def split_object(self, body: bytes, /) -> tuple[dict[str, memoryview], int]:
         """For another protocol's request: its members as JSON, and its `json.unescaped_size`.
 
         The JSON is refused, or repaired, as `parse` would.
         """
+
+    def make_splitter(self) -> Splitter:
+        """For a stream that is forwarded, not converted."""
 
     def make_target(self, dialect: Dialect, repair: SchemaRepair | None, /) -> object:
         """Prepares a route for `Request.convert`."""

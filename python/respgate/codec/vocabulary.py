@@ -43,6 +43,8 @@ _FINISH_REASONS = {
         "missing_thought_signature schema_enforcement_failed"
     ),
 }
+# What upstreams call the events that only keep a connection open.
+PINGS = (b"ping", b"pong", b"keepalive", b"keep-alive", b"keep_alive", b"heartbeat")
 
 
 class Vocabulary(Struct, frozen=True):

@@ -1,13 +1,14 @@
 //! The interface of `python/respgate/codec/interface.py`.
 
 use std::borrow::Cow;
+use std::ops::ControlFlow;
 
 use bytes::Bytes;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{IntoPyDict, PyBytes, PyDict, PyType};
+use pyo3::types::{PyBytes, PyDict, PyMemoryView, PySlice, PyType};
 use pyo3::{import_exception, intern};
 use respgate_codec as codec;
 
@@ -76,13 +77,46 @@ pub fn parse(py: Python, body: PyBackedBytes) -> PyResult<Request> {
         .map(Request)
 }
 
-/// A JSON object's members as JSON text, and its size without optional escapes.
+/// A JSON object's members as views of its text, and its size without optional escapes.
 #[pyfunction]
-pub fn split_object(py: Python<'_>, body: PyBackedBytes) -> PyResult<(Bound<'_, PyDict>, usize)> {
+pub fn split_object(body: Bound<'_, PyBytes>) -> PyResult<(Bound<'_, PyDict>, usize)> {
+    let (py, text) = (body.py(), PyBackedBytes::from(body.clone()));
     let parsed =
-        detach_if_large(py, body.len(), || codec::TopLevel::parse(Bytes::from_owner(body)));
+        detach_if_large(py, text.len(), || codec::TopLevel::parse(Bytes::from_owner(text)));
     let top = raised(parsed)?;
-    Ok((top.members().into_py_dict(py)?, top.unescaped_size()))
+    let body = top.repaired().map_or(body, |repaired| PyBytes::new(py, repaired));
+    let (view, members) = (PyMemoryView::from(&body)?, PyDict::new(py));
+    for (name, span) in top.members() {
+        let slice = PySlice::new(py, span.start as isize, span.end as isize, 1);
+        members.set_item(name, view.get_item(slice)?)?;
+    }
+    Ok((members, top.unescaped_size()))
+}
+
+/// Turns the reads of one stream into events.
+#[pyclass]
+pub struct Splitter(codec::Splitter);
+
+#[pyfunction]
+pub fn make_splitter() -> Splitter {
+    Splitter(codec::Splitter::default())
+}
+
+#[pymethods]
+impl Splitter {
+    #[getter]
+    fn held(&self) -> usize {
+        self.0.held()
+    }
+
+    fn feed<'py>(&mut self, py: Python<'py>, chunk: &[u8]) -> Vec<(Bound<'py, PyBytes>, bool)> {
+        let mut events = Vec::new();
+        let _ = self.0.feed(chunk, |data, is_error| {
+            events.push((PyBytes::new(py, data), is_error));
+            ControlFlow::Continue(())
+        });
+        events
+    }
 }
 
 #[pymethods]

@@ -10,7 +10,7 @@ mod _native {
     use pyo3::prelude::*;
 
     #[pymodule_export]
-    use super::codec::{make_sealer, make_target, parse, split_object};
+    use super::codec::{make_sealer, make_splitter, make_target, parse, split_object};
     #[pymodule_export]
     use super::transport::{HttpState, TlsConfig};
 

@@ -48,4 +48,5 @@ pub use fields::{Notes, Refusal};
 pub use reply::{Outcome, Reply};
 pub use request::{Request, TopLevel};
 pub use seal::Sealer;
+pub use sse::Splitter;
 pub use usage::Usage;

@@ -146,24 +146,32 @@ fn check(root: Value) -> Result {
 }
 
 /// The top level of a request in another protocol, whose JSON is held to the same rules.
-pub struct TopLevel(Document<Bytes>);
+pub struct TopLevel {
+    document: Document<Bytes>,
+    was_repaired: bool,
+}
 
 impl TopLevel {
     /// Refuses what `Request::parse` would refuse as JSON.
     pub fn parse(body: Bytes) -> Result<Self> {
-        let (document, _) = decode(body)?;
+        let (document, was_repaired) = decode(body)?;
         check_shape(document.root(), &[])?;
-        Ok(Self(document))
+        Ok(Self { document, was_repaired })
     }
 
-    /// Each member's name and JSON text.
-    pub fn members(&self) -> impl Iterator<Item = (&str, &[u8])> {
-        self.0.root().members().map(|(name, value)| (name, value.raw()))
+    /// The body, if it had to be repaired.
+    pub fn repaired(&self) -> Option<&[u8]> {
+        self.was_repaired.then(|| self.document.source())
+    }
+
+    /// Each member's name, and where its value is in the body, as repaired.
+    pub fn members(&self) -> impl Iterator<Item = (&str, Range<usize>)> {
+        self.document.root().members().map(|(name, value)| (name, value.span()))
     }
 
     /// The size that token estimates go by.
     pub fn unescaped_size(&self) -> usize {
-        unescaped_size(self.0.source())
+        unescaped_size(self.document.source())
     }
 }
 

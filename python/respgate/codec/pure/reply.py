@@ -7,7 +7,8 @@ from respgate.codec.fields import Notes
 from respgate.codec.interface import Outcome
 from respgate.codec.json import Object
 from respgate.codec.pure.builder import Builder
-from respgate.codec.sse import PINGS, Splitter
+from respgate.codec.pure.sse import Splitter
+from respgate.codec.vocabulary import PINGS
 
 _MAX_EVENT = 64 << 20
 _MAX_REPLY = 512 << 20

@@ -103,13 +103,13 @@ def is_reference(item: Object) -> bool:
     )
 
 
-def split_object(body: bytes) -> tuple[dict[str, bytes], int]:
+def split_object(body: bytes) -> tuple[dict[str, memoryview], int]:
     """The top level of a request in another protocol, whose JSON is held to the same rules."""
     root, was_repaired = decode_body(body)
     check_shape(root, Object)
     body = json.replace_lone_surrogates(body, b"")[0] if was_repaired else body
     members = msgspec.json.decode(body, type=dict[str, Raw])
-    return {name: bytes(value) for name, value in members.items()}, json.unescaped_size(body)
+    return {name: memoryview(raw) for name, raw in members.items()}, json.unescaped_size(body)
 
 
 class Request:

@@ -7,12 +7,11 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from respgate.codec import json
+from respgate.codec import engine, json
 from respgate.codec.interface import Outcome, Sealer
 from respgate.codec.json import Object
-from respgate.codec.sse import PINGS, Splitter
 from respgate.codec.usage import Meter
-from respgate.codec.vocabulary import Vocabulary
+from respgate.codec.vocabulary import PINGS, Vocabulary
 from respgate.gateway.clients.adapter import Adapter
 from respgate.gateway.clients.pivot import fit_marker
 from respgate.gateway.clients.request import ClientRequest, decode, is_given
@@ -20,6 +19,7 @@ from respgate.gateway.offload import MAX_BODY
 from respgate.gateway.routing.route import Route
 
 _LINE_FEED = ord("\n")
+_EDGE = 3  # events at either end of a burst, where a reply opens and closes
 _MAX_STREAM = 512 << 20
 _PADDING = (b"null", b'""', b"[]", b"{}", *PINGS)
 _LONGEST_PADDING = max(map(len, _PADDING))
@@ -141,7 +141,7 @@ class DirectReply(abc.ABC):
         self._stream = stream
         self._seals = seals
         self._meter = Meter()
-        self._splitter = Splitter()
+        self._splitter = engine.make_splitter()
         self._received = 0
         self._is_whole = False
         self._whole = bytearray()
@@ -199,6 +199,15 @@ class DirectReply(abc.ABC):
                 payloads.append(payload.replace(b"\n", b" ") if _LINE_FEED in payload else payload)
         return self._read_events(payloads) if payloads else b""
 
+    def _read_events(self, payloads: list[bytes]) -> bytes:
+        """Most of a burst is text. That is read in one step, in a fifth of the time."""
+        if len(payloads) <= 4 * _EDGE:
+            return self._read_each(payloads)
+        first = self._read_each(payloads[:_EDGE])
+        middle = payloads[_EDGE:-_EDGE]
+        run = b"" if self.ended else self._read_text_run(middle) or self._read_each(middle)
+        return b"".join((first, run, b"" if self.ended else self._read_each(payloads[-_EDGE:])))
+
     def _finish_whole(self) -> None:
         text, self._whole = _text(self._whole), bytearray()
         if (body := json.decode_object(text)) is None:
@@ -244,8 +253,12 @@ class DirectReply(abc.ABC):
         return b""
 
     @abc.abstractmethod
-    def _read_events(self, payloads: list[bytes]) -> bytes:
+    def _read_each(self, payloads: list[bytes]) -> bytes:
         """The events for the client. Stops at the one that ends the reply."""
+
+    @abc.abstractmethod
+    def _read_text_run(self, payloads: list[bytes]) -> bytes | None:
+        """The same, or None unless each event holds only text or reasoning."""
 
     @abc.abstractmethod
     def _finish_stream(self, has_marker: bool) -> None:

@@ -1,11 +1,12 @@
 """Builds the Responses request that stands for a Messages or Chat request on one route."""
 
+import bisect
 import hashlib
 import re
-from collections.abc import Container
-from typing import Any
+from collections.abc import Callable, Container
+from typing import Any, TypeVar
 
-from msgspec import Raw
+from msgspec import Raw, Struct
 
 from respgate import profiles
 from respgate.codec import json
@@ -15,6 +16,8 @@ from respgate.gateway.clients.errors import field_name
 from respgate.gateway.clients.request import ClientRequest, decode, is_given
 from respgate.gateway.routing.route import Route
 
+T = TypeVar("T")
+
 _MAX_NAMED = 32
 _MAX_IDENTIFIER = 64
 _MAX_UPSTREAM_STOPS = 4  # OpenAI's limit
@@ -22,6 +25,14 @@ _MIN_NATIVE_OUTPUT = 16
 _UNSAFE_IN_HEADER = re.compile(r"[^A-Za-z0-9_.-]")
 _ITEM = re.compile(r"input\[(\d+)\](\.(?:content|output))?")
 _TOOL = re.compile(r"tools\[(\d+)\]")
+
+
+class _Call(Struct, tag="function_call", gc=False):
+    """Most items are calls. As structs they take half the time to make and to encode."""
+
+    call_id: str
+    name: str
+    arguments: Raw | str
 
 
 class Pivot:
@@ -33,14 +44,15 @@ class Pivot:
         self.repaired: list[str] = []
         self.stops: list[str] = []
         self.tool_origins: list[str] = []  # the client's place for each tool
-        self.origin = ""  # the place in the client's request that is being converted
         self._keeps_reasoning = keeps_reasoning
         self._request = request
         self._route = route
         self._is_native = route.upstream.traits.is_native
         self._takes_breakpoints = self._is_native and route.takes_cache_breakpoints
-        self._items: list[Object] = []
-        self._origins: list[str] = []
+        self._items: list[Object | _Call] = []
+        self.add: Callable[[Object | _Call], None] = self._items.append
+        self._source = ""  # the client's list of messages
+        self._starts: list[int] = []  # for each of those, the position of its first item
 
     def drop(self, name: str) -> None:
         """`name` is the client's."""
@@ -58,9 +70,15 @@ class Pivot:
                     "..." if is_full else parent + _UNSAFE_IN_HEADER.sub("_", name[:64] or "_")
                 )
 
-    def add(self, item: Object) -> None:
-        self._items.append(item)
-        self._origins.append(self.origin)
+    def add_each(self, name: str, entries: list[T], convert: Callable[[int, T], None]) -> None:
+        """Has `convert` add the items for each entry of the client's list `name`."""
+        self._source, items, starts = name, self._items, self._starts
+        try:
+            for position, entry in enumerate(entries):
+                starts.append(len(items))
+                convert(position, entry)
+        except Refusal as refusal:
+            raise refusal.within(f"{name}[{position}]") from None
 
     def message(self, role: str, parts: list[Object]) -> None:
         if parts:
@@ -80,9 +98,7 @@ class Pivot:
         self.add({"type": "reasoning", "summary": [], "encrypted_content": sealed})
 
     def call(self, call_id: str, name: str, arguments: Raw | str) -> None:
-        self.add(
-            {"type": "function_call", "call_id": call_id, "name": name, "arguments": arguments}
-        )
+        self.add(_Call(call_id, name, arguments))
 
     def result(self, call_id: str, parts: list[Object], kind: str = "function_call") -> None:
         if len(parts) == 1 and parts[0].keys() == {"type", "text"}:
@@ -123,7 +139,8 @@ class Pivot:
         """For a marker at the top level, which stands for one on the last part."""
         if marker is None:
             return
-        last = self._items[-1] if self._items else {}
+        last = self._items[-1] if self._items else None
+        last = last if isinstance(last, dict) else {}
         if isinstance(text := last.get("output"), Raw | str) and text:
             part = self.mark({"type": "input_text", "text": text}, marker)
             last["output"] = [part] if "cache_control" in part else text
@@ -210,9 +227,10 @@ class Pivot:
                 member = member.replace(".parameters", ".input_schema", 1)
             return self.tool_origins[int(tool[1])] + member
         found = _ITEM.match(param)
-        if not (found and int(found[1]) < len(self._origins)):
+        if not (found and int(found[1]) < len(self._items)):
             return param
-        origin = self._origins[int(found[1])]
+        position = bisect.bisect_right(self._starts, int(found[1])) - 1
+        origin = f"{self._source}[{position}]" if position >= 0 else "system"
         return f"{origin}.content" if found[2] and origin.startswith("messages") else origin
 
     def with_stops(self, body: bytes) -> bytes:

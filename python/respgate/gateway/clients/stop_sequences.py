@@ -1,7 +1,7 @@
 """Finds the stop sequence that ends a reply: in its text, or in the upstream's own report."""
 
+from respgate.codec import engine
 from respgate.codec.json import array_of, decode_object, text_of
-from respgate.codec.sse import Splitter
 
 _CHOICE_MEMBERS = ("stop_reason", "matched_stop")  # vLLM's and SGLang's
 
@@ -44,7 +44,7 @@ class StopReport:
 
     def __init__(self, stops: list[str]) -> None:
         self._stops = stops
-        self._splitter = Splitter()
+        self._splitter = engine.make_splitter()
         self._whole: bytearray | None = None
         self._has_begun = False
         self._matched: str | None = None

@@ -155,7 +155,6 @@ class _TextChunk(Struct, gc=False):
     error: None = None
 
 
-_EDGE = 3  # chunks at either end of a burst, where a reply opens and closes
 _TEXT_CHUNKS = msgspec.json.Decoder(_TextChunk)
 _CHUNK = msgspec.json.Decoder(_Chunk)
 _MEMBERS = msgspec.json.Decoder(dict[str, Raw])
@@ -188,15 +187,6 @@ class ChatDirectReply(DirectReply):
         self._extras: Object = {}
         self._arguments: list[str] = []  # of all the calls
         self._call_ids: dict[str, str] = {}  # by index
-
-    def _read_events(self, payloads: list[bytes]) -> bytes:
-        """Most of a burst is text. That is read in one step, in a fifth of the time."""
-        if len(payloads) <= 4 * _EDGE:
-            return self._read_each(payloads)
-        first = self._read_each(payloads[:_EDGE])
-        middle = payloads[_EDGE:-_EDGE]
-        run = b"" if self.ended else self._read_text_run(middle) or self._read_each(middle)
-        return b"".join((first, run, b"" if self.ended else self._read_each(payloads[-_EDGE:])))
 
     def _read_text_run(self, payloads: list[bytes]) -> bytes | None:
         """None unless every chunk holds only text, and names the same model once."""

@@ -96,12 +96,12 @@ class _NamedFile(Struct):
 
 
 def parts_of(message: Message, param: str) -> list[Part]:
-    """A string is one text part."""
+    """A string is one text part. `param` is the place of the content."""
     if not is_given(message.content):
         return []
     if is_string(message.content):
         return [Part("text", message.content)]
-    parts: list[Part] = decode(message.content, list[Part], f"{param}.content")
+    parts: list[Part] = decode(message.content, list[Part], param)
     return parts
 
 
@@ -131,25 +131,34 @@ class ChatRequest(ClientRequest):
         )
         self._call_items = [n for n, item in enumerate(self.input_items) if "name" in item]
         facts.call_ids += (text_of(self.input_items[n], "call_id") for n in self._call_items)
+        self.has_signatures = False
+        self._read_messages()
+
+    def _read_messages(self) -> None:
+        facts = self.facts
         unanswered: set[str | None] = set()
         for position, message in enumerate(self.messages):
-            if message.role == "tool":
-                facts.is_paired &= message.tool_call_id in unanswered
-                unanswered.discard(message.tool_call_id)
-            else:
-                facts.is_paired &= not unanswered
+            if message.role == "tool" and message.tool_call_id in unanswered:
+                unanswered.remove(message.tool_call_id)
+            elif message.role == "tool" or unanswered:
+                facts.is_paired = False
             if message.tool_calls:
-                ids = [call.id for call in message.tool_calls]
-                facts.call_ids += ids
-                unanswered.update(ids)
+                for call in message.tool_calls:
+                    facts.call_ids.append(call.id)
+                    unanswered.add(call.id)
+                    if call.extra_content is not ABSENT and is_given(call.extra_content):
+                        self.has_signatures = True
             elif message.role in SYSTEM_ROLES and position:
                 facts.has_late_system |= self.messages[position - 1].role not in SYSTEM_ROLES
-            facts.has_cache_markers |= message.cache_control is not None
+            if message.cache_control is not None:
+                facts.has_cache_markers = True
             if message.reasoning_details:
+                self.has_signatures = True
                 facts.uncounted_bytes += sum(map(len, message.seals))
             if not is_string(message.content):
-                for part in parts_of(message, f"messages[{position}]"):
-                    self._note(part, f"messages[{position}].content")
+                param = f"messages[{position}].content"
+                for part in parts_of(message, param):
+                    self._note(part, param)
         facts.is_paired &= not unanswered
 
     def positions_of_calls(self) -> list[int]:

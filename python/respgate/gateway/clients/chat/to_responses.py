@@ -75,9 +75,7 @@ class Converter:
             raise unsupported("n", "must be 1 on this model")
         if request.field("modalities", list[str]) not in (None, ["text"]):
             raise unsupported("modalities", "must be text alone on this model")
-        for position, message in enumerate(request.messages):
-            pivot.origin = f"messages[{position}]"
-            self._message(message, self._kept.get(position, []))
+        pivot.add_each("messages", request.messages, self._message)
         pivot.mark_last(request.field("cache_control", Object))
         self._tools()
         self._settings()
@@ -88,21 +86,22 @@ class Converter:
         pivot.fields |= {k: v for k, v in request.root.items() if k not in _NOT_IN_RESPONSES_BODY}
         if request.field("previous_response_id", str):
             raise unsupported("previous_response_id", "works only on /v1/responses")
-        items, kept = request.input_items, dict(self._kept)
-        for position, item in enumerate(items):
-            pivot.origin = f"input[{position}]"
-            # Reasoning came before the message that came before its call.
-            for sealed in kept.pop(position + (item.get("role") == "assistant"), ()):
-                pivot.reasoning(sealed)
-            pivot.add(item)
+        self._kept = dict(self._kept)
+        pivot.add_each("input", request.input_items, self._item)
 
-    def _message(self, message: Message, kept: list[str]) -> None:
-        pivot, origin = self._pivot, self._pivot.origin
+    def _item(self, position: int, item: Object) -> None:
+        # Reasoning came before the message that came before its call.
+        for sealed in self._kept.pop(position + (item.get("role") == "assistant"), ()):
+            self._pivot.reasoning(sealed)
+        self._pivot.add(item)
+
+    def _message(self, position: int, message: Message) -> None:
+        pivot = self._pivot
         if message.role == "tool" and is_string(message.content) and not message.cache_control:
-            call_id = required(message.tool_call_id, f"{origin}.tool_call_id")
+            call_id = required(message.tool_call_id, "tool_call_id")
             pivot.text_result(call_id, message.content, self._kind_of(call_id))
             return
-        parts = parts_of(message, origin)
+        parts = parts_of(message, "content")
         if parts and message.cache_control is not None:
             parts[-1].cache_control = message.cache_control
         else:
@@ -110,21 +109,21 @@ class Converter:
         if message.name and message.role != "tool":
             pivot.drop("messages.name")
         if message.role == "assistant":
-            self._assistant(message, parts, message.seals or kept)
+            self._assistant(message, parts, message.seals or self._kept.get(position, []))
             return
         converted = []
-        for position, part in enumerate(parts):
+        for number, part in enumerate(parts):
             try:
                 converted.append(self._part(part))
             except Refusal as refusal:
-                raise refusal.within(f"{origin}.content[{position}]") from None
+                raise refusal.within(f"content[{number}]") from None
         if message.role == "tool":
-            call_id = required(message.tool_call_id, f"{origin}.tool_call_id")
+            call_id = required(message.tool_call_id, "tool_call_id")
             pivot.result(call_id, converted, self._kind_of(call_id))
         elif message.role == "user" or message.role in SYSTEM_ROLES:
             pivot.message(message.role, converted)
         else:
-            raise unknown(f"{origin}.role", message.role)
+            raise unknown("role", message.role)
 
     def _kind_of(self, call_id: str) -> str:
         return "custom_tool_call" if call_id in self._custom_calls else "function_call"
@@ -132,7 +131,7 @@ class Converter:
     def _assistant(self, message: Message, parts: list[Part], seals: list[str]) -> None:
         pivot, calls = self._pivot, message.tool_calls or []
         if is_given(message.function_call):
-            raise unsupported(f"{pivot.origin}.function_call", "is outdated; send 'tool_calls'")
+            raise unsupported("function_call", "is outdated; send 'tool_calls'")
         for sealed in seals:
             pivot.reasoning(sealed)
         has_text = is_given(message.reasoning_content) or is_given(message.reasoning)
@@ -144,7 +143,7 @@ class Converter:
             parts = [*parts, Part("refusal", refusal=message.refusal)]
         for part in parts:
             if part.type not in ("text", "refusal"):
-                raise unsupported(f"{pivot.origin}.content", "of an assistant message must be text")
+                raise unsupported("content", "of an assistant message must be text")
             if is_given(text := getattr(part, part.type)) and len(text) > len('""'):
                 pivot.assistant_text(text, part.cache_control)
             else:
@@ -158,9 +157,9 @@ class Converter:
 
     def _call(self, call: ToolCall) -> None:
         pivot = self._pivot
-        target = required(call.function or call.custom, f"{pivot.origin}.tool_calls.function")
+        target = required(call.function or call.custom, "tool_calls.function")
         if not (call.custom or target.name in self._flat_custom):
-            arguments = decode(target.arguments, _ARGUMENTS, f"{pivot.origin}.tool_calls")
+            arguments = decode(target.arguments, _ARGUMENTS, "tool_calls")
             text = (
                 arguments if isinstance(arguments, str) else json.encode(arguments or {}).decode()
             )

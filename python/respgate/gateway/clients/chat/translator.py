@@ -19,7 +19,6 @@ from respgate.gateway.clients.chat.to_responses import Converter, flat_custom_to
 from respgate.gateway.clients.chat.writer import StreamWriter, WholeWriter
 from respgate.gateway.clients.direct import DirectReply, Seals, Splice
 from respgate.gateway.clients.pivot import Pivot
-from respgate.gateway.clients.request import is_given
 from respgate.gateway.clients.translator import ClientTranslator, StateSaver
 from respgate.gateway.context import RequestContext
 from respgate.gateway.routing.failures import Failure
@@ -69,7 +68,7 @@ class ChatTranslator(ClientTranslator[ChatRequest]):
         if self._has_looked or not self._request.facts.call_ids:
             return
         # Most Chat routes need nothing back, and are spared the look-up.
-        if not is_direct or route.returns_reasoning or self._carries_signatures():
+        if not is_direct or route.returns_reasoning or self._request.has_signatures:
             await self._look_up()
 
     async def _look_up(self) -> None:
@@ -93,16 +92,8 @@ class ChatTranslator(ClientTranslator[ChatRequest]):
         else:
             self._kept = {positions[key]: seals for key, seals in found.items()}
 
-    def _carries_signatures(self) -> bool:
-        return any(
-            message.reasoning_details
-            or any(is_given(call.extra_content) for call in message.tool_calls or ())
-            for message in self._request.messages
-            if message.role == "assistant"
-        )
-
     def _has_reasoning(self) -> bool:
-        return bool(self._kept) or self._carries_signatures()
+        return bool(self._kept) or self._request.has_signatures
 
     def _convert(self, pivot: Pivot, route: Route) -> None:
         Converter(self._request, pivot, self._kept).convert()

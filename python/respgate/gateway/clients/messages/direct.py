@@ -1,7 +1,7 @@
 """A Messages client on a Messages route. Signatures travel sealed, so that none reaches another
 model after a change of route."""
 
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Raw, Struct
@@ -118,7 +118,21 @@ class _Event(Struct, gc=False):
     error: Any = None
 
 
+class _TextDelta(Struct, forbid_unknown_fields=True, gc=False):
+    type: str
+    text: str = ""
+    thinking: str = ""
+    partial_json: str = ""
+
+
+class _TextEvent(Struct, forbid_unknown_fields=True, gc=False):
+    type: Literal["content_block_delta"]
+    index: int
+    delta: _TextDelta
+
+
 _EVENT = msgspec.json.Decoder(_Event)
+_TEXT_EVENT = msgspec.json.Decoder(_TextEvent)
 
 
 class MessagesDirectReply(DirectReply):
@@ -129,7 +143,17 @@ class MessagesDirectReply(DirectReply):
         self._hosted: list[Any] = []
         self._signatures: dict[int, list[str]] = {}  # of the open thinking blocks, by index
 
-    def _read_events(self, payloads: list[bytes]) -> bytes:
+    def _read_text_run(self, payloads: list[bytes]) -> bytes | None:
+        try:
+            deltas = [found.delta for found in map(_TEXT_EVENT.decode, payloads)]
+        except (ValueError, RecursionError):
+            return None
+        text = "".join([delta.text + delta.thinking + delta.partial_json for delta in deltas])
+        self._count_output(Raw(json.encode(text)))
+        head = b"event: content_block_delta\ndata: "
+        return b"".join((head, (b"\n\n" + head).join(payloads), b"\n\n"))
+
+    def _read_each(self, payloads: list[bytes]) -> bytes:
         events = []
         for payload in payloads:
             if self.ended:

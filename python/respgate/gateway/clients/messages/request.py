@@ -114,21 +114,23 @@ class MessagesRequest(ClientRequest):
         for block in self.system:
             self._note(block, "system")
         unanswered: set[str | None] = set()
+        role, is_paired = "", True
         for position, message in enumerate(self.messages):
-            if message.role == "assistant" and self.messages[position - 1].role != "assistant":
-                facts.is_paired &= not unanswered
-            for block in message.blocks:
+            if unanswered and message.role == "assistant" != role:
+                is_paired = False
+            role = message.role
+            for block in () if isinstance(message.content, str) else message.content:
                 if block.type == "tool_use":
                     facts.call_ids.append(block.id or "")
                     unanswered.add(block.id)
                 elif block.type == "tool_result":
-                    facts.is_paired &= block.tool_use_id in unanswered
+                    is_paired &= block.tool_use_id in unanswered
                     unanswered.discard(block.tool_use_id)
                     if not is_string(block.content):
                         self._note_all(block.content, f"messages[{position}].content")
                 elif block.type != "text":
                     self._note(block, f"messages[{position}].content")
-        facts.is_paired &= not unanswered
+        facts.is_paired = is_paired and not unanswered
 
     def _note_all(self, content: Raw, param: str) -> None:
         for block in inner_blocks(content, param):

@@ -65,9 +65,13 @@ def _data_url(source: Source) -> Raw:
     return Raw(b"".join((head[:-1], memoryview(source.data)[1:])))
 
 
-def _thinking_first(blocks: list[Block]) -> list[tuple[int, Block]]:
+def _thinking_first(blocks: list[Block]) -> list[Block]:
     """Some servers sign reasoning only as the reply ends, but it must precede what it led to."""
-    return sorted(enumerate(blocks), key=lambda entry: entry[1].type not in THINKING_BLOCKS)
+    return sorted(blocks, key=lambda block: block.type not in THINKING_BLOCKS)
+
+
+def _place(param: str, blocks: list[Block], block: Block) -> str:
+    return f"{param}[{next(n for n, other in enumerate(blocks) if other is block)}]"
 
 
 class Converter:
@@ -91,49 +95,57 @@ class Converter:
             for block in request.system
             if memoryview(block.text)[: len(_BILLING_HEADER)] != _BILLING_HEADER
         ]
-        self._message("system", Message("system", system))
-        for position, message in enumerate(request.messages):
-            self._message(f"messages[{position}]", message)
+        self._input_blocks("system", system, "system")
+        pivot.add_each("messages", request.messages, self._message)
         pivot.mark_last(request.field("cache_control", Object))
         self._tools()
         self._settings()
         pivot.drop_unknown(request.root, _TRANSLATED)
 
-    def _message(self, origin: str, message: Message) -> None:
-        pivot, role = self._pivot, message.role
-        pivot.origin = origin
-        if role not in ("user", "assistant", "system"):
-            raise unknown(f"{origin}.role", role)
+    def _message(self, _: int, message: Message) -> None:
+        role, blocks = message.role, message.content
         if message.output_config:
             self._effort = text_of(message.output_config, "effort") or self._effort
-        blocks = message.content
         if isinstance(blocks, str):
             blocks = [Block("text", Raw(json.encode(blocks)))] if blocks else []
+        if role == "assistant":
+            self._assistant_blocks(blocks)
+        elif role in ("user", "system"):
+            self._input_blocks(role, blocks, "content")
+        else:
+            raise unknown("role", role)
+
+    def _input_blocks(self, role: str, blocks: list[Block], param: str) -> None:
         parts: list[Object] = []
-        is_late = role == "assistant" and blocks and blocks[-1].type in THINKING_BLOCKS
-        for position, block in _thinking_first(blocks) if is_late else enumerate(blocks):
-            try:
-                if role == "assistant":
-                    self._assistant_block(block)
-                elif block.type == "tool_result":
+        try:
+            for block in blocks:
+                if block.type == "tool_result":
                     self._result(block)
                 else:
                     parts += self._parts(block)
-            except Refusal as refusal:
-                place = origin if origin == "system" else f"{origin}.content"
-                raise refusal.within(f"{place}[{position}]") from None
+        except Refusal as refusal:
+            raise refusal.within(_place(param, blocks, block)) from None
         if parts:
-            pivot.message(role, parts)
+            self._pivot.message(role, parts)
+
+    def _assistant_blocks(self, blocks: list[Block]) -> None:
+        is_late = blocks and blocks[-1].type in THINKING_BLOCKS
+        try:
+            for block in _thinking_first(blocks) if is_late else blocks:
+                self._assistant_block(block)
+        except Refusal as refusal:
+            raise refusal.within(_place("content", blocks, block)) from None
 
     def _assistant_block(self, block: Block) -> None:
         pivot = self._pivot
         if block.type == "tool_use":
-            name = required(block.name, "name")
+            name, given = required(block.name, "name"), block.input
             self._loaded[name] = None
-            if type(block.input) is not dict and block.input is not None:
+            if type(given) is not dict and given is not None:
                 raise Refusal("invalid_type", "input", "must be an object")
-            pivot.call(required(block.id, "id"), name, json.encode(block.input or {}).decode())
-            pivot.drop_marker(block.cache_control)
+            pivot.call(required(block.id, "id"), name, json.encode(given or {}).decode())
+            if block.cache_control is not None:
+                pivot.drop("cache_control")
         elif block.type == "text":
             pivot.assistant_text(block.text, block.cache_control)
             if block.citations:

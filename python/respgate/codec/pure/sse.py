@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-# What upstreams call the events that only keep a connection open.
-PINGS = (b"ping", b"pong", b"keepalive", b"keep-alive", b"keep_alive", b"heartbeat")
+from respgate.codec.vocabulary import PINGS
+
 _BURST = 2048  # bytes; a smaller read holds too few events to gain
 
 
