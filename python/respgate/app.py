@@ -12,7 +12,7 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from respgate.api import console, files, messages_and_chat, models, operations, responses, traces
-from respgate.api.endpoint import Endpoint
+from respgate.api.endpoint import Endpoint, admitted
 from respgate.api.hints import refuse_path
 from respgate.api.websocket import ResponsesSocket
 from respgate.config import Config
@@ -36,18 +36,18 @@ def _routes() -> list[routing.BaseRoute]:
             "/v1/responses/input_tokens",
             Endpoint(responses.count_tokens, protocol="responses"),
         ),
-        ("GET", "/v1/responses/{id}", Endpoint(responses.retrieve)),
+        ("GET", "/v1/responses/{id}", Endpoint(admitted(responses.retrieve))),
         ("DELETE", "/v1/responses/{id}", Endpoint(responses.delete)),
-        ("GET", "/v1/responses/{id}/input_items", Endpoint(responses.input_items)),
+        ("GET", "/v1/responses/{id}/input_items", Endpoint(admitted(responses.input_items))),
         ("GET", "/v1/models", Endpoint(models.index, quiet=True)),
         ("GET", "/v1/models/{id:path}", Endpoint(models.retrieve, quiet=True)),
-        ("POST", "/v1/files", Endpoint(files.create)),
-        ("GET", "/v1/files", Endpoint(files.index)),
+        ("POST", "/v1/files", Endpoint(admitted(files.create, has_body=True))),
+        ("GET", "/v1/files", Endpoint(admitted(files.index))),
         ("GET", "/v1/files/{id}", Endpoint(files.retrieve)),
         ("DELETE", "/v1/files/{id}", Endpoint(files.delete)),
-        ("GET", "/v1/files/{id}/content", Endpoint(files.content)),
+        ("GET", "/v1/files/{id}/content", Endpoint(admitted(files.content))),
         ("GET", "/files/{id}/{expiry}/{signature}", Endpoint(files.signed_content, "anyone")),
-        ("GET", "/v1/traces", Endpoint(traces.index, quiet=True)),
+        ("GET", "/v1/traces", Endpoint(admitted(traces.index), quiet=True)),
         ("GET", "/v1/traces/{id}", Endpoint(traces.retrieve, quiet=True)),
         ("GET", "/healthz", Endpoint(operations.health, "anyone", quiet=True)),
         ("GET", "/readyz", Endpoint(operations.readiness, "anyone", quiet=True)),

@@ -4,9 +4,10 @@ import gzip
 import io
 import sys
 import zlib
+from collections.abc import Awaitable, Callable
 
 from respgate.errors import ApiError, too_large
-from respgate.gateway.offload import MAX_BODY
+from respgate.gateway.offload import MAX_BODY, offload, offload_if_costly
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -14,23 +15,38 @@ else:
     from backports import zstd
 
 
-def decompress(body: bytes, encoding: bytes) -> bytes:
-    """Undoes a Content-Encoding, and refuses a body that expands past the limit."""
+_FIRST_STEP = 512 << 10  # an agent's turn fits
+_LARGEST_STEP = 8 << 20
+
+
+def joined(pieces: list[bytes]) -> Awaitable[bytes]:
+    """Copying is some eight times quicker than converting, so it stays on the loop for longer."""
+    return offload_if_costly(sum(map(len, pieces)) // 8, b"".join, pieces)
+
+
+async def decompress(body: bytes, encoding: bytes, reserve: Callable[[int], None]) -> bytes:
+    """Undoes a Content-Encoding in steps, and reserves the size so far after each."""
     name = encoding.strip().lower()
     if name == b"identity":
         return body
     if name not in (b"gzip", b"x-gzip", b"zstd"):
         raise ApiError(415, "unsupported_encoding", "Content-Encoding must be gzip or zstd.")
+    pieces, size, step = [], 0, _FIRST_STEP
     try:
         with (zstd.ZstdFile if name == b"zstd" else _gzip_file)(io.BytesIO(body)) as reader:
-            plain = reader.read(MAX_BODY + 1)
+            while True:
+                pieces.append(await offload(reader.read, step))
+                size += len(pieces[-1])
+                if size > MAX_BODY:
+                    raise too_large("The decompressed request body", MAX_BODY)
+                reserve(max(size, len(body)))
+                if len(pieces[-1]) < step:
+                    return await joined(pieces)
+                step = min(2 * step, _LARGEST_STEP)
     except (OSError, EOFError, zlib.error, zstd.ZstdError):
         raise ApiError(
             400, "invalid_encoding", f"The request body is not valid {name.decode()}."
         ) from None
-    if len(plain) > MAX_BODY:
-        raise too_large("The decompressed request body", MAX_BODY)
-    return plain
 
 
 def _gzip_file(source: io.BytesIO) -> gzip.GzipFile:

@@ -10,6 +10,7 @@ from starlette.types import Receive, Scope, Send
 from respgate.api.exchange import Exchange
 from respgate.codec import BUGS
 from respgate.errors import ApiError, as_api_error
+from respgate.gateway.open_request import OpenRequest
 from respgate.protocols import Protocol
 from respgate.telemetry.trace import milliseconds
 
@@ -26,6 +27,21 @@ def record(exchange: Exchange) -> None:
     """Ends the request's trace, and hands it to the recorder."""
     exchange.trace.total_ms = milliseconds(time.monotonic() - exchange.started)
     exchange.gateway.recorder.add(exchange.trace)
+
+
+def admitted(handler: Handler, has_body: bool = False) -> Handler:
+    """Puts a handler that calls no model under its key's limits and the worker's bounds."""
+
+    async def limited(exchange: Exchange) -> None:
+        request = OpenRequest(exchange.gateway, exchange)
+
+        def work() -> Awaitable[None]:
+            exchange.memory = request.memory
+            return handler(exchange)
+
+        await request.run_without_model(work, has_body)
+
+    return limited
 
 
 class Endpoint:

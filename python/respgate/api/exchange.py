@@ -1,6 +1,5 @@
 """One HTTP request and its reply, on plain ASGI: Starlette's wrappers cost as much as a request."""
 
-import asyncio
 import codecs
 import math
 import time
@@ -12,12 +11,14 @@ import orjson
 from starlette.datastructures import QueryParams
 from starlette.types import Receive, Scope, Send
 
-from respgate.api.body import decompress
+from respgate.api.body import decompress, joined
 from respgate.errors import ApiError, client_gone, invalid, too_large
+from respgate.fair_executor import OWNER
 from respgate.gateway.access.keys import Caller
 from respgate.gateway.clients.errors import error_reply
 from respgate.gateway.gateway import Gateway
-from respgate.gateway.offload import MAX_BODY, offload_if_large
+from respgate.gateway.memory import Reservation
+from respgate.gateway.offload import MAX_BODY
 from respgate.ids import new_id
 from respgate.protocols import Protocol
 from respgate.telemetry.trace import Trace
@@ -49,6 +50,7 @@ class Exchange:
     """What a handler gets: the request, its trace and caller, and the ways to reply."""
 
     caller: Caller
+    memory: Reservation  # set for a handler that is `admitted`
     has_sent = False
     protocol: Protocol = "responses"  # whose envelope its errors take
     _upstream_headers: dict[str, str] = {}
@@ -82,6 +84,7 @@ class Exchange:
         origin = self.headers, self.peer, self.scope.get("http_version", "1.1")
         self.caller = keys.known(*origin) or await keys.identify(*origin)
         self.trace.key = self.caller.name
+        OWNER.set(self.caller.name)
 
     def path_param(self, name: str) -> str:
         return str(self.scope["path_params"][name])
@@ -110,8 +113,11 @@ class Exchange:
         return message.get("body", b""), message.get("more_body", False)
 
     async def read_body(self, reserve: Callable[[int], None]) -> bytes:
-        if int(self.headers.get(b"content-length", 0)) > MAX_BODY:
+        """The body, decompressed. One that declares its size is refused before it is read."""
+        declared = int(self.headers.get(b"content-length", 0))
+        if declared > MAX_BODY:
             raise too_large("The request body", MAX_BODY)
+        reserve(declared)
         pieces, size, more = [], 0, True
         while more:
             piece, more = await self.read_piece()
@@ -119,12 +125,12 @@ class Exchange:
             size += len(piece)
             if size > MAX_BODY:
                 raise too_large("The request body", MAX_BODY)
-            reserve(len(piece))
-        # Copying is some eight times quicker than converting, so it stays on the loop for longer.
-        body = piece if len(pieces) == 1 else await offload_if_large(size // 8, b"".join, pieces)
+            if size > declared:
+                reserve(size)
+        body = piece if len(pieces) == 1 else await joined(pieces)
+        del pieces
         if encoding := self.headers.get(b"content-encoding"):
-            body = await asyncio.to_thread(decompress, body, encoding)
-            reserve(len(body))
+            body = await decompress(body, encoding, reserve)
         return body.removeprefix(codecs.BOM_UTF8)
 
     async def disconnected(self) -> None:

@@ -20,7 +20,7 @@ from respgate.api.lanes import Address, Lanes, address_of
 from respgate.codec import BUGS
 from respgate.errors import ApiError, as_api_error, client_gone, too_large
 from respgate.gateway.context import RequestContext
-from respgate.gateway.offload import MAX_BODY, offload_if_large
+from respgate.gateway.offload import MAX_BODY, offload_if_costly
 from respgate.gateway.pipeline import respond
 
 _LIFETIME = 3600
@@ -94,7 +94,7 @@ class Socket(Exchange):
 
     async def read_address(self) -> Address:
         """Finds the current message's lane, which its events then name."""
-        address = await offload_if_large(len(self.message), address_of, self.message)
+        address = await offload_if_costly(len(self.message), address_of, self.message)
         self.stream_id = address.stream_id
         return address
 

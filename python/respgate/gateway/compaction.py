@@ -9,7 +9,7 @@ from respgate.gateway.clients.responses import ResponsesTranslator
 from respgate.gateway.context import RequestContext
 from respgate.gateway.failover import Failover
 from respgate.gateway.history import rewrites
-from respgate.gateway.offload import offload_if_large
+from respgate.gateway.offload import offload_if_costly
 from respgate.gateway.routing.route import Route
 from respgate.store.responses import as_listed
 
@@ -22,7 +22,9 @@ async def _summarise(
 ) -> ResponsesReply:
     """The finished reply, whose only output is the compaction item."""
     if not request.compacts:
-        request = await offload_if_large(request.size, rewrites.appended, request, rewrites.TRIGGER)
+        request = await offload_if_costly(
+            request.size, rewrites.appended, request, rewrites.TRIGGER
+        )
     translator = ResponsesTranslator(ctx, request, Plan(stream=False, checkpoint=checkpoint))
     attempt = await Failover(ctx, routes, translator).first_output(for_client=False)
     await attempt.relay()
@@ -47,8 +49,8 @@ async def compact_if_due(
     ctx.downstream.attach(translated.reply)  # for heartbeats while the summary is written
     del translated
     summary = (await _summarise(ctx, routes, request, checkpoint=True)).output()
-    request = await offload_if_large(request.size, rewrites.appended, request, summary)
-    request = await offload_if_large(request.size, rewrites.from_checkpoint, request)
+    request = await offload_if_costly(request.size, rewrites.appended, request, summary)
+    request = await offload_if_costly(request.size, rewrites.from_checkpoint, request)
     return request, Plan(plan.stream, plan.store, leading_item=summary)
 
 
@@ -56,7 +58,7 @@ async def compacted(ctx: RequestContext, routes: list[Route], request: Request) 
     """The body that `/v1/responses/compact` returns."""
     whole, summary = (await _summarise(ctx, routes, request, checkpoint=False)).snapshot()
     response = msgspec.json.decode(whole)
-    kept = await offload_if_large(request.size, rewrites.preamble_of, request)
+    kept = await offload_if_costly(request.size, rewrites.preamble_of, request)
     listed = [as_listed(item, ctx.trace.id, position) for position, item in enumerate(kept)]
     return msgspec.json.encode(
         {

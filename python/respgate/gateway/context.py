@@ -8,11 +8,12 @@ from collections.abc import Awaitable, Callable
 import msgspec
 
 from respgate.codec import BUGS
-from respgate.errors import ApiError, as_api_error, client_gone
-from respgate.gateway.access.billing import Bill
+from respgate.errors import ApiError, as_api_error
 from respgate.gateway.downstream import Client, Downstream
 from respgate.gateway.gateway import Gateway
-from respgate.gateway.timeouts import Cancellation, Reason, Timeout
+from respgate.gateway.memory import BODY_COPIES
+from respgate.gateway.open_request import OpenRequest
+from respgate.gateway.timeouts import Reason, Timeout
 from respgate.telemetry.trace import milliseconds
 
 _PROMPT_BYTES = 1 << 20
@@ -20,39 +21,23 @@ _PROMPT_BYTES = 1 << 20
 Handler = Callable[["RequestContext"], Awaitable[bytes]]
 
 
-class RequestContext:
+class RequestContext(OpenRequest):
     """One request to a model. Each of its parts owns one job; this joins them to the timer."""
 
     def __init__(self, gateway: Gateway, client: Client) -> None:
-        self.gateway = gateway
-        self.trace = client.trace
-        self.caller = client.caller
+        super().__init__(gateway, client)
         self.started = client.started
         self.protocol = client.protocol
         self.timeout = Timeout(gateway.inflight)
-        self.cancellation = Cancellation()
         self.downstream = Downstream(client, gateway.inflight)
-        self.bill = Bill(gateway.limits, client.caller, client.trace)
-        self._client = client
-        self._buffered = 0
-        self._received_at: float | None = None  # when the body was whole
         self._paused_seconds = 0.0
         self._next_tick = 0.0
-        self._disconnect_watch: asyncio.Task[None] | None = None
 
     async def run(self, handler: Handler) -> None:
         """`handler` returns the reply's last bytes. An error is raised only if none was sent."""
-        self.gateway.inflight.add(self, self.gateway.config.server.max_requests)
+        self._enter()
         try:
-            try:
-                last = await handler(self)
-            except asyncio.CancelledError:
-                if self.cancellation.recover():
-                    raise client_gone() from None
-                raise
-            finally:
-                self._leave()
-                await self.bill.settle()  # before the last bytes, which may prompt the next request
+            last = await self._answer(handler)
         except BUGS as raised:
             error = as_api_error(raised, self.trace.id)
             if (events := self.downstream.in_band(error)) is None:
@@ -60,11 +45,25 @@ class RequestContext:
             self.trace.outcome, last = error.code, events
         await self.downstream.finish(last)
 
-    def _leave(self) -> None:
-        self.gateway.inflight.remove(self)
-        self.release_body()
-        if self._disconnect_watch:
-            self._disconnect_watch.cancel()
+    async def _answer(self, handler: Handler) -> bytes:
+        try:
+            await self.bill.admit()
+            return await handler(self)
+        except asyncio.CancelledError:
+            if error := self.cancellation.recover():
+                raise error from None
+            raise
+        finally:
+            self._leave()
+            self._record_overhead()
+            await self.bill.settle()  # before the last bytes, which may prompt the next request
+
+    def _evict(self) -> None:
+        # A client that is not reading could not be told.
+        is_sending = self.downstream.is_sending
+        self.cancellation.cancel(Reason.CLIENT_GONE if is_sending else Reason.EVICTED)
+
+    def _record_overhead(self) -> None:
         if self._received_at and self.trace.attempts:
             own = time.monotonic() - self._received_at - self._paused_seconds
             for attempt in self.trace.attempts:
@@ -76,7 +75,7 @@ class RequestContext:
         config = self.gateway.config
         self.timeout.start(config.server.body_timeout)
         try:
-            body = await self._client.read_body(self._reserve)
+            body = await self._client.read_body(self._reserve_body)
         except asyncio.CancelledError:
             if self.cancellation.recover_from_timeout():
                 message = "The request body arrived too slowly."
@@ -89,13 +88,12 @@ class RequestContext:
             self.trace.prompt = msgspec.Raw(msgspec.json.encode(prompt))
         return body
 
-    def _reserve(self, size: int) -> None:
-        self._buffered += size
-        self.gateway.inflight.reserve(size, self.gateway.config.server.max_buffered_bytes)
+    def _reserve_body(self, size: int) -> None:
+        self.memory.hold("input", size * BODY_COPIES)
 
     def release_body(self) -> None:
-        self.gateway.inflight.release(self._buffered)
-        self._buffered = 0
+        """Once there is output, the request is not needed for another route."""
+        self.memory.hold("input", 0)
 
     def elapsed_ms(self) -> float:
         return milliseconds(time.monotonic() - self.started)
@@ -109,7 +107,6 @@ class RequestContext:
         return self._next_tick <= now or self.timeout.expires_at <= now
 
     def tick(self, now: float) -> None:
-        """A request that ends before its first tick never needs a task to watch its client."""
         if self.timeout.expires_at <= now:
             self.timeout.clear()
             # Silence while we are sending means that the client has stopped reading.
@@ -117,14 +114,9 @@ class RequestContext:
             self.cancellation.cancel(Reason.CLIENT_GONE if is_sending else Reason.TIMED_OUT)
         if not self._received_at:
             return
-        self._disconnect_watch = self._disconnect_watch or asyncio.create_task(self._watch_client())
+        super().tick(now)
         interval = self.gateway.config.server.heartbeat
         if self.trace.stream and now - self.downstream.sent_at >= interval:
             self.downstream.send_heartbeat()
         next_heartbeat = self.downstream.sent_at + interval if self.trace.stream else math.inf
         self._next_tick = min(next_heartbeat, now + 1)
-
-    async def _watch_client(self) -> None:
-        await self._client.disconnected()
-        self.timeout.clear()
-        self.cancellation.cancel(Reason.CLIENT_GONE)

@@ -27,7 +27,7 @@ class Client(Protocol):
         """An upstream's headers, to go out with the status in place of any earlier ones."""
 
     async def read_body(self, reserve: Callable[[int], None]) -> bytes:
-        """Calls `reserve` with the size of each piece that it keeps."""
+        """Calls `reserve` with the body's size, as far as it is known, before it grows."""
 
     async def send(self, data: bytes, more: bool) -> None: ...
 

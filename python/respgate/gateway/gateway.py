@@ -10,6 +10,7 @@ from respgate.gateway.access.keys import Authenticator
 from respgate.gateway.access.limits import Limits
 from respgate.gateway.drain import Drain
 from respgate.gateway.inflight import TICK, InFlight
+from respgate.gateway.memory import MemoryBudget
 from respgate.gateway.routing.catalog import Catalog
 from respgate.gateway.routing.health import RetryBudget
 from respgate.store.store import Store
@@ -27,6 +28,7 @@ class Gateway:
         self.limits = Limits(self.store)
         self.recorder = Recorder(config, self.store)
         self.inflight = InFlight()
+        self.memory = MemoryBudget(config.server.max_buffered_bytes)
         self.retry_budget = RetryBudget()
         self.drain = Drain()
         self._periodic_tasks: list[asyncio.Task[None]] = []
@@ -65,6 +67,7 @@ class Gateway:
         """Requests that are under way keep the routes that they have."""
         catalog = Catalog(config)
         self.authenticator.configure(config)
+        self.memory.limit = config.server.max_buffered_bytes
         self.catalog.close()
         self.config, self.catalog = config, catalog
 

@@ -1,11 +1,13 @@
 """A worker's open requests. One timer serves them all, so a quick request creates none."""
 
 import time
+from collections import defaultdict
 from typing import Protocol
 
 from respgate.errors import overloaded
 
 TICK = 0.1
+_HELD_PER_FREE = 8  # so one key gets eight ninths of the slots, and several leave some too
 
 
 class Timed(Protocol):
@@ -19,35 +21,27 @@ class Timed(Protocol):
 
 
 class InFlight:
-    """Counts the open requests and the bytes that they hold, and gives each its ticks."""
+    """Shares the worker's slots between keys, and gives each open request its ticks."""
 
     def __init__(self) -> None:
         self.now = time.monotonic()  # as of the last tick
-        self._requests: set[Timed] = set()
-        self._buffered = 0
+        self._requests: dict[Timed, str] = {}  # with their keys
+        self._held: defaultdict[str, int] = defaultdict(int)
 
     def __len__(self) -> int:
         return len(self._requests)
 
-    def add(self, request: Timed, limit: int) -> None:
-        """Raises a 503 if `limit` requests are already open."""
-        if len(self._requests) >= limit:
+    def add(self, request: Timed, owner: str, limit: int, is_shared: bool) -> None:
+        """Raises a 503 if `limit` requests are open, or if other keys may need what is left."""
+        left, held = limit - len(self._requests) - 1, self._held[owner]
+        if left < 0 or is_shared and held and held >= left * _HELD_PER_FREE:
             raise overloaded()
-        self._requests.add(request)
+        self._requests[request] = owner
+        self._held[owner] = held + 1
 
     def remove(self, request: Timed) -> None:
-        """Ends a request's ticks, and frees its place."""
-        self._requests.discard(request)
-
-    def reserve(self, size: int, limit: int) -> None:
-        """The bytes count even if this raises, so the caller releases them either way."""
-        self._buffered += size
-        if self._buffered > limit:
-            raise overloaded()
-
-    def release(self, size: int) -> None:
-        """Gives back bytes that `reserve` counted."""
-        self._buffered -= size
+        """Ends a request's ticks, and frees its slot."""
+        self._held[self._requests.pop(request)] -= 1
 
     async def tick(self) -> None:
         """Advances the clock, and runs the requests that are due."""

@@ -1,6 +1,6 @@
 """One request, from top to bottom: admit, resolve, route, relay, settle.
 
-`RequestContext.run` calls these handlers, and settles the key's limits however they end.
+`RequestContext.run` checks the key's limits, calls these handlers, and settles however they end.
 """
 
 from typing import Any
@@ -22,14 +22,14 @@ from respgate.gateway.context import RequestContext
 from respgate.gateway.failover import Failover
 from respgate.gateway.history.chain import Chain
 from respgate.gateway.history.socket_history import SocketHistory
-from respgate.gateway.offload import offload_if_large
+from respgate.gateway.offload import offload_if_costly
 from respgate.gateway.routing.route import Route
 from respgate.gateway.routing.token_count import count_upstream
 
 
 async def respond(ctx: RequestContext, socket: SocketHistory | None = None) -> bytes:
     """Answers `POST /v1/responses`, or a message on a WebSocket if `socket` is given."""
-    # Admit: parse the body, and check the key's models and limits.
+    # Admit: parse the body, check the key's models, and count its input.
     request = await _parse(ctx)
     if socket and request.event_type != "response.create":
         raise invalid("type", "The only message that this socket takes is 'response.create'.")
@@ -99,7 +99,7 @@ async def _admit_in_kind(
     ctx: RequestContext, headers: dict[str, str]
 ) -> tuple[ClientTranslator[Any], list[Route]]:
     translator, body = TRANSLATORS[ctx.protocol], await ctx.read_body()
-    request = await offload_if_large(len(body), translator.request_class, body, headers)
+    request = await offload_if_costly(len(body), translator.request_class, body, headers)
     if metadata := request.metadata:
         ctx.trace.metadata = Raw(metadata)
     await _admit(ctx, request.model, request.estimate)
@@ -108,15 +108,15 @@ async def _admit_in_kind(
 
 
 async def _admit(ctx: RequestContext, model: str, input_tokens: int) -> None:
-    """Refuses a model that the key may not use, or a key that is at one of its limits."""
+    """Refuses a model that the key may not use, and counts the input against the key."""
     ctx.trace.requested_model = model[:256]
     ctx.gateway.catalog.routes_of(model, ctx.caller)
-    await ctx.bill.admit(input_tokens)
+    await ctx.bill.hold_tokens(input_tokens)
 
 
 async def _parse(ctx: RequestContext) -> Request:
     body = await ctx.read_body()
-    request = await offload_if_large(len(body), engine.parse, body)
+    request = await offload_if_costly(len(body), engine.parse, body)
     if metadata := request.metadata:
         ctx.trace.metadata = Raw(metadata)
     return request

@@ -1,9 +1,10 @@
-"""How a request is stopped from outside: by a time-out, or by its client leaving."""
+"""How a request is stopped from outside: by a time-out, its client leaving or an eviction."""
 
 import asyncio
 import enum
 import math
 
+from respgate.errors import ApiError, client_gone, overloaded
 from respgate.gateway.inflight import InFlight
 
 
@@ -34,6 +35,7 @@ class Reason(enum.Enum):
     """Why the gateway cancelled a request's task."""
 
     CLIENT_GONE = enum.auto()
+    EVICTED = enum.auto()  # to free its memory
     TIMED_OUT = enum.auto()
 
 
@@ -51,13 +53,16 @@ class Cancellation:
         if self._task and not self._reason:
             self._task.cancel()
         # A time-out can be recovered from, but not together with anything else.
-        self._reason = Reason.CLIENT_GONE if self._reason else reason
+        if self._reason in (None, Reason.TIMED_OUT):
+            self._reason = reason
 
-    def recover(self) -> bool:
-        """On CancelledError: whether it was ours alone. If so, the task may go on."""
+    def recover(self) -> ApiError | None:
+        """On CancelledError: the error that it stands for, if it was ours alone."""
         reason, self._reason = self._reason, None
-        return bool(reason and self._task and not self._task.uncancel())
+        if not (reason and self._task) or self._task.uncancel():
+            return None
+        return overloaded() if reason is Reason.EVICTED else client_gone()
 
     def recover_from_timeout(self) -> bool:
-        """As `recover`, but only if the reason was a time-out."""
-        return self._reason is Reason.TIMED_OUT and self.recover()
+        """On CancelledError: whether it was only a time-out. If so, the task may go on."""
+        return self._reason is Reason.TIMED_OUT and self.recover() is not None

@@ -6,6 +6,7 @@ import time
 from msgspec.structs import replace
 
 from respgate.codec.interface import Outcome, Usage
+from respgate.config import Grant
 from respgate.gateway.access.keys import Caller
 from respgate.gateway.access.limits import Lease, Limits
 from respgate.gateway.access.pricing import Tariff, Terms, cost_of
@@ -37,10 +38,25 @@ class Bill:
         self._trace = trace
         self._lease: Lease | None = None
 
-    async def admit(self, input_tokens: int) -> None:
-        """Raises a 429 if the key is at a limit."""
-        if self._caller.is_limited:
-            self._lease = await self._limits.admit(self._caller, input_tokens, time.time())
+    async def admit(self) -> None:
+        """Raises a 429 if the key is at a limit. It comes before the body is read."""
+        if (caller := self._caller).is_limited:
+            self._lease = await self._limits.admit(caller.name, caller.grant, time.time())
+
+    async def admit_without_model(self, is_stream: bool) -> None:
+        """As `admit`, for work that uses no tokens and costs nothing."""
+        grant = self._caller.grant
+        rates = Grant(
+            requests_per_minute=grant.requests_per_minute,
+            open_streams=grant.open_streams if is_stream else None,
+        )
+        if rates.requests_per_minute or rates.open_streams:
+            self._lease = await self._limits.admit(self._caller.name, rates, time.time())
+
+    async def hold_tokens(self, input_tokens: int) -> None:
+        """Holds an estimate of the input against the key's tokens a minute."""
+        if self._lease:
+            await self._limits.hold_tokens(self._lease, input_tokens)
 
     async def hold(self, tariff: Tariff | None, terms: Terms) -> None:
         """Holds what the next attempt may cost against the key's budget."""

@@ -73,6 +73,11 @@ class Authenticator:
         self._callers = self._stored | self._configured
         self._requires_key |= bool(config.keys)
 
+    @property
+    def has_several_keys(self) -> bool:
+        """Whether a caller has neighbours to leave room for."""
+        return len(self._callers) > 1
+
     def require_key(self) -> None:
         """For a worker that replaces one which had keys."""
         self._requires_key = True

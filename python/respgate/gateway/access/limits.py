@@ -11,8 +11,8 @@ import time
 from collections import defaultdict
 from datetime import UTC, datetime, timedelta
 
+from respgate.config import Grant
 from respgate.errors import ApiError, Unavailable
-from respgate.gateway.access.keys import Caller
 from respgate.store.counters import Count, Step
 from respgate.store.store import Store
 from respgate.store.traces import NANO
@@ -54,13 +54,14 @@ def _budget_spent() -> ApiError:
 class Lease:
     """What an admitted request holds of its key's limits until it settles."""
 
-    __slots__ = ("caller", "held", "last_epoch", "streams", "tokens", "tokens_until")
+    __slots__ = ("grant", "held", "last_epoch", "owner", "streams", "tokens", "tokens_until")
 
-    def __init__(self, caller: Caller, tokens: int, tokens_until: float, last_epoch: int) -> None:
-        self.caller = caller
-        self.tokens = tokens
-        self.tokens_until = tokens_until
-        self.streams = 1 if caller.grant.open_streams else 0
+    def __init__(self, owner: str, grant: Grant, last_epoch: int) -> None:
+        self.owner = owner
+        self.grant = grant
+        self.tokens = 0
+        self.tokens_until = 0.0
+        self.streams = 1 if grant.open_streams else 0
         self.held = 0  # of the budget
         self.last_epoch = last_epoch
 
@@ -78,51 +79,65 @@ class Limits:
         self._open: set[Lease] = set()
         self._month_start = self._month_end = 0.0
 
-    async def admit(self, caller: Caller, estimate: int, now: float) -> Lease | None:
+    async def admit(self, owner: str, grant: Grant, now: float) -> Lease | None:
         """Raises a 429, or returns a lease if there is anything to settle."""
-        grant, epoch = caller.grant, _epoch(now)
+        epoch = _epoch(now)
         taken: list[Step] = []
         if grant.requests_per_minute:
             taken.append(Step(_REQUESTS, 1, now + _MINUTE))
-        if grant.tokens_per_minute:
-            taken.append(Step(_TOKENS, estimate, now + _MINUTE))
         if grant.open_streams:
             taken += _epoch_steps(_OPEN, 1, range(epoch, epoch + 2))
         has_budget = grant.monthly_budget is not None
         reads = [Step(_SPEND), Step(_RECONCILED, 1, now + _MINUTE)] if has_budget else []
-        counts = await self._add(caller.name, taken + reads, now)
+        if grant.tokens_per_minute:
+            reads.append(Step(_TOKENS))
+        counts = await self._add(owner, taken + reads, now)
         try:
             if grant.monthly_budget is not None:
                 spent = counts[_SPEND].value
                 if counts[_RECONCILED].value == 1:  # the first request of a minute
-                    spent = await self._reconcile(caller.name, spent, now)
+                    spent = await self._reconcile(owner, spent, now)
                 if spent >= grant.monthly_budget * NANO:
                     raise _budget_spent()
-            _check_rates(caller, counts, estimate, now)
+            _check_rates(grant, counts, now)
         except ApiError:
-            await self._add(caller.name, [Step(step.slot, -step.amount) for step in taken], now)
+            await self._add(owner, [Step(step.slot, -step.amount) for step in taken], now)
             raise
         if not (grant.tokens_per_minute or grant.open_streams or has_budget):
             return None
-        tokens_until = counts[_TOKENS].expiry if grant.tokens_per_minute else 0
-        lease = Lease(caller, estimate, tokens_until, epoch + 1)
+        lease = Lease(owner, grant, epoch + 1)
         self._open.add(lease)
         return lease
 
+    async def hold_tokens(self, lease: Lease, estimate: int) -> None:
+        """A 429 if others have reached the key's token limit since the request was admitted."""
+        if not (limit := lease.grant.tokens_per_minute):
+            return
+        now = time.time()
+        counts = await self._add(lease.owner, [Step(_TOKENS, estimate, now + _MINUTE)], now)
+        lease.tokens, lease.tokens_until = estimate, counts[_TOKENS].expiry
+        if counts[_TOKENS].value - estimate >= limit:
+            await self._uncount_request(lease, now)
+            raise _rate_limited(f"{limit} tokens a minute", lease.tokens_until - now)
+
+    async def _uncount_request(self, lease: Lease, now: float) -> None:
+        if lease.grant.requests_per_minute:
+            await self._add(lease.owner, [Step(_REQUESTS, -1)], now)
+
     async def hold(self, lease: Lease, cost: float) -> None:
         """Sets what the request may cost in all. A 429 if others have spent or hold the budget."""
-        now, grant, is_first = time.time(), lease.caller.grant, not lease.held
+        now, grant, is_first = time.time(), lease.grant, not lease.held
         change = round(cost * NANO) - lease.held
         if grant.monthly_budget is None or change <= 0:
             return
         lease.held += change
         steps = [Step(_SPEND), *_epoch_steps(_HELD, change, lease.epochs(now))]
-        counts = await self._add(lease.caller.name, steps, now)
+        counts = await self._add(lease.owner, steps, now)
         spent, held = counts[_SPEND].value, counts.get(_slot(_HELD, _epoch(now)))
         if spent + (held.value - lease.held if held else 0) < grant.monthly_budget * NANO:
             return
-        if is_first and grant.requests_per_minute:
-            await self._add(lease.caller.name, [Step(_REQUESTS, -1)], now)
+        if is_first:
+            await self._uncount_request(lease, now)
         if spent >= grant.monthly_budget * NANO:
             raise _budget_spent()
         message = "This key's open requests may use up its monthly budget. Try again after them."
@@ -149,7 +164,7 @@ class Limits:
 
     async def settle(self, lease: Lease, tokens: int, cost: float) -> None:
         """Swaps what the lease holds for what the request used."""
-        now, grant = time.time(), lease.caller.grant
+        now, grant = time.time(), lease.grant
         self._open.discard(lease)
         steps = _epoch_steps(_OPEN, -lease.streams, lease.epochs(now))
         steps += _epoch_steps(_HELD, -lease.held, lease.epochs(now))
@@ -160,7 +175,7 @@ class Limits:
             self._update_month(now)
             steps.append(Step(_SPEND, round(cost * NANO), self._month_end))
         with contextlib.suppress(Unavailable):  # the counters expire, and spend is reconciled
-            await self._add(lease.caller.name, steps, now)
+            await self._add(lease.owner, steps, now)
 
     async def renew(self) -> None:
         """Counts the open leases in the next half-minute."""
@@ -170,7 +185,7 @@ class Limits:
         for lease in self._open:
             if lease.last_epoch < following:
                 lease.last_epoch = following
-                due[lease.caller.name].append(lease)
+                due[lease.owner].append(lease)
         epochs = range(following, following + 1)
         renewals = {
             name: _epoch_steps(_OPEN, sum(lease.streams for lease in leases), epochs)
@@ -180,11 +195,10 @@ class Limits:
         await asyncio.gather(*(self._add(name, steps, now) for name, steps in renewals.items()))
 
 
-def _check_rates(caller: Caller, counts: dict[int, Count], estimate: int, now: float) -> None:
-    grant = caller.grant
+def _check_rates(grant: Grant, counts: dict[int, Count], now: float) -> None:
     if (limit := grant.requests_per_minute) and counts[_REQUESTS].value > limit:
         raise _rate_limited(f"{limit} requests a minute", counts[_REQUESTS].expiry - now)
-    if (limit := grant.tokens_per_minute) and counts[_TOKENS].value - estimate >= limit:
+    if (limit := grant.tokens_per_minute) and counts[_TOKENS].value >= limit:
         raise _rate_limited(f"{limit} tokens a minute", counts[_TOKENS].expiry - now)
     if (limit := grant.open_streams) and counts[_slot(_OPEN, _epoch(now))].value > limit:
         raise _rate_limited(f"{limit} open streams", 1)

@@ -12,7 +12,7 @@ from respgate.gateway.attempt import UpstreamRequest
 from respgate.gateway.context import RequestContext
 from respgate.gateway.history import rewrites
 from respgate.gateway.history.attachments import resolve_attachments
-from respgate.gateway.offload import offload_if_large
+from respgate.gateway.offload import offload_if_costly
 from respgate.gateway.routing.failures import Failure
 from respgate.gateway.routing.route import Route
 
@@ -30,10 +30,10 @@ async def convert_for_route(
     if request.references:
         parts = await resolve_attachments(request, route, ctx.caller, ctx.gateway)
         size = request.size + sum(map(len, parts))
-        items = await offload_if_large(size, request.items, parts)
-        request = await offload_if_large(size, request.with_items, items)
+        items = await offload_if_costly(size, request.items, parts)
+        request = await offload_if_costly(size, request.with_items, items)
     arguments = route.target, ctx.caller.sealer, trace.id, int(trace.created_at), plan
-    body, reply = await offload_if_large(request.size, request.convert, *arguments)
+    body, reply = await offload_if_costly(request.size, request.convert, *arguments)
     trace.dropped, trace.repaired = reply.dropped, reply.repaired
     if opaque := reply.opaque:
         values = [msgspec.json.decode(value) for value in opaque]
@@ -78,7 +78,7 @@ class ResponsesTranslator:
             rewrite, loss = rewrites.with_shorter_results, "input.oldest_tool_results"
         else:
             return False
-        repaired = await offload_if_large(self._request.size, rewrite, self._request)
+        repaired = await offload_if_costly(self._request.size, rewrite, self._request)
         if repaired:
             self._request = repaired
             self._given_up.append(loss)

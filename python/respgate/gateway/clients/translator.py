@@ -23,7 +23,7 @@ from respgate.gateway.clients.request import ClientRequest
 from respgate.gateway.clients.responses import convert_for_route
 from respgate.gateway.clients.stop_sequences import StopReport
 from respgate.gateway.context import RequestContext
-from respgate.gateway.offload import offload_if_large
+from respgate.gateway.offload import offload_if_costly
 from respgate.gateway.routing.failures import Failure
 from respgate.gateway.routing.route import Route
 from respgate.telemetry.trace import Trace
@@ -93,9 +93,9 @@ class ClientTranslator(abc.ABC, Generic[R]):
         ctx, request, protocol = self._ctx, self._request, self._request.protocol
         await self._prepare(route, is_direct=False)
         pivot = Pivot(request, route, self._keeps_reasoning)
-        await offload_if_large(request.size, self._convert, pivot, route)
+        await offload_if_costly(request.size, self._convert, pivot, route)
         try:
-            parsed = await offload_if_large(request.size, _parsed, pivot)
+            parsed = await offload_if_costly(request.size, _parsed, pivot)
             converted, inner = await convert_for_route(
                 ctx, parsed, route, Plan(request.stream, groups_deltas=True)
             )
@@ -126,7 +126,7 @@ class ClientTranslator(abc.ABC, Generic[R]):
         ctx, request, upstream = self._ctx, self._request, route.upstream
         await self._prepare(route, is_direct=True)
         seals = Seals(ctx.caller.sealer, route)
-        edit, body, objects = await offload_if_large(request.size, self._spliced, route, seals)
+        edit, body, objects = await offload_if_costly(request.size, self._spliced, route, seals)
         await check_ids(objects, ctx.caller, upstream.settings, ctx.gateway.store)
         ctx.trace.dropped, ctx.trace.repaired = edit.dropped, edit.repaired
         passed = {n: request.headers[n] for n in self.request_headers if n in request.headers}

@@ -12,7 +12,7 @@ from respgate.errors import ApiError, invalid, not_found, too_large
 from respgate.gateway.history import rewrites
 from respgate.gateway.history.retained import Retained
 from respgate.gateway.history.socket_history import LastResponse, SocketHistory
-from respgate.gateway.offload import MAX_BODY, offload_if_large
+from respgate.gateway.offload import MAX_BODY, offload_if_costly
 from respgate.store.responses import BrokenChain, decode_items
 from respgate.store.store import Store
 
@@ -88,11 +88,11 @@ class Chain:
         if not (previous or references or socket or self._stores or request.has_checkpoint):
             return request
         replacements = await self._dereference(references) if references else None
-        given = await offload_if_large(request.size, request.items, replacements)
+        given = await offload_if_costly(request.size, request.items, replacements)
         history: list[bytes] = []
         if last := socket.take(previous) if socket else None:
             history = [*last.runs]
-            await offload_if_large(len(given), _check_results, given, history)
+            await offload_if_costly(len(given), _check_results, given, history)
             self._parent = previous if last.is_stored else None
         elif previous:
             history, self._parent = await self._stored_history(previous), previous
@@ -101,7 +101,7 @@ class Chain:
             self._given = given if self._parent else whole
         request, whole = await self._inline(request, whole, bool(history or replacements))
         if request.compacts:
-            kept = await offload_if_large(request.size, rewrites.preamble_of, request)
+            kept = await offload_if_costly(request.size, rewrites.preamble_of, request)
             self._preamble = rewrites.joined(kept)
         if socket:
             self._history = [*history, given]
@@ -115,15 +115,15 @@ class Chain:
     async def _inline(self, request: Request, whole: bytes, differs: bool) -> tuple[Request, bytes]:
         """The request with the items of `whole` that no summary has replaced, and those items."""
         if differs and len(whole) <= MAX_BODY:
-            request = await offload_if_large(len(whole), request.with_items, whole)
+            request = await offload_if_costly(len(whole), request.with_items, whole)
         if request.has_checkpoint or len(whole) > MAX_BODY and _CHECKPOINT in whole:
-            live = await offload_if_large(len(whole), rewrites.live_items, whole)
+            live = await offload_if_costly(len(whole), rewrites.live_items, whole)
             whole, self._is_trimmed = live or whole, bool(live)
         if len(whole) > MAX_BODY:
             message = "The conversation is larger than 64 MB."
             raise ApiError(400, "context_length_exceeded", message, "input")
         if self._is_trimmed:
-            request = await offload_if_large(len(whole), request.with_items, whole)
+            request = await offload_if_costly(len(whole), request.with_items, whole)
         return request, whole
 
     def save_input_early(self) -> None:
@@ -174,7 +174,7 @@ class Chain:
             return None
         whole = _join(await self._prompt.read(), output)
         live = (
-            await offload_if_large(len(whole), rewrites.live_items, whole) if has_summary else None
+            await offload_if_costly(len(whole), rewrites.live_items, whole) if has_summary else None
         )
         return live or whole
 
