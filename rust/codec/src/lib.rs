@@ -35,6 +35,7 @@ mod responses_writer;
 mod seal;
 mod shapes;
 mod sse;
+mod string_end;
 mod tape;
 mod text_item;
 mod think_tags;

@@ -3,8 +3,9 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use jiter::{Jiter, JiterError, Peek};
+use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, Peek};
 
+use crate::string_end::string_end;
 use crate::text::Text;
 
 const MAX_DEPTH: usize = 128;
@@ -13,12 +14,33 @@ const MAX_DEPTH: usize = 128;
 pub enum Invalid {
     Encoding,
     TooDeep,
-    Syntax(String),
+    Syntax(JiterError),
 }
 
 impl From<JiterError> for Invalid {
     fn from(error: JiterError) -> Self {
-        Self::Syntax(error.to_string())
+        Self::Syntax(error)
+    }
+}
+
+/// A parser that can skip ahead, by starting afresh at `base`.
+struct Parser<'a> {
+    jiter: Jiter<'a>,
+    source: &'a [u8],
+    base: usize,
+}
+
+impl Parser<'_> {
+    fn offset(&self) -> usize {
+        self.base + self.jiter.current_index()
+    }
+
+    fn skip_string(&mut self) -> Result<(), JiterError> {
+        match string_end(self.source, self.offset()) {
+            Some(end) => (self.jiter, self.base) = (Jiter::new(&self.source[end..]), end),
+            None => drop(self.jiter.known_bytes()?),
+        }
+        Ok(())
     }
 }
 
@@ -48,54 +70,59 @@ impl Tape {
         self.keys.clear();
         self.nodes.reserve(32);
         self.keys.reserve(256);
-        let mut parser = Jiter::new(source);
-        let first = parser.peek()?;
-        self.value(&mut parser, first, 0, 0)?;
-        Ok(parser.finish()?)
+        let mut parser = Parser { jiter: Jiter::new(source), source, base: 0 };
+        let first = parser.jiter.peek()?;
+        let mut result = self.value(&mut parser, first, 0, 0);
+        result = result.and_then(|()| Ok(parser.jiter.finish()?));
+        if let Err(Invalid::Syntax(error)) = &mut result {
+            error.index += parser.base;
+        }
+        result
     }
 
     fn value(
         &mut self,
-        parser: &mut Jiter,
+        parser: &mut Parser,
         peek: Peek,
         key_start: usize,
         depth: usize,
     ) -> Result<(), Invalid> {
-        let (at, start) = (self.nodes.len(), parser.current_index());
+        let (at, start) = (self.nodes.len(), parser.offset());
         let (key_start, key_end) = (key_start as u32, self.keys.len() as u32);
         self.nodes.push(Node { start: start as u32, end: 0, key_start, key_end, after: 0 });
         match peek {
-            Peek::String => drop(parser.known_bytes()?),
+            Peek::String => parser.skip_string()?,
             Peek::Array | Peek::Object if depth == MAX_DEPTH => return Err(Invalid::TooDeep),
             Peek::Array => {
-                let mut next = parser.known_array()?;
+                let mut next = parser.jiter.known_array()?;
                 while let Some(peek) = next {
                     self.value(parser, peek, self.keys.len(), depth + 1)?;
-                    next = parser.array_step()?;
+                    next = parser.jiter.array_step()?;
                 }
             }
             Peek::Object => {
-                let mut next = parser.known_object()?;
+                let mut next = parser.jiter.known_object()?;
                 while let Some(key) = next {
                     let key_start = self.keys.len();
                     self.keys.extend_from_slice(key.as_bytes());
-                    let peek = parser.peek()?;
+                    let peek = parser.jiter.peek()?;
                     self.value(parser, peek, key_start, depth + 1)?;
-                    next = parser.next_key()?;
+                    next = parser.jiter.next_key()?;
                 }
             }
-            Peek::Null => parser.known_null()?,
-            Peek::True | Peek::False => drop(parser.known_bool(peek)?),
+            Peek::Null => parser.jiter.known_null()?,
+            Peek::True | Peek::False => drop(parser.jiter.known_bool(peek)?),
             _ => {
-                let digits = parser.known_number_bytes(peek)?;
+                let digits = parser.jiter.known_number_bytes(peek)?;
                 if !is_integer(digits) && parse::<f64>(digits).is_some_and(f64::is_infinite) {
-                    return Err(Invalid::Syntax("number out of range".into()));
+                    let error_type = JiterErrorType::JsonError(JsonErrorType::NumberOutOfRange);
+                    return Err(JiterError { error_type, index: start - parser.base }.into());
                 }
             }
         }
         let after = self.nodes.len() as u32;
         let node = &mut self.nodes[at];
-        (node.end, node.after) = (parser.current_index() as u32, after);
+        (node.end, node.after) = (parser.offset() as u32, after);
         Ok(())
     }
 
