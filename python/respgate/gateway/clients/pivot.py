@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Container
 from typing import Any, TypeVar
 
-from msgspec import Raw, Struct
+from msgspec import Raw, Struct, structs
 
 from respgate import profiles
 from respgate.codec import json
@@ -35,6 +35,13 @@ class _Call(Struct, tag="function_call", gc=False):
     arguments: Raw | str
 
 
+class _Result(Struct, tag="function_call_output", gc=False):
+    """A function's result that is only text."""
+
+    call_id: str
+    output: Raw | str
+
+
 class Pivot:
     """A Responses request in the making, and what it leaves out of the client's."""
 
@@ -49,8 +56,8 @@ class Pivot:
         self._route = route
         self._is_native = route.upstream.traits.is_native
         self._takes_breakpoints = self._is_native and route.takes_cache_breakpoints
-        self._items: list[Object | _Call] = []
-        self.add: Callable[[Object | _Call], None] = self._items.append
+        self._items: list[Object | _Call | _Result] = []
+        self.add: Callable[[Object | _Call | _Result], None] = self._items.append
         self._source = ""  # the client's list of messages
         self._starts: list[int] = []  # for each of those, the position of its first item
 
@@ -108,6 +115,9 @@ class Pivot:
 
     def text_result(self, call_id: str, text: Raw | str, kind: str = "function_call") -> None:
         """A string, except where markers come and go, which must change no other bytes."""
+        if kind == "function_call" and not self._takes_breakpoints:
+            self.add(_Result(call_id, text))
+            return
         output = [{"type": "input_text", "text": text}] if self._takes_breakpoints else text
         self.add({"type": f"{kind}_output", "call_id": call_id, "output": output})
 
@@ -140,6 +150,8 @@ class Pivot:
         if marker is None:
             return
         last = self._items[-1] if self._items else None
+        if isinstance(last, _Result):
+            last = self._items[-1] = {"type": "function_call_output", **structs.asdict(last)}
         last = last if isinstance(last, dict) else {}
         if isinstance(text := last.get("output"), Raw | str) and text:
             part = self.mark({"type": "input_text", "text": text}, marker)
