@@ -1,10 +1,12 @@
-"""Costly work goes to a thread, so that other streams keep moving."""
+"""Costly work goes to a thread, and the rest takes turns, so that other streams keep moving."""
 
 import asyncio
+import functools
+from collections import defaultdict
 from collections.abc import Callable
 from typing import TypeVar, TypeVarTuple
 
-from respgate.fair_executor import FairExecutor
+from respgate.fair_executor import OWNER, FairExecutor
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
@@ -12,7 +14,38 @@ Args = TypeVarTuple("Args")
 MAX_BODY = 64 << 20
 LARGE = 1 << 20  # above this, the extension also releases the GIL
 
+# Costs, in bytes of plain text that take as long to convert.
+_TRIVIAL = 16 << 10
+_MOST_ON_LOOP = 3 << 20  # a few milliseconds; threads would add a fifth to its CPU
+
 _THREADS = FairExecutor(4, "respgate-work")
+
+
+class _Pacer:
+    """Lets the loop poll its sockets between jobs, since many cheap ones add up to a stall."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+        self._spent = 0  # since the last poll
+        self._task: object = None  # it may finish its steps, while its data is in the cache
+        self._queues: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    async def take_turn(self, cost: int) -> None:
+        task = asyncio.current_task(self._loop)
+        if self._spent > _MOST_ON_LOOP and task is not self._task:
+            async with self._queues[OWNER.get()]:
+                while self._spent > _MOST_ON_LOOP:  # noqa: ASYNC110
+                    await asyncio.sleep(0)
+        if not self._spent:
+            self._loop.call_soon(self._reset)
+        self._spent += cost
+        self._task = task
+
+    def _reset(self) -> None:
+        self._spent, self._task = 0, None
+
+
+_pacer_of = functools.lru_cache(1)(_Pacer)
 
 
 async def offload(work: Callable[[*Args], T], *args: *Args) -> T:
@@ -31,4 +64,8 @@ async def offload(work: Callable[[*Args], T], *args: *Args) -> T:
 
 async def offload_if_costly(cost: int, work: Callable[[*Args], T], *args: *Args) -> T:
     """Calls `work(*args)`. `cost` is in bytes of plain text that take as long to convert."""
-    return await offload(work, *args) if cost > LARGE else work(*args)
+    if cost > _MOST_ON_LOOP:
+        return await offload(work, *args)
+    if cost > _TRIVIAL:
+        await _pacer_of(asyncio.get_running_loop()).take_turn(cost)
+    return work(*args)
