@@ -6,12 +6,20 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
+from respgate.machine import memory_size
 from respgate.protocols import Protocol
 
 Count = Annotated[int, Meta(gt=0, lt=2**53)]
 Tokens = Annotated[int, Meta(gt=0, lt=2**32)]
 Positive = Annotated[float, Meta(gt=0, le=1e9)]
 Amount = Annotated[float, Meta(ge=0, le=1e9)]
+
+_WORKER_SIZE = 100 << 20  # when idle
+
+
+def fitting_buffer_limit(memory: float, workers: int) -> int:
+    """So that the workers, each at twice this, leave a quarter of the memory free."""
+    return int(min(max(16 << 20, (memory * 0.75 / workers - _WORKER_SIZE) / 2), 2 << 30))
 
 
 class Server(Struct):
@@ -26,12 +34,16 @@ class Server(Struct):
     tls_key: str = ""
     cors_origins: list[str] = []
     max_requests: Annotated[int, Meta(gt=0, le=1_000_000)] = 20_000
-    max_buffered_bytes: Count = 2 << 30
+    max_buffered_bytes: Count = 0  # unset
     body_timeout: Positive = 120
     heartbeat: Positive = 15
     drain_timeout: Annotated[int, Meta(gt=0, le=1800)] = 600
     access_log: bool = True
     public_metrics: bool = False
+
+    def __post_init__(self) -> None:
+        if not self.max_buffered_bytes:
+            self.max_buffered_bytes = fitting_buffer_limit(memory_size(), self.workers)
 
 
 class UpstreamSettings(Struct):
