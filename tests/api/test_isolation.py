@@ -40,7 +40,7 @@ def test_a_key_at_its_limit_is_refused_before_its_body_arrives(start, upstream, 
             assert connection.recv(12) == b"HTTP/1.1 429"
 
 
-@pytest.mark.parametrize("size", [300_000])
+@pytest.mark.parametrize("size", [300_000, 20_000_000])
 def test_a_client_that_writes_its_whole_body_first_still_reads_its_429(start, size):
     gateway = start(keys={"alice": {"requests_per_minute": 1}})
     gateway.ask()

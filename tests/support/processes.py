@@ -46,6 +46,11 @@ def memory_mb(pid, field="VmRSS"):
     return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024
 
 
+def cpu_seconds(pid):
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
 def open_files(pid):
     return len(list(Path(f"/proc/{pid}/fd").iterdir()))
 

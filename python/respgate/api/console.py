@@ -1,6 +1,6 @@
 """`/console`: static files that anyone may load, and data that only an admin may."""
 
-import asyncio
+import functools
 import time
 from importlib.resources import files
 
@@ -23,12 +23,17 @@ _RANGES = {  # a chart's span, and the width of each bar, in seconds
 }
 
 
+@functools.cache  # anyone may ask, so asking must cost no thread and no descriptor
+def _read_asset(name: str) -> bytes:
+    return files("respgate").joinpath("console", name).read_bytes()
+
+
 async def asset(exchange: Exchange) -> None:
     """Serves one of the console's static files."""
     name = exchange.scope["path_params"].get("name", "index.html")
     if name not in _ASSETS:
         raise not_found("file", name)
-    body = await asyncio.to_thread(files("respgate").joinpath("console", name).read_bytes)
+    body = _read_asset(name)
     headers = [
         (b"content-type", _TYPES[name.rpartition(".")[2]] + b"; charset=utf-8"),
         (b"content-security-policy", _POLICY),

@@ -73,3 +73,5 @@ class Endpoint:
         finally:
             if not self._quiet or exchange.trace.failed:
                 record(exchange)
+        if 400 <= exchange.trace.status != 499:
+            await exchange.discard_body()

@@ -1,9 +1,12 @@
 """One HTTP request and its reply, on plain ASGI: Starlette's wrappers cost as much as a request."""
 
+import asyncio
 import codecs
+import contextlib
+import functools
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import msgspec
@@ -16,14 +19,20 @@ from respgate.errors import ApiError, client_gone, invalid, too_large
 from respgate.fair_executor import OWNER
 from respgate.gateway.access.keys import Caller
 from respgate.gateway.clients.errors import error_reply
+from respgate.gateway.connections import Peer
 from respgate.gateway.gateway import Gateway
 from respgate.gateway.memory import Reservation
 from respgate.gateway.offload import MAX_BODY
+from respgate.gateway.timeouts import Cancellation, Reason
 from respgate.ids import new_id
 from respgate.protocols import Protocol
 from respgate.telemetry.trace import Trace
 
 Headers = list[tuple[bytes, bytes]]
+
+SLICE = 64 << 10  # Granian copies what it is given, and queues four sends before one waits
+_LINGER_SECONDS, _LINGER_PAUSE = 30, 5  # as nginx's
+_MOST_LINGERING = 64  # for each key, and for having none
 
 JSON = (b"content-type", b"application/json")
 REASONING_INCLUDED = (b"x-reasoning-included", b"true")
@@ -52,6 +61,7 @@ class Exchange:
     caller: Caller
     memory: Reservation  # set for a handler that is `admitted`
     has_sent = False
+    _has_more_body = True
     protocol: Protocol = "responses"  # whose envelope its errors take
     _upstream_headers: dict[str, str] = {}
 
@@ -67,24 +77,21 @@ class Exchange:
         self.scope = scope
         self.receive = receive
         self.transmit = send
+        self.peer: Peer = tuple(scope.get("client") or ("", ""))  # type: ignore[assignment]
         self.started = time.monotonic()
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         self.trace = begin_trace(scope.get("method", "GET"), scope["path"], self.headers)
         if protocol or b"anthropic-version" in self.headers:
             self.protocol = protocol or "messages"
 
-    @property
-    def peer(self) -> str:
-        client = self.scope.get("client")
-        return client[0] if client else ""
-
     async def authenticate(self) -> None:
         """Finds the request's caller, or raises the error that refuses it."""
         keys = self.gateway.authenticator
-        origin = self.headers, self.peer, self.scope.get("http_version", "1.1")
+        origin = self.headers, self.peer[0], self.scope.get("http_version", "1.1")
         self.caller = keys.known(*origin) or await keys.identify(*origin)
         self.trace.key = self.caller.name
         OWNER.set(self.caller.name)
+        self.gateway.connections.claim(self.peer, self.caller.name)
 
     def path_param(self, name: str) -> str:
         return str(self.scope["path_params"][name])
@@ -110,7 +117,25 @@ class Exchange:
         message = await self.receive()
         if message["type"] != "http.request":
             raise client_gone()
-        return message.get("body", b""), message.get("more_body", False)
+        self._has_more_body = more = message.get("more_body", False)
+        return message.get("body", b""), more
+
+    async def discard_body(self) -> None:
+        """After a refusal. A client that is still writing would lose it to a reset."""
+        lingering, owner = self.gateway.connections.lingering, self.trace.key
+        has_body = b"content-length" in self.headers or b"transfer-encoding" in self.headers
+        if not (has_body and self._has_more_body) or lingering[owner] >= _MOST_LINGERING:
+            return
+        lingering[owner] += 1
+        pause = min(_LINGER_PAUSE, self.gateway.config.server.body_timeout)
+        try:
+            with contextlib.suppress(ApiError, OSError):
+                async with asyncio.timeout(_LINGER_SECONDS):
+                    while self._has_more_body:
+                        async with asyncio.timeout(pause):
+                            await self.read_piece()
+        finally:
+            lingering[owner] -= 1
 
     async def read_body(self, reserve: Callable[[int], None]) -> bytes:
         """The body, decompressed. One that declares its size is refused before it is read."""
@@ -155,19 +180,74 @@ class Exchange:
         """Part of a model's reply."""
         try:
             if not self.has_sent:
-                await self.open(
-                    200,
-                    [*_EVENT_STREAM, REASONING_INCLUDED]
-                    if self.trace.stream
-                    else [JSON, REASONING_INCLUDED],
-                )
-            await self.transmit({"type": "http.response.body", "body": data, "more_body": more})
+                kind = _EVENT_STREAM if self.trace.stream else [JSON]
+                headers = [*kind, REASONING_INCLUDED]
+                if len(data) > SLICE and not (more or self.trace.stream):
+                    headers.append((b"content-length", b"%d" % len(data)))
+                await self.open(200, headers)
+            if len(data) > SLICE:
+                await self.write(data, more, None)
+            else:
+                await self.transmit({"type": "http.response.body", "body": data, "more_body": more})
         except OSError:
             raise client_gone() from None
+        except asyncio.CancelledError:
+            self.drop()
+            raise
+
+    async def write(self, data: bytes, more: bool, seconds: float | None) -> None:
+        """Sends in slices, and drops a client that takes none of them for `seconds`."""
+        try:
+            for start in range(0, len(data) or 1, SLICE):
+                piece, is_last = data[start : start + SLICE], start + SLICE >= len(data)
+                async with asyncio.timeout(seconds):
+                    await self.transmit(
+                        {
+                            "type": "http.response.body",
+                            "body": piece,
+                            "more_body": more or not is_last,
+                        }
+                    )
+        except OSError:
+            self.drop()
+            raise client_gone() from None
+        except asyncio.CancelledError:
+            self.drop()
+            raise
+
+    def drop(self) -> None:
+        """Gives up on a client that has stopped reading."""
+        self.gateway.connections.drop(self.peer)
 
     async def reply(self, body: bytes, headers: Headers, status: int = 200) -> None:
-        await self.open(status, headers)
-        await self.transmit({"type": "http.response.body", "body": body})
+        if len(body) <= SLICE:
+            await self.open(status, headers)
+            await self.transmit({"type": "http.response.body", "body": body})
+            return
+        with self._holding(len(body)):
+            await self.open(status, [*headers, (b"content-length", b"%d" % len(body))])
+            await self.write(body, False, self.gateway.config.server.body_timeout)
+
+    @contextlib.contextmanager
+    def _holding(self, size: int) -> Iterator[None]:
+        """Counts a reply that may have to wait for its client, with a slot if it has none."""
+        if self in self.gateway.slots.holders:
+            self.memory.hold("reply", size)
+            yield
+            return
+        cancellation = Cancellation()
+        evict = functools.partial(cancellation.cancel, Reason.CLIENT_GONE)
+        memory = self.gateway.admit(self, self.trace.key, evict)
+        try:
+            memory.hold("reply", size)
+            yield
+        except asyncio.CancelledError:
+            if error := cancellation.recover():
+                raise error from None
+            raise
+        finally:
+            memory.close()
+            self.gateway.slots.free(self)
 
     async def json(self, value: Any, status: int = 200) -> None:
         await self.reply(orjson.dumps(value), [JSON], status)
@@ -199,4 +279,5 @@ class Exchange:
         if error.status == 401:
             headers.append((b"www-authenticate", b"Bearer"))
         reply = error_reply(self.protocol, error, self.trace.id)
-        await self.reply(orjson.dumps(reply.body), headers, reply.status)
+        await self.open(reply.status, headers)
+        await self.transmit({"type": "http.response.body", "body": orjson.dumps(reply.body)})

@@ -2,15 +2,20 @@
 
 import asyncio
 import contextlib
+import functools
 import hmac
 import tempfile
 import time
 from typing import IO, Any
 from urllib.parse import quote
 
+from respgate.api.endpoint import admitted
 from respgate.api.exchange import Exchange
 from respgate.api.upload import MAX_OVERHEAD, Upload
+from respgate.config import Grant
 from respgate.errors import ApiError, invalid, not_found, too_large
+from respgate.fair_executor import OWNER
+from respgate.gateway.access.keys import Caller
 from respgate.gateway.history.media import media_type_of
 from respgate.ids import is_plausible, new_id
 from respgate.store.files import File, over_quota
@@ -18,6 +23,8 @@ from respgate.store.files import File, over_quota
 _PURPOSES = ("user_data", "assistants", "vision", "batch", "evals", "fine-tune")
 _LIFETIMES = range(3600, 2592000 + 1)
 _MAX_NAME = 1024
+_DOWNLOAD_BYTES = 768 << 10  # a piece of the file, and what Granian queues of it
+_SIGNED_URLS = "(signed URLs)"  # takes turns with the keys, since nobody knows whose they are yet
 
 
 def _described(file: File) -> dict[str, Any]:
@@ -64,6 +71,7 @@ async def _receive(exchange: Exchange, spool: IO[bytes]) -> Upload:
                 piece, more = await exchange.read_piece()
         except TimeoutError:
             raise ApiError(408, "request_timeout", "The upload stalled.") from None
+        exchange.memory.hold("input", 2 * len(piece))
         await files.blocking(upload.feed, piece)
 
 
@@ -148,7 +156,12 @@ async def signed_content(exchange: Exchange) -> None:
         or int(expiry) < time.time()
     ):
         raise not_found("file", file_id)
-    await _send(exchange, await _find(exchange, None))
+    OWNER.set(_SIGNED_URLS)
+    file = await _find(exchange, None)
+    # Within its owner's share, but outside its limits: the request that sent the URL has met them.
+    exchange.caller = Caller(file.owner, Grant(), exchange.gateway.store)
+    OWNER.set(file.owner)
+    await admitted(functools.partial(_send, file=file))(exchange)
 
 
 async def _send(exchange: Exchange, file: File) -> None:
@@ -163,14 +176,14 @@ async def _send(exchange: Exchange, file: File) -> None:
         (b"content-security-policy", b"sandbox; default-src 'none'"),
         (b"cache-control", b"private, no-store"),
     ]
+    exchange.memory.hold("reply", min(file.size, _DOWNLOAD_BYTES))
+    left = 0 if exchange.scope["method"] == "HEAD" else file.size
+    seconds = exchange.gateway.config.server.body_timeout
     async with contextlib.aclosing(exchange.gateway.store.files.read(file)) as pieces:
         piece = await anext(pieces, b"")  # before the headers, so that a failure can be a 503
         await exchange.open(200, headers)
-        gone = asyncio.create_task(exchange.disconnected())
-        try:
-            while piece and not gone.done() and exchange.scope["method"] != "HEAD":
-                await exchange.send(piece, True)
-                piece = await anext(pieces, b"")
-        finally:
-            gone.cancel()
-        await exchange.send(b"", False)
+        while 0 < len(piece) < left:
+            left -= len(piece)
+            await exchange.write(piece, True, seconds)
+            piece = await anext(pieces, b"")
+        await exchange.write(piece[:left], False, seconds)

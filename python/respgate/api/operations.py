@@ -1,10 +1,52 @@
 """Health, readiness and metrics."""
 
 import asyncio
+from collections.abc import Callable, Coroutine
+from typing import Any, Generic, TypeVar
 
 from respgate.api.endpoint import require_admin
 from respgate.api.exchange import Exchange
 from respgate.codec import ENGINE_NAME
+from respgate.gateway.gateway import Gateway
+
+T = TypeVar("T")
+
+
+class _Shared(Generic[T]):
+    """Work that needs no key. It runs once at a time, for all who asked before it began."""
+
+    def __init__(self, work: Callable[[Gateway], Coroutine[Any, Any, T]]) -> None:
+        self._work = work
+        self._running: dict[Gateway, asyncio.Task[T]] = {}
+
+    async def __call__(self, gateway: Gateway) -> T:
+        if earlier := self._running.get(gateway):
+            await asyncio.wait([earlier])
+        if not (task := self._running.get(gateway)):
+            task = self._running[gateway] = asyncio.create_task(self._run(gateway))
+        return await asyncio.shield(task)
+
+    async def _run(self, gateway: Gateway) -> T:
+        try:
+            return await self._work(gateway)
+        finally:
+            del self._running[gateway]
+
+
+@_Shared
+async def _probe_store(gateway: Gateway) -> dict[str, bool]:
+    probes = gateway.store.probes()
+    results = await asyncio.gather(*(probe() for probe in probes.values()), return_exceptions=True)
+    return {
+        name: not isinstance(result, Exception)
+        for name, result in zip(probes, results, strict=True)
+    }
+
+
+@_Shared
+async def _render_metrics(gateway: Gateway) -> bytes:
+    await gateway.publish_metrics()
+    return await asyncio.to_thread(gateway.recorder.metrics.render)
 
 
 async def health(exchange: Exchange) -> None:
@@ -15,13 +57,8 @@ async def health(exchange: Exchange) -> None:
 async def readiness(exchange: Exchange) -> None:
     """Upstreams are left out: every node would lose the same one at the same time."""
     gateway = exchange.gateway
-    probes = gateway.store.probes()
-    results = await asyncio.gather(*(probe() for probe in probes.values()), return_exceptions=True)
-    checks = {
-        name: not isinstance(result, Exception)
-        for name, result in zip(probes, results, strict=True)
-    }
-    checks["capacity"] = len(gateway.inflight) < gateway.config.server.max_requests
+    checks = dict(await _probe_store(gateway))
+    checks["capacity"] = len(gateway.slots) < gateway.config.server.max_requests
     checks["running"] = not gateway.drain.has_begun
     is_ready = all(checks.values())
     await exchange.json({"ready": is_ready, **checks}, 200 if is_ready else 503)
@@ -33,6 +70,5 @@ async def metrics(exchange: Exchange) -> None:
     if not gateway.config.server.public_metrics:
         await exchange.authenticate()
         require_admin(exchange)
-    await gateway.publish_metrics()
-    text = await asyncio.to_thread(gateway.recorder.metrics.render)
+    text = await _render_metrics(gateway)
     await exchange.reply(text, [(b"content-type", b"text/plain; version=0.0.4; charset=utf-8")])

@@ -23,6 +23,7 @@ class _FileClient:
     """A client whose body is already at hand, and which is never sent anything."""
 
     has_sent = False
+    peer = ("", "")
 
     def __init__(self, caller: Caller, body: bytes, protocol: Protocol) -> None:
         self.caller = caller

@@ -10,6 +10,7 @@ from respgate.codec.interface import Reply, ResponsesReply
 from respgate.errors import ApiError
 from respgate.gateway.access.keys import Caller
 from respgate.gateway.clients.errors import error_reply
+from respgate.gateway.connections import Peer
 from respgate.gateway.inflight import InFlight
 from respgate.telemetry.trace import Trace
 
@@ -19,6 +20,7 @@ class Client(Protocol):
 
     trace: Trace
     caller: Caller
+    peer: Peer
     started: float
     has_sent: bool  # so the status can no longer change
     protocol: protocols.Protocol

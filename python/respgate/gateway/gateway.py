@@ -2,19 +2,25 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any
 
 from respgate.config import Config
-from respgate.errors import Unavailable, as_api_error
+from respgate.errors import ApiError, Unavailable, as_api_error
 from respgate.gateway.access.keys import Authenticator
 from respgate.gateway.access.limits import Limits
+from respgate.gateway.connections import Connections
 from respgate.gateway.drain import Drain
-from respgate.gateway.inflight import TICK, InFlight
-from respgate.gateway.memory import MemoryBudget
+from respgate.gateway.inflight import TICK, Connected, InFlight, Slots
+from respgate.gateway.memory import MemoryBudget, Reservation
 from respgate.gateway.routing.catalog import Catalog
 from respgate.gateway.routing.health import RetryBudget
 from respgate.store.store import Store
 from respgate.telemetry.recorder import Recorder
+
+# Half of what an open stream takes at most: 35 KB, and Granian's read buffer of 128 KiB.
+_SLOT_BYTES = 80 << 10
+_LEAST_SLOTS = 128  # that fit in any `max_buffered_bytes`
 
 
 class Gateway:
@@ -28,6 +34,8 @@ class Gateway:
         self.limits = Limits(self.store)
         self.recorder = Recorder(config, self.store)
         self.inflight = InFlight()
+        self.slots = Slots()
+        self.connections = Connections()
         self.memory = MemoryBudget(config.server.max_buffered_bytes)
         self.retry_budget = RetryBudget()
         self.drain = Drain()
@@ -48,6 +56,23 @@ class Gateway:
                 (self._sweep, self.config.storage.sweep_interval),
             )
         ]
+
+    def run_beside(self, work: Coroutine[Any, Any, None]) -> None:
+        """Runs one more task until the gateway closes."""
+        self._periodic_tasks.append(asyncio.create_task(work))
+
+    def admit(self, client: Connected, owner: str, evict: Callable[[], None]) -> Reservation:
+        """Takes a slot and the memory that goes with it, or raises a 503. The caller frees both."""
+        limit = self.config.server.max_requests
+        self.slots.take(client, owner, limit, self.authenticator.has_several_keys)
+        memory = self.memory.open(owner, evict)
+        try:
+            memory.hold("slot", min(_SLOT_BYTES, self.memory.limit // _LEAST_SLOTS))
+        except ApiError:
+            memory.close()
+            self.slots.free(client)
+            raise
+        return memory
 
     async def _each_second(self) -> None:
         self.retry_budget.tick()

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from respgate.errors import ApiError, overloaded
 
 BODY_COPIES = 3  # as it came, as it goes upstream, and while one becomes the other
+_MOST_EVICTIONS = 64
 _BY_SIZE = operator.attrgetter("size")
 
 
@@ -16,12 +17,13 @@ class Reservation:
     then let go and `close`.
     """
 
-    __slots__ = ("_budget", "_parts", "account", "evict", "size")
+    __slots__ = ("_budget", "_parts", "account", "evict", "is_spare", "size")
 
     def __init__(self, budget: "MemoryBudget", account: "Account", evict: Callable[[], None]):
         self.size = 0
         self.account = account
         self.evict = evict
+        self.is_spare = False  # kept only in case it is needed, so it gives way to a request
         self._budget = budget
         self._parts: dict[str, int] = {}
 
@@ -103,7 +105,7 @@ class MemoryBudget:
                 return
             # Like gives way to like that came earlier, or a flood would finish no request.
             if heaviest is asker.account and wanted * 2 > largest.size:
-                raise overloaded()
+                largest = _largest_spare(asker, growth)
             heaviest.reservations.remove(largest)
             self._evicted.add(largest)
             largest.evict()
@@ -114,6 +116,15 @@ class MemoryBudget:
         for reservation in self._evicted:
             sizes[reservation.account] = sizes.get(reservation.account, 0) + reservation.size
         return sizes
+
+
+def _largest_spare(asker: Reservation, growth: int) -> Reservation:
+    """Of the asker's key. Raises a 503 if none is large enough to be worth evicting."""
+    spare = [each for each in asker.account.reservations if each.is_spare and each is not asker]
+    largest = max(spare, key=_BY_SIZE, default=None)
+    if not largest or largest.size * _MOST_EVICTIONS < growth:
+        raise overloaded()
+    return largest
 
 
 def _never_fits(size: int) -> ApiError:

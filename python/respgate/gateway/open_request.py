@@ -25,12 +25,17 @@ class OpenRequest:
 
     def _enter(self) -> None:
         gateway, name = self.gateway, self.caller.name
-        limit = gateway.config.server.max_requests
-        gateway.inflight.add(self, name, limit, gateway.authenticator.has_several_keys)
-        self.memory = gateway.memory.open(name, self._evict)
+        self._shares_slot = self._client in gateway.slots.holders  # its WebSocket's
+        if self._shares_slot:
+            self.memory = gateway.memory.open(name, self._evict)
+        else:
+            self.memory = gateway.admit(self._client, name, self._evict)
+        gateway.inflight.requests.add(self)
 
     def _leave(self) -> None:
-        self.gateway.inflight.remove(self)
+        self.gateway.inflight.requests.remove(self)
+        if not self._shares_slot:
+            self.gateway.slots.free(self._client)
         self.memory.close()
         del self.memory  # it refers back to this request
         if self._disconnect_watch:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from granian.constants import Interfaces, RuntimeModes, SSLProtocols
-from granian.http import HTTP1Settings
+from granian.http import HTTP1Settings, HTTP2Settings
 from granian.log import LogLevels
 
 from respgate.codec import ENGINE_NAME
@@ -43,7 +43,11 @@ def _granian_options(address: str, settings: Server) -> dict[str, Any]:
         "runtime_mode": RuntimeModes.st,
         "backlog": 8192,
         # Each connection keeps its read buffer for as long as its stream lasts.
-        "http1_settings": HTTP1Settings(max_buffer_size=128 << 10),
+        "http1_settings": HTTP1Settings(max_buffer_size=tuning.READ_BUFFER),
+        # For each stream. By default a head, which needs no key, may be 16 MiB.
+        "http2_settings": HTTP2Settings(
+            max_headers_size=tuning.READ_BUFFER, max_send_buffer_size=64 << 10
+        ),
         "backpressure": 2 * settings.max_requests + 1000,
         "ssl_cert": Path(settings.tls_cert) if settings.tls_cert else None,
         "ssl_key": Path(settings.tls_key) if settings.tls_key else None,

@@ -10,6 +10,7 @@ from respgate.config import Config
 if sys.platform != "win32":
     import resource
 
+READ_BUFFER = 128 << 10  # the most that Granian keeps of a connection's input
 _SPARE_FILES = 128
 _ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(8 << 20), "MALLOC_TRIM_THRESHOLD_": str(32 << 20)}
 
@@ -22,12 +23,17 @@ def raise_file_limit() -> None:
             resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
+def file_limit() -> int:
+    """How many descriptors the process may open."""
+    if sys.platform != "win32" and (files := resource.getrlimit(resource.RLIMIT_NOFILE)[0]) > 0:
+        return files
+    return sys.maxsize
+
+
 def fit_to_file_limit(config: Config) -> Config:
     """A request takes two sockets. Refusing one with a 503 is better than failing to accept it."""
-    if sys.platform != "win32" and (files := resource.getrlimit(resource.RLIMIT_NOFILE)[0]) > 0:
-        most = min(config.server.max_requests, (files - _SPARE_FILES) // 2)
-        return config.with_server(max_requests=most)
-    return config
+    most = min(config.server.max_requests, (file_limit() - _SPARE_FILES) // 2)
+    return config.with_server(max_requests=most)
 
 
 def tune_allocator() -> None:

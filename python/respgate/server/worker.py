@@ -28,7 +28,8 @@ _log = logging.getLogger("respgate")
 
 def load_app(pipe: Connection) -> "App":
     """The first of our code that a worker runs."""
-    from respgate.app import App  # the supervisor has no use for it
+    from respgate.app import App  # the supervisor has no use for these
+    from respgate.server.reaper import Reaper
 
     tuning.tune_scheduling()
     granian_internals.stop_on_first_signal()
@@ -39,6 +40,8 @@ def load_app(pipe: Connection) -> "App":
             app.gateway.authenticator.require_key()
         loop = asyncio.get_running_loop()
         threading.Thread(target=_follow, args=(pipe, app, loop), daemon=True).start()
+        if sys.platform != "win32":
+            app.gateway.run_beside(Reaper(app.gateway).run())
         tuning.tune_collector()
         with contextlib.suppress(OSError):  # `_follow` deals with a closed pipe
             pipe.send("ready")

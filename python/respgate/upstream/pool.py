@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import time
 from urllib.parse import SplitResult, quote, urlencode, urlsplit
 from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
@@ -51,6 +52,15 @@ def _is_idle_timeout(connection: Connection) -> bool:
     return connection.header("connection").lower() == "close" and _was_stale(connection)
 
 
+async def _wait_for_descriptor() -> None:
+    """A burst of clients can take the last one, until the worker has closed some that are idle."""
+    for _ in range(100):
+        with contextlib.suppress(OSError):
+            return os.close(os.open(os.devnull, os.O_RDONLY))
+        await asyncio.sleep(0.01)
+    return None
+
+
 class Pool:
     """Sends requests to one upstream, and keeps their connections for the next."""
 
@@ -98,6 +108,7 @@ class Pool:
                 return response
             connection.close()
             break
+        await _wait_for_descriptor()
         return await self._request(await self._connector.connect(), head, body)
 
     async def _request(self, connection: Connection, head: RequestHead, body: bytes) -> Connection:
@@ -137,13 +148,14 @@ class Pool:
                 await read_up_to(connection, 4096)
         self.release(connection, finished=False)
 
-    def trim(self) -> None:
-        """Closes the connections that have been idle too long."""
-        cutoff = time.monotonic() - _IDLE_SECONDS
+    def trim(self, idle_seconds: float = _IDLE_SECONDS) -> int:
+        """Closes the connections that have been idle too long, and returns how many."""
+        cutoff, before = time.monotonic() - idle_seconds, len(self._idle)
         for connection, since in list(self._idle.items()):
             if self._closed or since < cutoff:
                 del self._idle[connection]
                 connection.close()
+        return before - len(self._idle)
 
     def close(self) -> None:
         """Open requests run to their end."""

@@ -17,6 +17,15 @@ class SocketHistory:
     def __init__(self, last: LastResponse | None = None) -> None:
         self._last = last
 
+    @property
+    def runs(self) -> tuple[bytes, ...]:
+        """The items that it keeps in memory."""
+        return self._last.runs if self._last else ()
+
+    def forget(self) -> None:
+        """From now on the response can be continued only if it was stored."""
+        self._last = None
+
     def holds(self, response_id: object) -> bool:
         """Whether this is the response that it remembers."""
         return self._last is not None and self._last.id == response_id
