@@ -18,6 +18,7 @@ from respgate.gateway.access.keys import NO_KEY, Caller
 from respgate.gateway.clients.table import TRANSLATORS
 from respgate.gateway.context import RequestContext
 from respgate.gateway.gateway import Gateway
+from respgate.gateway.memory import MemoryBudget
 from respgate.telemetry.trace import Trace
 from tests.support.codec import TRACE_ID
 
@@ -64,7 +65,9 @@ def translate(workload, tmp_path):
 
         async def convert():
             request = translator.request_class(body, HEADERS[workload.client])
-            return await translator(RequestContext(gateway, client), request).translate(route)
+            ctx = RequestContext(gateway, client)
+            ctx.memory = MemoryBudget(1 << 40).open(NO_KEY, lambda: None)
+            return await translator(ctx, request).translate(route)
 
         yield lambda: runner.get_loop().run_until_complete(convert())
         gateway.catalog.close()

@@ -1,6 +1,5 @@
 import gzip
 import json
-import resource
 import socket
 
 import pytest
@@ -95,10 +94,3 @@ def test_a_dripped_or_abandoned_body_is_let_go(start):
         assert b" 408 " in connection.recv(100)
     raw_request(gateway, "content-length: 100").close()
     eventually(lambda: gateway.http.get("/v1/traces?status=499").json()["data"])
-
-
-def test_the_densest_body_at_the_size_limit_fits_in_bounded_memory(start):
-    gateway = start()
-    resource.prlimit(gateway.workers[0], resource.RLIMIT_DATA, (2 << 30,) * 2)
-    body = GOOD[:-1] + b',"x":[' + b"0," * (LIMIT // 2 - 50) + b"0]}"
-    assert send(gateway, body).status_code == 200

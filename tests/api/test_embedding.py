@@ -14,10 +14,10 @@ from starlette.routing import Mount
 from respgate.app import create_app
 from respgate.codec import engine
 
-def parse(body, real=engine.parse):
+def parse(body, *limit, real=engine.parse):
     if b"panic" in body:
         raise getattr(engine, "Panic", RuntimeError)(body)
-    return real(body)
+    return real(body, *limit)
 
 engine.parse = parse
 app = Starlette(routes=[Mount("/llm", create_app("respgate.toml"))])

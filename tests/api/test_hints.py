@@ -66,7 +66,7 @@ def test_a_wrong_model_gets_the_nearest_names(gateway, ask):
 def test_a_hint_is_bounded_and_tells_only_of_the_keys_models(start):
     many = {f"model-{n}": {"routes": [{"upstream": "chat"}]} for n in range(40)}
     gateway = start(models=many, keys={"bob": {"models": ["chat"]}})
-    hint = words(gateway.post(model="model-" + "3" * 100_000))
+    hint = words(gateway.post(model="model-" + "3" * 500))
     assert len(hint) < 250 and hint.endswith("/v1/models lists the rest.")
     for name in ("model-3", "model-99"):
         expected = f"No model is named '{name}'. Try one of: chat."

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from respgate.codec import schemas
 from respgate.codec.refusal import Refusal
+from respgate.codec.schema_repairs import SchemaRepairs
 from tests.support.checks import events_of
 from tests.support.strict import NAME
 from tests.support.wire import CITY, WEATHER, call, chat_stream, fragment, result, say
@@ -128,7 +128,7 @@ def test_configuration_updates_and_agent_messages(codec):
 
 
 def repaired(style, schema, strict=False):
-    text, strict = schemas.repairer(style)(json.dumps(schema).encode(), strict)
+    text, strict = SchemaRepairs(style).repair(json.dumps(schema).encode(), strict)
     return json.loads(text), strict
 
 

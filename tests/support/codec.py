@@ -5,9 +5,11 @@ import json
 from importlib import import_module
 from importlib.util import find_spec
 
+from msgspec import structs
+
 from respgate import config
-from respgate.codec import schemas
 from respgate.codec.dialect import Plan
+from respgate.codec.schema_repairs import SchemaRepairs
 from respgate.gateway.routing.route import Route
 from respgate.gateway.routing.upstream import Upstream
 from tests.support.checks import check_stream
@@ -32,12 +34,12 @@ class Codec:
     def __init__(self, engine, protocol="chat", profile="generic", model="m", keys=(b"k" * 32,)):
         self.engine = ENGINES[engine]
         self.dialect = dialect_for(protocol, profile, model)
-        self.target = self.engine.make_target(
-            self.dialect, schemas.repairer(self.dialect.quirks.schemas)
-        )
+        self.target = self.engine.make_target(self.dialect)
         self.sealer = self.engine.make_sealer(list(keys))
 
     def convert(self, body, plan=Plan(stream=True)):  # noqa: B008
+        if (style := self.dialect.quirks.schemas) != "any":
+            plan = structs.replace(plan, repair=SchemaRepairs(style).repair)
         return self.engine.parse(body).convert(self.target, self.sealer, TRACE_ID, 1, plan)
 
     def write(self, *items, **fields):

@@ -8,10 +8,12 @@ from types import SimpleNamespace
 from unittest import mock
 
 from respgate import config
+from respgate.gateway import request_work
 from respgate.gateway.access.keys import NO_KEY
 from respgate.gateway.clients import translator
 from respgate.gateway.clients.errors import error_reply
 from respgate.gateway.clients.table import TRANSLATORS
+from respgate.gateway.memory import MemoryBudget
 from respgate.gateway.routing import route
 from respgate.gateway.routing.failures import from_reply
 from respgate.gateway.routing.upstream import Upstream
@@ -24,7 +26,7 @@ CLIENTS = ("messages", "chat")
 def _using(engine):
     """A process has one engine, and tests compare both."""
     stack = ExitStack()
-    for module in (translator, route):
+    for module in (translator, route, request_work):
         stack.enter_context(mock.patch.object(module, "engine", ENGINES[engine]))
     return stack
 
@@ -60,7 +62,8 @@ class Translation:
             store=SimpleNamespace(files=SimpleNamespace(get=_no_file)),
         )
         caller = SimpleNamespace(name=NO_KEY, sealer=self.sealer)
-        ctx = SimpleNamespace(trace=trace, caller=caller, gateway=gateway)
+        memory = MemoryBudget(1 << 40).open(NO_KEY, lambda: None)
+        ctx = SimpleNamespace(trace=trace, caller=caller, gateway=gateway, memory=memory)
         kind = TRANSLATORS[self.client]
         with _using(self.engine):
             parsed = kind.request_class(body, headers or {})

@@ -83,3 +83,4 @@ class Plan(Struct, frozen=True):
     # For an adapter: no opening events, and a run of deltas is one event with a list, `deltas`.
     # That saves it about 1 µs a token when many arrive at once.
     groups_deltas: bool = False
+    repair: SchemaRepair | None = None  # for a route that takes only some schemas

@@ -6,7 +6,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from respgate.codec import json
+from respgate.codec import interruption, json
+from respgate.codec.limits import MAX_FIELDS, too_many_values
 from respgate.codec.refusal import Refusal
 
 T = TypeVar("T")
@@ -26,19 +27,28 @@ _KINDS = {
 }
 
 
-def decode_body(body: bytes) -> tuple[Any, bool]:
-    """The value, and whether it had lone surrogates."""
+def decode_body(body: bytes, most_values: int) -> tuple[Any, int, bool]:
+    """The value, how many it is made of, and whether it had lone surrogates."""
+    root, values, was_repaired = _decode_body(body, most_values)
+    if type(root) is dict and len(root) > MAX_FIELDS:
+        raise Refusal("too_many_fields", "", f"has more than {MAX_FIELDS} top-level fields")
+    return root, values, was_repaired
+
+
+def _decode_body(body: bytes, most_values: int) -> tuple[Any, int, bool]:
     try:
         body.isascii() or body.decode()
     except UnicodeDecodeError:
         raise Refusal("invalid_json", "", "is not valid UTF-8") from None
+    if json.has_more_values(body, most_values):
+        raise too_many_values(most_values)
     try:
         try:
-            return json.decode(body), False
+            return *json.decode_counted(body), False
         except json.TooDeep:
             raise
         except ValueError:
-            return json.decode(json.replace_lone_surrogates(body, b"")[0]), True
+            return *json.decode_counted(json.replace_lone_surrogates(body, b"")[0]), True
     except json.TooDeep:
         raise Refusal("invalid_json", "", "nests deeper than 128 levels") from None
     except ValueError as error:
@@ -84,6 +94,8 @@ def unknown(param: str, value: str) -> Refusal:
 def for_each_item(values: list[Any], param: str, read: Callable[[Any], object]) -> None:
     """Reads each entry of an array. A refusal's `param` gets the entry's index."""
     for index, value in enumerate(values):
+        if index % 256 == 255:
+            interruption.check()
         try:
             read(value)
         except Refusal as refusal:

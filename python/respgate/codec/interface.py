@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 from msgspec import Struct
 
-from respgate.codec.dialect import Dialect, Plan, SchemaRepair
+from respgate.codec.dialect import Dialect, Plan
 
 
 class Usage(Struct, gc=False):
@@ -80,6 +80,9 @@ class ResponsesReply(Reply, Protocol):
         """The repairs made to the request, by names that are safe in a header."""
 
     @property
+    def has_opaque(self) -> bool: ...
+
+    @property
     def opaque(self) -> list[bytes]:
         """The JSON values that passed through unread."""
 
@@ -145,8 +148,15 @@ class Request(Protocol):
         """The body's length in bytes."""
 
     @property
+    def values(self) -> int:
+        """How many JSON values the body has."""
+
+    @property
     def estimate(self) -> int:
         """Input tokens, guessed from the size of the text."""
+
+    @property
+    def has_references(self) -> bool: ...
 
     @property
     def references(self) -> list[bytes]:
@@ -158,7 +168,7 @@ class Request(Protocol):
     def items(self, replacements: list[bytes] | None = None, /) -> bytes:
         """The input items joined by commas, each reference swapped for its replacement."""
 
-    def with_items(self, items: bytes, /) -> "Request":
+    def with_items(self, items: bytes, most_values: int = ..., /) -> "Request":
         """The same request with these input items, joined by commas."""
 
     def convert(
@@ -191,19 +201,31 @@ class Splitter(Protocol):
 class Engine(Protocol):
     """An implementation of the codec: the Rust extension, or `respgate.codec.pure`."""
 
-    def parse(self, body: bytes, /) -> Request:
+    def count_values(self, text: bytes, most: int, /) -> int:
+        """The JSON values in a text, which is not validated. It may stop once past `most`."""
+
+    def parse(self, body: bytes, most_values: int = ..., /) -> Request:
         """Validates a request's top level. Raises `Refusal`."""
 
-    def split_object(self, body: bytes, /) -> tuple[dict[str, memoryview], int]:
-        """For another protocol's request: its members as JSON, and its `json.unescaped_size`.
+    def split_object(
+        self, body: bytes, most_values: int, /
+    ) -> tuple[dict[str, memoryview], int, int]:
+        """Another protocol's request: its members as JSON, its `json.unescaped_size` and values.
 
         The JSON is refused, or repaired, as `parse` would.
+        """
+
+    def cut_points(self, text: memoryview, step: int, /) -> list[tuple[int, int]]:
+        """Divides a valid array or object into runs of entries of about `step` bytes.
+
+        A run is (0, its end). An entry over `step` stands alone, as its value's start and end.
+        The Python engine gives none, since finding them would hold the GIL as long as decoding.
         """
 
     def make_splitter(self) -> Splitter:
         """For a stream that is forwarded, not converted."""
 
-    def make_target(self, dialect: Dialect, repair: SchemaRepair | None, /) -> object:
+    def make_target(self, dialect: Dialect, /) -> object:
         """Prepares a route for `Request.convert`."""
 
     def make_sealer(self, keys: list[bytes], /) -> Sealer:

@@ -5,11 +5,15 @@ from typing import Any
 
 import msgspec
 
+from respgate.codec.limits import INDEXED_VALUES
+
 Object = dict[str, Any]
 
 MAX_DEPTH = 128
 encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder().decode
+_STEP = 64 << 10
+_NOT_BEFORE_VALUES = bytes(set(range(256)) - set(b",[{"))
 
 _HIGH, _LOW = rb"\\u[dD][89abAB][0-9a-fA-F]{2}", rb"\\u[dD][c-fC-F][0-9a-fA-F]{2}"
 _ESCAPES = re.compile(rb"%s%s|(%s)|(%s)|\\." % (_HIGH, _LOW, _HIGH, _LOW), re.DOTALL)
@@ -26,25 +30,71 @@ class TooDeep(ValueError):
 
 def decode(data: bytes) -> Any:
     """Raises ValueError."""
-    try:
-        value = _decode(data)
-    except RecursionError:
-        raise TooDeep from None
+    value = _decode_any_depth(data)
     if len(data) > 2 * MAX_DEPTH and data.count(b"[") + data.count(b"{") > MAX_DEPTH:
-        _check_depth(value)
+        _walk(value)
     return value
 
 
-def _check_depth(value: Any) -> None:
-    level = [value]
+def decode_counted(data: bytes) -> tuple[Any, int]:
+    """`decode`, and how many values there are."""
+    value = _decode_any_depth(data)
+    return value, _walk(value)
+
+
+def _decode_any_depth(data: bytes) -> Any:
+    try:
+        return _decode(data)
+    except RecursionError:
+        raise TooDeep from None
+
+
+def _walk(value: Any) -> int:
+    """Counts the values, and checks their depth."""
+    level, count = [value], 0
     for _ in range(MAX_DEPTH + 1):
+        count += len(level)
         containers = [
             v.values() if type(v) is dict else v for v in level if type(v) in (dict, list)
         ]
         if not containers:
-            return
+            return count
         level = [child for container in containers for child in container]
     raise TooDeep
+
+
+def count_values(text: bytes, most: int) -> int:
+    """The values in JSON text, found without building them. It may stop once past `most`."""
+    count, in_string, escape, last = 1, False, b"", b""
+    for start in range(0, len(text), _STEP):
+        piece = (escape + text[start : start + _STEP]).replace(b"\\\\", b"")
+        escape = b"\\" if piece.endswith(b"\\") else b""
+        runs = piece.replace(b'\\"', b"").split(b'"')
+        ends_in_string = in_string ^ (len(runs) % 2 == 0)
+        outside = b'"'.join(runs[in_string::2]).translate(None, b" \t\r\n") + b'"' * ends_in_string
+        count += outside.count(b",") + outside.count(b"[") + outside.count(b"{")
+        outside = last + outside
+        count -= outside.count(b"[]") + outside.count(b"{}")
+        in_string, last = ends_in_string, outside[-1:]
+        if count > most + 1:  # the last bracket may yet prove empty
+            break
+    return count
+
+
+def has_more_values(text: bytes, most: int) -> bool:
+    """Whether the JSON text has more than `most` values. Most texts are ruled out quickly."""
+    may_have = len(text) > 2 * most and len(text.translate(None, _NOT_BEFORE_VALUES)) >= most
+    return may_have and count_values(text, most) > most
+
+
+def is_object(text: str) -> bool:
+    """Whether the text is a JSON object. A dense one is not built."""
+    if len(text) <= 2 * INDEXED_VALUES or not has_more_values(text.encode(), INDEXED_VALUES):
+        return decode_object(text) is not None
+    try:
+        return memoryview(msgspec.json.decode(text, type=msgspec.Raw))[0] == ord("{")
+    except (ValueError, RecursionError):
+        return False
 
 
 def decode_object(text: str) -> Object | None:

@@ -1,17 +1,13 @@
-"""Rewrites JSON Schemas for upstreams that take only a subset. Both engines call this.
-
-A client sends the same schemas on every turn, so the results are cached.
-"""
+"""Rewrites JSON Schemas for upstreams that take only a subset. Both engines call this."""
 
 import contextlib
-import functools
 from collections import Counter
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
-from respgate.codec.dialect import SchemaRepair
+from respgate.codec import interruption
 
 Schema = dict[str, Any]
 
@@ -36,13 +32,45 @@ _CLAUDE_FORMATS = (
     "ipv6",
     "uuid",
 )
-_CACHED_BYTES = 32 << 10
-_MAX_GROWTH = 20  # references can double a schema at each level
+# References can double a schema at each level. Growth is in bytes, with a weight for each value.
+MAX_GROWTH = 1 << 20
+VALUE_WEIGHT = 16
+_MAX_FACTOR = 20
 _MAX_DEPTH = 100
 
 
 class Inexpressible(Exception):
     """The schema cannot be written in the form that the upstream needs."""
+
+
+class Repaired(NamedTuple):
+    """A rewritten schema, whether it can be enforced, and how much of its allowance it took."""
+
+    text: bytes
+    strict: bool
+    growth: int
+
+
+class _Allowance:
+    """How much a repair may copy."""
+
+    def __init__(self, most: int) -> None:
+        self.most = most
+        self.spent = 0
+
+    def spend(self, text: bytes) -> None:
+        self.spent += _weight(text)
+        if self.spent > self.most:
+            raise Inexpressible
+
+
+def _weight(text: bytes) -> int:
+    return len(text) + VALUE_WEIGHT * sum(map(text.count, (b",", b"[", b"{")))
+
+
+def allowance_for(raw: bytes) -> int:
+    """How far inlining may grow this schema."""
+    return min(_MAX_FACTOR * _weight(raw), MAX_GROWTH)
 
 
 def _map_children(schema: Schema, change: Callable[[Schema], Schema]) -> Schema:
@@ -51,6 +79,7 @@ def _map_children(schema: Schema, change: Callable[[Schema], Schema]) -> Schema:
             return [change(entry) if isinstance(entry, dict) else entry for entry in value]
         return change(value) if isinstance(value, dict) else value
 
+    interruption.check()
     mapped = dict(schema)
     for key, value in schema.items():
         if key in _NESTED:
@@ -64,25 +93,28 @@ def _without(schema: Schema, *keys: str) -> Schema:
     return {key: value for key, value in schema.items() if key not in keys}
 
 
-def _dereference(schema: Schema, root: Schema) -> Schema:
+def _target(schema: Schema, root: Schema) -> Schema | None:
+    """What the schema's `$ref` points to, if that is in `root`."""
     pointer, target = schema.get("$ref"), root
     if not isinstance(pointer, str) or not pointer.startswith("#"):
-        return schema
+        return None
     for step in pointer.split("/")[1:]:
         found = target.get(step.replace("~1", "/").replace("~0", "~"))
         if not isinstance(found, dict):
-            return schema
+            return None
         target = found
-    return target | _without(schema, "$ref")
+    return target
 
 
-def _inline(root: Schema, size: int, allow_cycles: bool) -> Schema:
-    allowance = size * _MAX_GROWTH
+def _dereference(schema: Schema, root: Schema) -> Schema:
+    target = _target(schema, root)
+    return schema if target is None else target | _without(schema, "$ref")
 
+
+def _inline(root: Schema, allowance: _Allowance, allow_cycles: bool) -> Schema:
     def expand(schema: Schema, open_refs: tuple[Any, ...]) -> Schema:
-        nonlocal allowance
         pointer = schema.get("$ref")
-        if allowance < 0 or len(open_refs) > _MAX_DEPTH:
+        if len(open_refs) > _MAX_DEPTH:
             raise Inexpressible
         if pointer is not None and pointer in open_refs:
             if not allow_cycles:
@@ -90,7 +122,7 @@ def _inline(root: Schema, size: int, allow_cycles: bool) -> Schema:
             return {"type": "object"} | _without(schema, "$ref")
         target = _dereference(schema, root)
         if target is not schema:
-            allowance -= len(msgspec.json.encode(target))
+            allowance.spend(msgspec.json.encode(target))
             return expand(target, (*open_refs, pointer))
         inner = (*open_refs, None)
         return _map_children(_without(schema, *_DEFINITIONS), lambda child: expand(child, inner))
@@ -98,23 +130,30 @@ def _inline(root: Schema, size: int, allow_cycles: bool) -> Schema:
     return expand(root, ("#",))
 
 
-def _object_root(root: Schema) -> Schema:
+def _holders(branches: list[Schema], key: str, root: Schema) -> list[tuple[Schema, int]]:
+    """The schemas that give the branches this keyword, each once, with how many it serves."""
+    holders = [branch if key in branch else _target(branch, root) or branch for branch in branches]
+    uses = Counter(map(id, holders))
+    return [(holder, uses[name]) for name, holder in {id(h): h for h in holders}.items()]
+
+
+def _object_root(root: Schema, allowance: _Allowance) -> Schema:
     """One object that admits every branch of a union at the root."""
     schema = _dereference(root, root) | {key: root[key] for key in _DEFINITIONS if key in root}
     choices: dict[str, dict[bytes, Any]] = {}
     required = dict.fromkeys(_required(schema))
     for key in _UNIONS:
         given = schema.get(key)
-        branches = (
-            [_dereference(b, root) for b in given if isinstance(b, dict)]
-            if isinstance(given, list)
-            else []
-        )
-        votes = Counter(name for branch in branches for name in dict.fromkeys(_required(branch)))
+        branches = [b for b in given if isinstance(b, dict)] if isinstance(given, list) else []
+        votes: Counter[str] = Counter()
+        for holder, uses in _holders(branches, "required", root):
+            votes.update(dict.fromkeys(_required(holder), uses))
         required |= dict.fromkeys(n for n in votes if key == "allOf" or votes[n] == len(branches))
-        for branch in branches:
-            for name, inner in _properties(branch).items():
-                choices.setdefault(name, {})[msgspec.json.encode(inner)] = inner
+        for holder, _ in _holders(branches, "properties", root):
+            for name, inner in _properties(holder).items():
+                text = msgspec.json.encode(inner)
+                allowance.spend(text)  # one branch may point inside another
+                choices.setdefault(name, {})[text] = inner
     merged = {
         name: {"anyOf": [*options.values()]} if len(options) > 1 else next(iter(options.values()))
         for name, options in choices.items()
@@ -154,7 +193,7 @@ def _claude_strict(schema: Schema) -> Schema:
     if schema.get("additionalProperties") not in (None, False) or "not" in schema:
         raise Inexpressible
     kept, described = {}, {}
-    for key, value in _map_children(_without(schema, "$schema"), _claude_strict).items():
+    for key, value in _without(schema, "$schema").items():
         if key == "oneOf":
             kept["anyOf"] = value
         elif (
@@ -173,44 +212,37 @@ def _claude_strict(schema: Schema) -> Schema:
         if "properties" not in kept and "additionalProperties" not in kept:
             raise Inexpressible  # a free-form object: closing it would leave only {}
         kept["additionalProperties"] = False
+    # What is described stays as written: a description inside it would be escaped at each level.
+    kept = _map_children(kept, _claude_strict)
     if described:
         hint = msgspec.json.encode(described).decode()
         kept["description"] = f"{kept.get('description', '')} {hint}".lstrip()
     return kept
 
 
-def _repair(style: str, raw: bytes, strict: bool) -> tuple[bytes, bool]:
+def repair(style: str, raw: bytes, strict: bool, may_inline: bool) -> Repaired:
+    """For a value of the `schemas` quirk. A step that would copy too much is left out whole."""
     schema = msgspec.json.decode(raw)
     if not isinstance(schema, dict):
-        return raw, False
+        return Repaired(raw, False, 0)
+    allowance = _Allowance(allowance_for(raw) if may_inline else 0)
     if style == "inlined":
         with contextlib.suppress(Inexpressible):
-            schema = _inline(schema, len(raw), allow_cycles=True)
+            schema = _inline(schema, allowance, allow_cycles=True)
     is_plain = schema.get("type") == "object" and not any(key in schema for key in _UNIONS)
     if not is_plain:
         # Flattening loosens a union, so the result is no longer worth enforcing.
         strict &= (
             "$ref" in schema or "properties" in schema and not any(k in schema for k in _UNIONS)
         )
-        schema = _object_root(schema)
+        with contextlib.suppress(Inexpressible):
+            schema = _object_root(schema, _Allowance(len(_UNIONS) * _weight(raw) + allowance.spent))
     if style == "inlined":
         schema = _typed(schema)
     if style == "claude" and strict:
         try:
-            _inline(schema, len(raw), allow_cycles=False)
+            _inline(schema, allowance, allow_cycles=False)
             schema = _claude_strict(schema)
         except Inexpressible:
             strict = False
-    return msgspec.json.encode(schema), strict
-
-
-_cached_repair = functools.lru_cache(maxsize=1024)(_repair)
-
-
-def repairer(style: str) -> SchemaRepair | None:
-    """The repair for a value of the `schemas` quirk; None if it needs none."""
-
-    def repair(raw: bytes, strict: bool) -> tuple[bytes, bool]:
-        return (_cached_repair if len(raw) <= _CACHED_BYTES else _repair)(style, raw, strict)
-
-    return None if style == "any" else repair
+    return Repaired(msgspec.json.encode(schema), strict, allowance.spent)

@@ -49,8 +49,10 @@ async def run(config: Config, body: bytes, key: str | None, protocol: Protocol) 
     """What the route of a request in `protocol` would be sent, and why."""
     gateway = Gateway(config)
     client = _FileClient(Caller(key or NO_KEY, Grant(), gateway.store), body, protocol)
+    ctx = RequestContext(gateway, client)
+    ctx.memory = gateway.memory.open(client.caller.name, lambda: None)
     try:
-        request = await dry_run(RequestContext(gateway, client))
+        request = await dry_run(ctx)
     except Refusal as refusal:
         raise as_api_error(refusal, client.trace.id) from None
     finally:

@@ -1,15 +1,17 @@
 """Has the model summarise a conversation, on request or because it has grown too long."""
 
-import msgspec
+from collections.abc import Callable
+
 from msgspec import Raw
 
 from respgate.codec.dialect import Plan
 from respgate.codec.interface import Request, ResponsesReply
+from respgate.gateway import large_json
 from respgate.gateway.clients.responses import ResponsesTranslator
 from respgate.gateway.context import RequestContext
 from respgate.gateway.failover import Failover
 from respgate.gateway.history import rewrites
-from respgate.gateway.offload import offload_if_costly
+from respgate.gateway.request_work import IN_ENGINE, IN_PYTHON, run
 from respgate.gateway.routing.route import Route
 from respgate.store.responses import as_listed
 
@@ -17,14 +19,20 @@ _ASSUMED_WINDOW = 128_000
 _DEFAULT_THRESHOLD = 0.8  # of the context window
 
 
+async def _rewritten(
+    ctx: RequestContext, request: Request, rewrite: Callable[..., Request], *args: bytes
+) -> Request:
+    """A changed copy, which is held beside the original."""
+    ctx.memory.add(request.size + request.values * IN_ENGINE.held)
+    return await run(ctx.memory, IN_PYTHON, request, rewrite, request, *args)
+
+
 async def _summarise(
     ctx: RequestContext, routes: list[Route], request: Request, checkpoint: bool
 ) -> ResponsesReply:
     """The finished reply, whose only output is the compaction item."""
     if not request.compacts:
-        request = await offload_if_costly(
-            request.size, rewrites.appended, request, rewrites.TRIGGER
-        )
+        request = await _rewritten(ctx, request, rewrites.appended, rewrites.TRIGGER)
     translator = ResponsesTranslator(ctx, request, Plan(stream=False, checkpoint=checkpoint))
     attempt = await Failover(ctx, routes, translator).first_output(for_client=False)
     await attempt.relay()
@@ -49,23 +57,29 @@ async def compact_if_due(
     ctx.downstream.attach(translated.reply)  # for heartbeats while the summary is written
     del translated
     summary = (await _summarise(ctx, routes, request, checkpoint=True)).output()
-    request = await offload_if_costly(request.size, rewrites.appended, request, summary)
-    request = await offload_if_costly(request.size, rewrites.from_checkpoint, request)
+    request = await _rewritten(ctx, request, rewrites.appended, summary)
+    request = await _rewritten(ctx, request, rewrites.from_checkpoint)
     return request, Plan(plan.stream, plan.store, leading_item=summary)
 
 
 async def compacted(ctx: RequestContext, routes: list[Route], request: Request) -> bytes:
     """The body that `/v1/responses/compact` returns."""
     whole, summary = (await _summarise(ctx, routes, request, checkpoint=False)).snapshot()
-    response = msgspec.json.decode(whole)
-    kept = await offload_if_costly(request.size, rewrites.preamble_of, request)
-    listed = [as_listed(item, ctx.trace.id, position) for position, item in enumerate(kept)]
-    return msgspec.json.encode(
+    arguments = request, ctx.trace.id, whole, summary
+    return await run(ctx.memory, IN_PYTHON, request, _compaction_object, *arguments)
+
+
+def _compaction_object(request: Request, trace_id: str, whole: bytes, summary: bytes) -> bytes:
+    response = large_json.decode(whole, dict[str, Raw], "")
+    kept = rewrites.preamble_of(request)
+    listed = [as_listed(item, trace_id, position) for position, item in enumerate(kept)]
+    return large_json.encode(
         {
             "id": response["id"],
             "object": "response.compaction",
             "created_at": response["created_at"],
             "output": [*listed, Raw(summary)],
             "usage": response["usage"],
-        }
+        },
+        request.size,
     )

@@ -2,10 +2,13 @@
 
 import asyncio
 import functools
+import threading
 from collections import defaultdict
 from collections.abc import Callable
+from concurrent.futures import Future
 from typing import TypeVar, TypeVarTuple
 
+from respgate.codec import interruption
 from respgate.fair_executor import OWNER, FairExecutor
 
 T = TypeVar("T")
@@ -16,7 +19,7 @@ LARGE = 1 << 20  # above this, the extension also releases the GIL
 
 # Costs, in bytes of plain text that take as long to convert.
 _TRIVIAL = 16 << 10
-_MOST_ON_LOOP = 3 << 20  # a few milliseconds; threads would add a fifth to its CPU
+MOST_ON_LOOP = 3 << 20  # a few milliseconds; threads would add a fifth to its CPU
 
 _THREADS = FairExecutor(4, "respgate-work")
 
@@ -32,9 +35,9 @@ class _Pacer:
 
     async def take_turn(self, cost: int) -> None:
         task = asyncio.current_task(self._loop)
-        if self._spent > _MOST_ON_LOOP and task is not self._task:
+        if self._spent > MOST_ON_LOOP and task is not self._task:
             async with self._queues[OWNER.get()]:
-                while self._spent > _MOST_ON_LOOP:  # noqa: ASYNC110
+                while self._spent > MOST_ON_LOOP:  # noqa: ASYNC110
                     await asyncio.sleep(0)
         if not self._spent:
             self._loop.call_soon(self._reset)
@@ -49,11 +52,13 @@ _pacer_of = functools.lru_cache(1)(_Pacer)
 
 
 async def offload(work: Callable[[*Args], T], *args: *Args) -> T:
-    """Calls `work(*args)` on a thread, in its key's turn, unless it is cancelled first."""
-    job = _THREADS.submit(work, *args)
+    """Calls `work(*args)` on a thread, in its key's turn. If cancelled, it is interrupted."""
+    stop = threading.Event()
+    job: Future[T] = _THREADS.submit(interruption.run_until, stop, work, *args)
     try:
         return await asyncio.wrap_future(job)
     except asyncio.CancelledError:
+        stop.set()
         if not job.cancel():
             # Its memory stays in use until it ends, so its request must stay counted.
             await asyncio.gather(asyncio.wrap_future(job), return_exceptions=True)
@@ -64,7 +69,7 @@ async def offload(work: Callable[[*Args], T], *args: *Args) -> T:
 
 async def offload_if_costly(cost: int, work: Callable[[*Args], T], *args: *Args) -> T:
     """Calls `work(*args)`. `cost` is in bytes of plain text that take as long to convert."""
-    if cost > _MOST_ON_LOOP:
+    if cost > MOST_ON_LOOP:
         return await offload(work, *args)
     if cost > _TRIVIAL:
         await _pacer_of(asyncio.get_running_loop()).take_turn(cost)

@@ -3,15 +3,16 @@
 `RequestContext.run` checks the key's limits, calls these handlers, and settles however they end.
 """
 
+import functools
 from typing import Any
 
 import orjson
 from msgspec import Raw
 
-from respgate.codec import engine
 from respgate.codec.dialect import Plan
 from respgate.codec.interface import Request
 from respgate.errors import invalid
+from respgate.gateway import request_work
 from respgate.gateway.access.ownership import claim_ids
 from respgate.gateway.attempt import UpstreamRequest
 from respgate.gateway.clients.responses import ResponsesTranslator, split_at_calls
@@ -22,7 +23,6 @@ from respgate.gateway.context import RequestContext
 from respgate.gateway.failover import Failover
 from respgate.gateway.history.chain import Chain
 from respgate.gateway.history.socket_history import SocketHistory
-from respgate.gateway.offload import offload_if_costly
 from respgate.gateway.routing.route import Route
 from respgate.gateway.routing.token_count import count_upstream
 
@@ -99,7 +99,8 @@ async def _admit_in_kind(
     ctx: RequestContext, headers: dict[str, str]
 ) -> tuple[ClientTranslator[Any], list[Route]]:
     translator, body = TRANSLATORS[ctx.protocol], await ctx.read_body()
-    request = await offload_if_costly(len(body), translator.request_class, body, headers)
+    read = functools.partial(translator.request_class, body, headers)
+    request = await request_work.parse(ctx.memory, request_work.IN_PYTHON, body, read)
     if metadata := request.metadata:
         ctx.trace.metadata = Raw(metadata)
     await _admit(ctx, request.model, request.estimate)
@@ -116,7 +117,7 @@ async def _admit(ctx: RequestContext, model: str, input_tokens: int) -> None:
 
 async def _parse(ctx: RequestContext) -> Request:
     body = await ctx.read_body()
-    request = await offload_if_costly(len(body), engine.parse, body)
+    request = await request_work.parse_responses(ctx.memory, body)
     if metadata := request.metadata:
         ctx.trace.metadata = Raw(metadata)
     return request

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::ops::ControlFlow;
 
 use bytes::Bytes;
+use pyo3::buffer::PyBuffer;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
@@ -12,9 +13,10 @@ use pyo3::types::{PyBytes, PyDict, PyMemoryView, PySlice, PyType};
 use pyo3::{import_exception, intern};
 use respgate_codec as codec;
 
-use crate::detach_if_large;
+use crate::{STEP, detach_if_large, to_bytes};
 
 const INTERFACE: &str = "respgate.codec.interface";
+const VALUE_COST: usize = 16;
 
 import_exception!(respgate.codec.refusal, Refusal);
 
@@ -28,21 +30,18 @@ pub struct Target(codec::Target);
 
 /// Copies a `Dialect` into the engine.
 #[pyfunction]
-pub fn make_target(dialect: &Bound<PyAny>, repair: Option<Py<PyAny>>) -> PyResult<Target> {
+pub fn make_target(dialect: &Bound<PyAny>) -> PyResult<Target> {
     let json = dialect.py().import("msgspec.json")?.call_method1("encode", (dialect,))?;
-    let repair = repair.map(|repair| -> codec::SchemaRepair {
-        Box::new(move |schema, strict| {
-            Python::attach(|py| {
-                let result = repair.call1(py, (schema, strict))?;
-                result
-                    .extract::<(PyBackedBytes, bool)>(py)
-                    .map(|(schema, strict)| (schema.to_vec(), strict))
-            })
-            .expect("a schema repair takes any JSON")
-        })
-    });
-    let target = codec::Target::new(json.extract()?, repair);
+    let target = codec::Target::new(json.extract()?);
     target.map(Target).map_err(|error| PyValueError::new_err(error.to_string()))
+}
+
+fn repaired(repair: &Py<PyAny>, schema: &[u8], strict: bool) -> (Vec<u8>, bool) {
+    Python::attach(|py| {
+        let result = repair.call1(py, (to_bytes(py, schema)?, strict))?;
+        result.extract::<(PyBackedBytes, bool)>(py).map(|(text, strict)| (text.to_vec(), strict))
+    })
+    .expect("a schema repair takes any JSON")
 }
 
 /// The keys for one owner's `encrypted_content`.
@@ -70,27 +69,59 @@ pub fn make_sealer(keys: Vec<Vec<u8>>) -> Sealer {
 #[pyclass(frozen)]
 pub struct Request(codec::Request);
 
-/// Validates a request's top level, or raises `Refusal`.
-#[pyfunction]
-pub fn parse(py: Python, body: PyBackedBytes) -> PyResult<Request> {
-    raised(detach_if_large(py, body.len(), || codec::Request::parse(Bytes::from_owner(body))))
-        .map(Request)
+/// The work of a text with this many values, in bytes of plain text.
+fn cost(size: usize, values: usize) -> usize {
+    size + VALUE_COST * values.min(size)
 }
 
-/// A JSON object's members as views of its text, and its size without optional escapes.
+/// The JSON values in a text.
 #[pyfunction]
-pub fn split_object(body: Bound<'_, PyBytes>) -> PyResult<(Bound<'_, PyDict>, usize)> {
+pub fn count_values(py: Python, text: &[u8], most: usize) -> usize {
+    detach_if_large(py, text.len(), || codec::count_values(text, most))
+}
+
+/// Validates a request's top level, or raises `Refusal`.
+#[pyfunction]
+#[pyo3(signature = (body, most_values=codec::MAX_VALUES))]
+pub fn parse(py: Python, body: PyBackedBytes, most_values: usize) -> PyResult<Request> {
+    let cost = cost(body.len(), most_values);
+    let parse = || codec::Request::parse(Bytes::from_owner(body), most_values);
+    raised(detach_if_large(py, cost, parse)).map(Request)
+}
+
+/// A JSON object's members as views of its text, its size without optional escapes, and its values.
+#[pyfunction]
+pub fn split_object(
+    body: Bound<'_, PyBytes>,
+    most_values: usize,
+) -> PyResult<(Bound<'_, PyDict>, usize, usize)> {
     let (py, text) = (body.py(), PyBackedBytes::from(body.clone()));
-    let parsed =
-        detach_if_large(py, text.len(), || codec::TopLevel::parse(Bytes::from_owner(text)));
-    let top = raised(parsed)?;
-    let body = top.repaired().map_or(body, |repaired| PyBytes::new(py, repaired));
+    let parsed = detach_if_large(py, cost(text.len(), most_values), || {
+        let top = codec::TopLevel::parse(Bytes::from_owner(text), most_values)?;
+        Ok((top.unescaped_size(), top))
+    });
+    let (unescaped_size, top) = raised(parsed)?;
+    let body = top.repaired().map_or(Ok(body), |repaired| to_bytes(py, repaired))?;
     let (view, members) = (PyMemoryView::from(&body)?, PyDict::new(py));
     for (name, span) in top.members() {
         let slice = PySlice::new(py, span.start as isize, span.end as isize, 1);
         members.set_item(name, view.get_item(slice)?)?;
     }
-    Ok((members, top.unescaped_size()))
+    Ok((members, unescaped_size, top.values()))
+}
+
+/// Where a large array or object can be divided. It is copied, as reading a view takes the GIL.
+#[pyfunction]
+pub fn cut_points(view: Bound<PyMemoryView>, step: usize) -> PyResult<Vec<(usize, usize)>> {
+    let (py, size) = (view.py(), view.len()?);
+    let mut text = vec![0; size];
+    for (number, piece) in text.chunks_mut(STEP).enumerate() {
+        let start = (number * STEP) as isize;
+        let slice = PySlice::new(py, start, start + piece.len() as isize, 1);
+        PyBuffer::<u8>::get(&view.get_item(slice)?)?.copy_to_slice(py, piece)?;
+        py.detach(|| ());
+    }
+    Ok(py.detach(move || codec::cut_points(&text, step)))
 }
 
 /// Turns the reads of one stream into events.
@@ -187,13 +218,23 @@ impl Request {
     }
 
     #[getter]
+    fn values(&self) -> usize {
+        self.0.values()
+    }
+
+    #[getter]
     fn estimate(&self) -> usize {
         self.0.estimate
     }
 
     #[getter]
-    fn references(&self) -> Vec<&[u8]> {
-        self.0.references().collect()
+    fn has_references(&self) -> bool {
+        self.0.references().len() > 0
+    }
+
+    #[getter]
+    fn references<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyBytes>>> {
+        self.0.references().map(|reference| to_bytes(py, reference)).collect()
     }
 
     fn affinity(&self) -> String {
@@ -201,36 +242,48 @@ impl Request {
     }
 
     #[pyo3(signature = (replacements=None))]
-    fn items(&self, py: Python, replacements: Option<Vec<PyBackedBytes>>) -> Vec<u8> {
+    fn items<'py>(
+        &self,
+        py: Python<'py>,
+        replacements: Option<Vec<PyBackedBytes>>,
+    ) -> PyResult<Bound<'py, PyBytes>> {
         let replacements: Vec<&[u8]> = replacements.iter().flatten().map(AsRef::as_ref).collect();
-        detach_if_large(py, self.0.size(), || self.0.items(&replacements))
+        let size = self.0.size() + replacements.iter().map(|text| text.len()).sum::<usize>();
+        to_bytes(py, detach_if_large(py, size, || self.0.items(&replacements)))
     }
 
-    fn with_items(&self, py: Python, items: &[u8]) -> PyResult<Self> {
-        raised(detach_if_large(py, items.len(), || self.0.with_items(items))).map(Self)
+    #[pyo3(signature = (items, most_values=codec::MAX_VALUES))]
+    fn with_items(&self, py: Python, items: &[u8], most_values: usize) -> PyResult<Self> {
+        let cost = cost(self.0.size() + items.len(), most_values);
+        raised(detach_if_large(py, cost, || self.0.with_items(items, most_values))).map(Self)
     }
 
-    fn convert(
+    fn convert<'py>(
         &self,
         target: &Target,
         sealer: &Sealer,
         trace_id: &str,
         now: u64,
-        plan: &Bound<PyAny>,
-    ) -> PyResult<(Vec<u8>, Reply)> {
+        plan: &Bound<'py, PyAny>,
+    ) -> PyResult<(Bound<'py, PyBytes>, Reply)> {
         let py = plan.py();
         let leading_item = plan.getattr(intern!(py, "leading_item"))?;
+        let repair: Option<Py<PyAny>> = plan.getattr(intern!(py, "repair"))?.extract()?;
+        let repair =
+            repair.map(|call| move |schema: &[u8], strict| repaired(&call, schema, strict));
         let plan = codec::Plan {
+            repair: repair.as_ref().map(|repair| repair as codec::SchemaRepair),
             stream: plan.getattr(intern!(py, "stream"))?.extract()?,
             store: plan.getattr(intern!(py, "store"))?.extract()?,
             checkpoint: plan.getattr(intern!(py, "checkpoint"))?.extract()?,
             groups_deltas: plan.getattr(intern!(py, "groups_deltas"))?.extract()?,
             leading_item: leading_item.extract()?,
         };
-        let converted = detach_if_large(py, self.0.size(), || {
+        let converted = detach_if_large(py, cost(self.0.size(), self.0.values()), || {
             self.0.convert(&target.0, &sealer.0, trace_id, now, &plan)
         });
-        raised(converted).map(|(body, reply)| (body, Reply(reply)))
+        let (body, reply) = raised(converted)?;
+        Ok((to_bytes(py, body)?, Reply(reply)))
     }
 }
 
@@ -251,8 +304,13 @@ impl Reply {
     }
 
     #[getter]
-    fn opaque(&self) -> &[Vec<u8>] {
-        &self.0.notes.opaque
+    fn has_opaque(&self) -> bool {
+        !self.0.notes.opaque.is_empty()
+    }
+
+    #[getter]
+    fn opaque<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyBytes>>> {
+        self.0.notes.opaque.iter().map(|value| to_bytes(py, value)).collect()
     }
 
     #[getter]

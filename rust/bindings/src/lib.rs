@@ -4,13 +4,19 @@ mod codec;
 mod transport;
 
 use pyo3::prelude::*;
+use pyo3::types::PyBytes;
+
+/// As much as is copied without letting other threads run.
+const STEP: usize = 8 << 20;
 
 #[pymodule]
 mod _native {
     use pyo3::prelude::*;
 
     #[pymodule_export]
-    use super::codec::{make_sealer, make_splitter, make_target, parse, split_object};
+    use super::codec::{
+        count_values, cut_points, make_sealer, make_splitter, make_target, parse, split_object,
+    };
     #[pymodule_export]
     use super::transport::{HttpState, TlsConfig};
 
@@ -23,4 +29,18 @@ mod _native {
 /// Lets other threads run during work on `size` bytes, where that is worth the switch.
 fn detach_if_large<T: Send>(py: Python, size: usize, work: impl FnOnce() -> T + Send) -> T {
     if size > 1 << 20 { py.detach(work) } else { work() }
+}
+
+/// Copies a large text in steps, between which other threads run. So do they during `join`.
+fn to_bytes(py: Python<'_>, text: impl AsRef<[u8]>) -> PyResult<Bound<'_, PyBytes>> {
+    if text.as_ref().len() <= STEP {
+        return Ok(PyBytes::new(py, text.as_ref()));
+    }
+    let copy = |piece| {
+        py.detach(|| ());
+        PyBytes::new(py, piece)
+    };
+    let pieces: Vec<_> = text.as_ref().chunks(STEP).map(copy).collect();
+    drop(text);
+    Ok(PyBytes::new(py, b"").call_method1("join", (pieces,))?.cast_into()?)
 }

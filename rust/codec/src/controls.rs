@@ -55,9 +55,9 @@ impl<'a> Controls<'a> {
             EffortChange::Kept => {}
         }
         let mut controls = Self { dialect, notes, effort, format: Format::Text, max_tokens: None };
-        controls.choose(request, history, target)?;
+        controls.choose(request, history, plan)?;
         if history.format.is_given() && !request.compacts {
-            controls.format = within_param("text.format", controls.format(history, target))?;
+            controls.format = within_param("text.format", controls.format(history, plan))?;
         }
         controls.report_untranslated(root);
         let reasons = root.get("reasoning").get("summary").is_given()
@@ -91,7 +91,7 @@ impl<'a> Controls<'a> {
         self.effort = &self.dialect.efforts["none"];
     }
 
-    fn choose(&mut self, request: &Request, history: &mut History, target: &Target) -> Result {
+    fn choose(&mut self, request: &Request, history: &mut History, plan: &Plan) -> Result {
         let (tools, quirks) = (&mut history.tools, &self.dialect.quirks);
         tools.choose(request.root().get("tool_choice"))?;
         if request.compacts {
@@ -113,12 +113,12 @@ impl<'a> Controls<'a> {
         {
             self.disable_thinking();
         }
-        tools.repair_schemas(target, self.notes);
+        tools.repair_schemas(plan.repair, self.notes);
         Ok(())
     }
 
     /// What the upstream cannot enforce is asked for in the prompt.
-    fn format(&mut self, history: &mut History, target: &Target) -> Result<Format> {
+    fn format(&mut self, history: &mut History, plan: &Plan) -> Result<Format> {
         let (wanted, dialect) = (history.format, self.dialect);
         check_shape(wanted, FORMAT)?;
         let (support, mut prompt) =
@@ -130,7 +130,7 @@ impl<'a> Controls<'a> {
             "json_object" => {}
             "json_schema" => {
                 let given = required(wanted, "schema")?;
-                let (schema, enforced) = match &target.repair {
+                let (schema, enforced) = match plan.repair {
                     Some(repair) if dialect.traits.restricts_output_schema => {
                         repair(given.raw(), true)
                     }

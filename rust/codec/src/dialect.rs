@@ -11,17 +11,16 @@ use crate::ending::Meaning;
 use crate::text::Members;
 
 /// (schema, must be enforced) to (rewritten schema, can be enforced).
-pub type SchemaRepair = Box<dyn Fn(&[u8], bool) -> (Vec<u8>, bool) + Send + Sync>;
+pub type SchemaRepair<'a> = &'a (dyn Fn(&[u8], bool) -> (Vec<u8>, bool) + Sync);
 
 /// A dialect that is ready for use. It is made once for each route.
 pub struct Target {
     pub(crate) dialect: Dialect,
-    pub(crate) repair: Option<SchemaRepair>,
 }
 
 impl Target {
-    pub fn new(dialect: &[u8], repair: Option<SchemaRepair>) -> serde_json::Result<Self> {
-        Ok(Self { dialect: serde_json::from_slice(dialect)?, repair })
+    pub fn new(dialect: &[u8]) -> serde_json::Result<Self> {
+        Ok(Self { dialect: serde_json::from_slice(dialect)? })
     }
 }
 
@@ -32,6 +31,7 @@ pub struct Plan<'a> {
     pub leading_item: &'a [u8],
     pub groups_deltas: bool,
     pub checkpoint: bool,
+    pub repair: Option<SchemaRepair<'a>>,
 }
 
 /// The API that an upstream speaks. Match it without a wildcard arm.

@@ -56,6 +56,33 @@ pub fn is_truncated(arguments: &str) -> bool {
     in_string || depth > 0
 }
 
+/// The values in JSON text, found without an index. It stops once past `most`.
+pub fn count_values(text: &[u8], most: usize) -> usize {
+    let (mut count, mut at, mut last) = (1, 0, 0);
+    // The last bracket may yet prove empty.
+    while let Some(&byte) = text.get(at).filter(|_| count <= most + 1) {
+        at += 1;
+        match (last, byte) {
+            (_, b' ' | b'\t' | b'\r' | b'\n') => continue,
+            (_, b'"') => {
+                let closing = memchr::memchr_iter(b'"', &text[at..])
+                    .find(|quote| !is_escaped(text, at + quote));
+                at = closing.map_or(text.len(), |quote| at + quote + 1);
+            }
+            (_, b',' | b'[' | b'{') => count += 1,
+            (b'[', b']') | (b'{', b'}') => count -= 1,
+            _ => {}
+        }
+        last = byte;
+    }
+    count
+}
+
+/// Whether an odd run of backslashes ends just before this offset.
+fn is_escaped(text: &[u8], at: usize) -> bool {
+    text[..at].iter().rev().take_while(|byte| **byte == b'\\').count() % 2 == 1
+}
+
 /// The bytes that the `\u` escape at the start of `rest` takes beyond those of its character.
 pub fn escape_overhead(rest: &[u8]) -> usize {
     match rest {
@@ -69,9 +96,8 @@ pub fn escape_overhead(rest: &[u8]) -> usize {
 /// The size of JSON text without its optional escapes, which are `\u` and `\/`.
 pub fn unescaped_size(data: &[u8]) -> usize {
     // Searching for these two skips the far commoner `\n` and `\"`.
-    let is_escape =
-        |at: &usize| data[..*at].iter().rev().take_while(|byte| **byte == b'\\').count() % 2 == 0;
-    let escapes = |start| memchr::memmem::find_iter(data, start).filter(is_escape);
+    let escapes =
+        |start| memchr::memmem::find_iter(data, start).filter(|at| !is_escaped(data, *at));
     let overhead: usize = escapes(b"\\u").map(|at| escape_overhead(&data[at..])).sum();
     data.len() - overhead - escapes(b"\\/").count()
 }

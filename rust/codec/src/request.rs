@@ -9,10 +9,12 @@ use crate::fields::{
     FieldType, FieldTypes, Result, check_shape, for_each_item, refuse, required, unsupported,
 };
 use crate::json::{replace_lone_surrogates, unescaped_size};
+use crate::limits::{MAX_FIELDS, check_name};
 use crate::seal::CHECKPOINT;
 use crate::tape::{Document, Invalid, Value};
 use crate::text::{close, put_open_without};
 
+const NAMES: [&str; 4] = ["model", "type", "previous_response_id", "service_tier"];
 const MEDIA_FIELDS: [&str; 4] = ["image_url", "file_data", "audio_url", "video_url"];
 const CACHE_FIELDS: [&str; 3] =
     ["cache_control", "prompt_cache_options", "prompt_cache_breakpoint"];
@@ -79,22 +81,26 @@ pub struct Request {
     pub estimate: usize,
 }
 
-fn decode(body: Bytes) -> Result<(Document<Bytes>, bool)> {
-    let parsed = match Document::parse(body.clone()) {
-        Err(Invalid::Syntax(_)) => {
-            Document::parse(replace_lone_surrogates(&body, &mut Vec::new()).into())
-                .map(|repaired| (repaired, true))
-        }
+fn decode(body: Bytes, most_values: usize) -> Result<(Document<Bytes>, bool)> {
+    let parse = |text| Document::parse_at_most(text, most_values);
+    let parsed = match parse(body.clone()) {
+        Err(Invalid::Syntax(_)) => parse(replace_lone_surrogates(&body, &mut Vec::new()).into())
+            .map(|repaired| (repaired, true)),
         other => other.map(|document| (document, false)),
     };
-    parsed.or_else(|invalid| {
-        let problem = match invalid {
-            Invalid::Encoding => "is not valid UTF-8".into(),
-            Invalid::TooDeep => "nests deeper than 128 levels".into(),
-            Invalid::Syntax(detail) => format!("is not valid JSON: {detail}"),
-        };
-        refuse("invalid_json", "", problem)
-    })
+    let (code, problem) = match parsed {
+        Ok((document, _)) if document.root().members().nth(MAX_FIELDS).is_some() => {
+            ("too_many_fields", format!("has more than {MAX_FIELDS} top-level fields"))
+        }
+        Ok(parsed) => return Ok(parsed),
+        Err(Invalid::TooManyValues) => {
+            ("too_many_values", format!("holds more than {most_values} JSON values"))
+        }
+        Err(Invalid::Encoding) => ("invalid_json", "is not valid UTF-8".into()),
+        Err(Invalid::TooDeep) => ("invalid_json", "nests deeper than 128 levels".into()),
+        Err(Invalid::Syntax(detail)) => ("invalid_json", format!("is not valid JSON: {detail}")),
+    };
+    refuse(code, "", problem)
 }
 
 fn positive(object: Value, key: &str) -> Result<Option<u64>> {
@@ -125,6 +131,9 @@ fn note_ttl(holder: Value, longest: &mut &'static str) {
 fn check(root: Value) -> Result {
     check_shape(root, FIELDS)?;
     required(root, "model")?;
+    for (name, value) in NAMES.into_iter().zip(root.get_all(NAMES)) {
+        check_name(&value.string(), name)?;
+    }
     for name in ["conversation", "prompt", "background"] {
         let value = root.get(name);
         if value.is_given() && (name != "background" || value.flag() == Some(true)) {
@@ -153,8 +162,8 @@ pub struct TopLevel {
 
 impl TopLevel {
     /// Refuses what `Request::parse` would refuse as JSON.
-    pub fn parse(body: Bytes) -> Result<Self> {
-        let (document, was_repaired) = decode(body)?;
+    pub fn parse(body: Bytes, most_values: usize) -> Result<Self> {
+        let (document, was_repaired) = decode(body, most_values)?;
         check_shape(document.root(), &[])?;
         Ok(Self { document, was_repaired })
     }
@@ -169,16 +178,40 @@ impl TopLevel {
         self.document.root().members().map(|(name, value)| (name, value.span()))
     }
 
+    /// How many JSON values the body has.
+    pub fn values(&self) -> usize {
+        self.document.values()
+    }
+
     /// The size that token estimates go by.
     pub fn unescaped_size(&self) -> usize {
         unescaped_size(self.document.source())
     }
 }
 
+/// Divides an array or an object into runs of entries. `codec/interface.py` gives the form.
+pub fn cut_points(text: &[u8], step: usize) -> Vec<(usize, usize)> {
+    let Ok(document) = Document::parse(text) else { return Vec::new() };
+    let (root, mut cuts, mut start, mut end) = (document.root(), Vec::new(), 0, 0);
+    for span in root.items().chain(root.members().map(|(_, value)| value)).map(Value::span) {
+        if end > start && span.end - start > step {
+            cuts.push((0, end));
+            start = end;
+        }
+        end = span.end;
+        if span.len() > step {
+            cuts.push((span.start, end));
+            start = end;
+        }
+    }
+    cuts.extend((end > start).then_some((0, end)));
+    cuts
+}
+
 impl Request {
     /// Validates the top level. Input items are checked when they are converted.
-    pub fn parse(body: Bytes) -> Result<Self> {
-        let (document, had_lone_surrogates) = decode(body.clone())?;
+    pub fn parse(body: Bytes, most_values: usize) -> Result<Self> {
+        let (document, had_lone_surrogates) = decode(body.clone(), most_values)?;
         let root = document.root();
         check(root)?;
         let mut compact_threshold = None;
@@ -289,6 +322,11 @@ impl Request {
         self.size
     }
 
+    /// How many JSON values the body has.
+    pub fn values(&self) -> usize {
+        self.document.values()
+    }
+
     /// A top-level string, if it is given.
     pub fn string(&self, key: &str) -> Option<Cow<'_, str>> {
         self.root().get(key).given().map(Value::string)
@@ -311,15 +349,16 @@ impl Request {
 
     /// What stays the same over a conversation: its cache key, else its opening.
     pub fn affinity(&self) -> String {
-        let key = self.root().get("prompt_cache_key").string();
+        let key = self.root().get("prompt_cache_key").text();
         if !key.is_empty() {
-            return key.into();
+            return key.start(OPENING_CHARS);
         }
         let first = self.input().items().find(|item| item.get("role").string() == "user");
         let content = first.map_or(Value::absent(), |item| item.get("content"));
-        let texts = content.items().map(|part| part.get("text").string());
-        let opening: String = std::iter::once(content.string()).chain(texts).collect();
-        opening.chars().take(OPENING_CHARS).collect()
+        let texts = content.items().map(|part| part.get("text").text());
+        let texts = std::iter::once(content.text()).chain(texts).filter(|text| !text.is_empty());
+        let starts = texts.flat_map(|text| Vec::from_iter(text.start(OPENING_CHARS).chars()));
+        starts.take(OPENING_CHARS).collect()
     }
 
     /// The input items joined by commas, each reference swapped for its replacement.
@@ -339,12 +378,13 @@ impl Request {
     }
 
     /// The same request with these input items, joined by commas.
-    pub fn with_items(&self, items: &[u8]) -> Result<Self> {
+    pub fn with_items(&self, items: &[u8], most_values: usize) -> Result<Self> {
         let mut body = Vec::with_capacity(
             items.len() + self.size() - self.root().get("input").span().len() + 16,
         );
         put_open_without(&mut body, self.root(), &["input"]);
         put!(&mut body, r#""input":["#, items, "]}");
-        Ok(Self { had_lone_surrogates: self.had_lone_surrogates, ..Self::parse(body.into())? })
+        let changed = Self::parse(body.into(), most_values)?;
+        Ok(Self { had_lone_surrogates: self.had_lone_surrogates, ..changed })
     }
 }

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, Peek};
 
+use crate::limits::INDEXED_VALUES;
 use crate::string_end::string_end;
 use crate::text::Text;
 
@@ -15,6 +16,7 @@ pub enum Invalid {
     Encoding,
     TooDeep,
     Syntax(JiterError),
+    TooManyValues,
 }
 
 impl From<JiterError> for Invalid {
@@ -60,11 +62,17 @@ struct Node {
 pub struct Tape {
     nodes: Vec<Node>,
     keys: Vec<u8>,
+    most_values: usize,
 }
 
 impl Tape {
     /// Validates the text and indexes it, in place of the last.
     pub fn index(&mut self, source: &[u8]) -> Result<(), Invalid> {
+        self.index_at_most(source, usize::MAX)
+    }
+
+    fn index_at_most(&mut self, source: &[u8], most_values: usize) -> Result<(), Invalid> {
+        self.most_values = most_values;
         simdutf8::basic::from_utf8(source).map_err(|_| Invalid::Encoding)?;
         self.nodes.clear();
         self.keys.clear();
@@ -91,6 +99,7 @@ impl Tape {
         let (key_start, key_end) = (key_start as u32, self.keys.len() as u32);
         self.nodes.push(Node { start: start as u32, end: 0, key_start, key_end, after: 0 });
         match peek {
+            _ if at == self.most_values => return Err(Invalid::TooManyValues),
             Peek::String => parser.skip_string()?,
             Peek::Array | Peek::Object if depth == MAX_DEPTH => return Err(Invalid::TooDeep),
             Peek::Array => {
@@ -146,7 +155,14 @@ impl Tape {
 
     /// Whether the text is a JSON object. It replaces what was indexed.
     pub fn is_object(&mut self, source: &[u8]) -> bool {
-        self.index(source).is_ok() && self.root(source).is_object()
+        let is_valid = match self.index_at_most(source, INDEXED_VALUES) {
+            Err(Invalid::TooManyValues) => {
+                let mut parser = Jiter::new(source);
+                parser.next_skip().and_then(|()| parser.finish()).is_ok()
+            }
+            indexed => indexed.is_ok(),
+        };
+        is_valid && self.root(source).is_object()
     }
 
     /// `source` is what was last indexed.
@@ -172,9 +188,19 @@ pub struct Document<Source = Vec<u8>> {
 impl<Source: AsRef<[u8]>> Document<Source> {
     /// Validates and indexes the text.
     pub fn parse(source: Source) -> Result<Self, Invalid> {
+        Self::parse_at_most(source, usize::MAX)
+    }
+
+    /// `parse`, which gives up at the first value too many.
+    pub fn parse_at_most(source: Source, most_values: usize) -> Result<Self, Invalid> {
         let mut tape = Tape::default();
-        tape.index(source.as_ref())?;
+        tape.index_at_most(source.as_ref(), most_values)?;
         Ok(Self { source, tape })
+    }
+
+    /// How many values it has.
+    pub fn values(&self) -> usize {
+        self.tape.nodes.len()
     }
 
     /// None unless the text is a JSON object.
@@ -303,7 +329,7 @@ impl<'a> Value<'a> {
     pub fn get(self, key: &str) -> Self {
         let mut found = Self::ABSENT;
         if self.is_object() {
-            let Tape { nodes, keys } = self.tape;
+            let Tape { nodes, keys, .. } = self.tape;
             let (mut at, end) = (self.at + 1, nodes[self.at].after as usize);
             while at < end {
                 let node = &nodes[at];

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use indexmap::IndexMap;
 use jiter::Jiter;
 
-use crate::json::{escape_overhead, is_blank};
+use crate::json::{escape_overhead, is_blank, unit_at};
 use crate::tape::Value;
 
 /// Appends each piece to a buffer. A `str` goes in verbatim; `Quoted` and `Text` become strings.
@@ -191,6 +191,21 @@ impl<'a> Text<'a> {
     /// The text that it stands for.
     pub fn decode(&self) -> String {
         Jiter::new(&json!(self)).next_str().unwrap_or("").to_owned()
+    }
+
+    /// The first `count` characters that it stands for. The rest is not looked at.
+    pub fn start(&self, count: usize) -> String {
+        let (bytes, mut end) = (self.bytes(), 0);
+        for _ in 0..count {
+            end += match &bytes[end..] {
+                [] => break,
+                rest @ [b'\\', b'u', ..] if matches!(unit_at(rest), Some(0xd800..0xdc00)) => 12,
+                [b'\\', b'u', ..] => 6,
+                [b'\\', ..] => 2,
+                [lead, ..] => lead.leading_ones().max(1) as usize,
+            };
+        }
+        Text::escaped(&bytes[..end]).decode()
     }
 
     /// Whether it stands for nothing but white space.

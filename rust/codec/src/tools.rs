@@ -1,16 +1,17 @@
 //! Every client-run tool as a plain function, and the way back.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 
 use aws_lc_rs::digest::SHA256;
 use indexmap::IndexMap;
 
-use crate::dialect::{Dialect, Target};
+use crate::dialect::{Dialect, SchemaRepair};
 use crate::fields::{
     FieldType, FieldTypes, Notes, Result, TYPED, check_shape, for_each_item, required, tool_family,
     unknown, unsupported, within_param,
 };
+use crate::limits::{MAX_TOOLS, check_name};
 use crate::tape::Value;
 use crate::text::Text;
 
@@ -185,6 +186,7 @@ impl<'a> ToolSet<'a> {
         }
         check_shape(wire, TOOL)?;
         let name = required(wire, "name")?.string();
+        check_name(&name, "name")?;
         if kind == "namespace" {
             self.namespace_description = wire.get("description").text();
             found.extend(self.declare(required(wire, "tools")?, &name, notes)?);
@@ -240,7 +242,12 @@ impl<'a> ToolSet<'a> {
         let strict = wire.get("strict").flag() == Some(true);
         let tool =
             Tool { client_tool, description, parameters: parameters.into(), strict, enabled: true };
-        Ok(self.declared.insert_full(flat, tool).0)
+        let (index, _) = self.declared.insert_full(flat, tool);
+        if self.declared.len() > MAX_TOOLS {
+            let problem = format!("is one more than the {MAX_TOOLS} tools that a request may have");
+            return unsupported("", problem);
+        }
+        Ok(index)
     }
 
     /// Applies the `tools` of a `configuration_update`.
@@ -357,9 +364,10 @@ impl<'a> ToolSet<'a> {
 
     /// Disables every tool but these.
     pub fn narrow(&mut self, allowed: &[usize]) {
-        let allowed: HashSet<_> = allowed.iter().collect();
-        for (index, tool) in self.declared.values_mut().enumerate() {
-            tool.enabled &= allowed.contains(&index);
+        let mut is_allowed = vec![false; self.declared.len()];
+        allowed.iter().for_each(|index| is_allowed[*index] = true);
+        for (tool, is_allowed) in self.declared.values_mut().zip(is_allowed) {
+            tool.enabled &= is_allowed;
         }
     }
 
@@ -374,11 +382,11 @@ impl<'a> ToolSet<'a> {
     }
 
     /// Rewrites schemas, and gives up `strict` where the upstream cannot enforce it.
-    pub fn repair_schemas(&mut self, target: &Target, notes: &mut Notes) {
-        let mut strict_left = target.dialect.quirks.strict_tools;
+    pub fn repair_schemas(&mut self, repair: Option<SchemaRepair>, notes: &mut Notes) {
+        let mut strict_left = self.dialect.quirks.strict_tools;
         for tool in self.declared.values_mut().filter(|tool| tool.enabled) {
             let mut strict = tool.strict && strict_left > 0;
-            if let Some(repair) = &target.repair {
+            if let Some(repair) = repair {
                 let repaired = repair(&tool.parameters, strict);
                 (tool.parameters, strict) = (repaired.0.into(), repaired.1);
             }

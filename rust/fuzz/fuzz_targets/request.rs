@@ -11,7 +11,7 @@ static ROUTES: LazyLock<[Vec<Target>; 3]> =
     LazyLock::new(|| ["chat", "messages", "responses"].map(routes));
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
-    let Ok(request) = Request::parse(data.to_vec().into()) else { return };
+    let Ok(request) = Request::parse(data.to_vec().into(), usize::MAX) else { return };
     assert_json(data);
     let mut rng = rng_for(data);
     for routes in &*ROUTES {

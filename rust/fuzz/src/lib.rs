@@ -21,7 +21,7 @@ const REQUEST: &[u8] = br#"{"model": "m", "input": "hi", "tools": [
 pub fn routes(protocol: &str) -> Vec<Target> {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("corpus/{protocol}.jsonl"));
     let lines = std::fs::read_to_string(path).expect("rust/fuzz/run writes the routes");
-    lines.lines().map(|line| Target::new(line.as_bytes(), None).expect("a dialect")).collect()
+    lines.lines().map(|line| Target::new(line.as_bytes()).expect("a dialect")).collect()
 }
 
 /// Random choices that depend on the input alone, so that a finding repeats and seeds stay plain.
@@ -57,7 +57,7 @@ pub fn convert(
     route: &Target,
     stream: bool,
 ) -> Result<(Vec<u8>, Reply), Box<Refusal>> {
-    let plan = Plan { stream, store: false, leading_item: b"", checkpoint: false, groups_deltas: false };
+    let plan = Plan { stream, store: false, leading_item: b"", checkpoint: false, groups_deltas: false, repair: None };
     request.convert(route, &Sealer::new(&[vec![b'k'; 32]]), TRACE_ID, 1, &plan)
 }
 
@@ -110,7 +110,7 @@ fn masked(output: Vec<u8>) -> String {
 
 /// What the client gets for these reads of an upstream's reply, checked and masked.
 pub fn read_reply(route: &Target, stream: bool, reads: &[&[u8]]) -> String {
-    let request = Request::parse(REQUEST.into()).expect("the request is valid");
+    let request = Request::parse(REQUEST.into(), usize::MAX).expect("the request is valid");
     let (_, mut reply) = convert(&request, route, stream).expect("every route takes it");
     let mut output: Vec<u8> = reads.iter().flat_map(|read| reply.feed(read, false)).collect();
     output.extend(finish(&mut reply));

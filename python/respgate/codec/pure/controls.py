@@ -32,7 +32,7 @@ class Controls:
     def __init__(
         self, request: Request, history: History, target: Target, plan: Plan, notes: Notes
     ) -> None:
-        self._target = target
+        self._repair = plan.repair
         self._history = history
         self.notes = notes
         self.dialect = dialect = target.dialect
@@ -84,12 +84,12 @@ class Controls:
             tools.choice = "auto"
         elif forced and quirks.forced_tools == "without_thinking" and self.effort.thinks:
             self.disable_thinking()
-        tools.repair_schemas(self._target)
+        tools.repair_schemas(self.dialect.quirks.strict_tools, self._repair)
 
     def _format(self, value: Object | None) -> Format | None:
         """The format that the upstream enforces; what it cannot is asked for in the prompt."""
         wanted = check_shape(value, Format)
-        dialect, repair = self.dialect, self._target.repair
+        dialect, repair = self.dialect, self._repair
         support, prompt = dialect.quirks.structured_output, dialect.prompts.json_prompt
         has_json_mode = support != "prompt" and dialect.traits.has_json_mode
         match required(wanted.type, "type"):

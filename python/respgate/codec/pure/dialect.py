@@ -2,11 +2,10 @@
 
 from msgspec import Struct
 
-from respgate.codec.dialect import Dialect, SchemaRepair
+from respgate.codec.dialect import Dialect
 
 
 class Target(Struct, frozen=True):
     """A dialect that is ready for use. It is made once for each route."""
 
     dialect: Dialect
-    repair: SchemaRepair | None

@@ -20,7 +20,7 @@ from respgate.codec.fields import (
     unsupported,
     within_param,
 )
-from respgate.codec.json import Object, decode_object, encode, is_blank, text_of
+from respgate.codec.json import Object, encode, is_blank, is_object, text_of
 from respgate.codec.pure.content import Part, read_content
 from respgate.codec.pure.dialect import Target
 from respgate.codec.pure.request import ReasoningOptions, Request, TextOptions, is_reference
@@ -212,7 +212,7 @@ class History:
         given = {"input": wire.input or ""} if kind == "custom_tool_call" else wire.arguments or ""
         if isinstance(given, dict):
             arguments = encode(given).decode()
-        elif decode_object(given) is not None:
+        elif is_object(given):
             arguments = given
         else:
             arguments = "{}"

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from respgate.codec.dialect import Dialect
 from respgate.codec.fields import Notes
-from respgate.codec.json import Object, decode_object, encode, text_of
+from respgate.codec.json import Object, encode, is_object, text_of
 from respgate.codec.pure.tools import digest
 
 _MAX_CALL_ID = 64
@@ -74,7 +74,7 @@ class NativeHistory:
             item = item | {"call_id": call_id}
         if kind == "function_call":
             arguments = as_text(item.get("arguments"))
-            if self._strict and decode_object(arguments) is None:
+            if self._strict and not is_object(arguments):
                 arguments = "{}"
             if arguments != item.get("arguments"):
                 self._notes.repair("bad_arguments")

@@ -43,6 +43,7 @@ class Reply:
         self.dropped = notes.dropped
         self.repaired = notes.repaired
         self.opaque = notes.opaque
+        self.has_opaque = bool(notes.opaque)
         self.output_limit = notes.output_limit
 
     @property

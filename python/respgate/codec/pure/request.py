@@ -8,11 +8,13 @@ from msgspec import Raw, Struct
 from respgate.codec import json
 from respgate.codec.fields import check_shape, decode_body, for_each_item, required, unsupported
 from respgate.codec.json import Object, array_of, encode, object_of, text_of
+from respgate.codec.limits import MAX_VALUES, check_name
 from respgate.codec.refusal import Refusal
 from respgate.codec.vocabulary import CHECKPOINT
 
 _MEDIA_FIELDS = ("image_url", "file_data", "audio_url", "video_url")
 _CACHE_FIELDS = ("cache_control", "prompt_cache_options", "prompt_cache_breakpoint")
+_NAMES = ("model", "type", "previous_response_id", "service_tier")
 _MEDIA_BYTES = 4000  # an attachment costs about 1,000 tokens, whatever its size
 _OPENING_CHARS = 4096
 
@@ -103,20 +105,26 @@ def is_reference(item: Object) -> bool:
     )
 
 
-def split_object(body: bytes) -> tuple[dict[str, memoryview], int]:
+def split_object(body: bytes, most_values: int) -> tuple[dict[str, memoryview], int, int]:
     """The top level of a request in another protocol, whose JSON is held to the same rules."""
-    root, was_repaired = decode_body(body)
+    root, values, was_repaired = decode_body(body, most_values)
     check_shape(root, Object)
     body = json.replace_lone_surrogates(body, b"")[0] if was_repaired else body
     members = msgspec.json.decode(body, type=dict[str, Raw])
-    return {name: memoryview(raw) for name, raw in members.items()}, json.unescaped_size(body)
+    views = {name: memoryview(raw) for name, raw in members.items()}
+    return views, json.unescaped_size(body), values
+
+
+def cut_points(text: memoryview, step: int) -> list[tuple[int, int]]:
+    """None: this engine decodes a text in one step."""
+    return []
 
 
 class Request:
     """A validated request body. `codec/interface.py` describes its members."""
 
-    def __init__(self, body: bytes) -> None:
-        self.root, self.had_lone_surrogates = decode_body(body)
+    def __init__(self, body: bytes, most_values: int = MAX_VALUES) -> None:
+        self.root, self.values, self.had_lone_surrogates = decode_body(body, most_values)
         self.fields = fields = check_shape(self.root, RequestFields)
         self.model = required(fields.model, "model")
         self.size = len(body)
@@ -138,9 +146,12 @@ class Request:
         )
         self._references: list[Slot] = []
         self.estimate = (json.unescaped_size(body) + self._scan()) // 4 + 1
+        self.has_references = bool(self._references)
 
     def _check(self) -> None:
         fields = self.fields
+        for name in _NAMES:
+            check_name(text_of(self.root, name), name)
         for name in ("conversation", "prompt"):
             if self.root.get(name) is not None:
                 raise Refusal("unsupported_parameter", name, "is not supported")
@@ -216,7 +227,7 @@ class Request:
 
     def affinity(self) -> str:
         if self.fields.prompt_cache_key:
-            return self.fields.prompt_cache_key
+            return self.fields.prompt_cache_key[:_OPENING_CHARS]
         first = next((item for item in self.input if text_of(item, "role") == "user"), None)
         texts = (text_of(part, "text") for part in array_of(first, "content"))
         return (text_of(first, "content") or "".join(texts))[:_OPENING_CHARS]
@@ -235,7 +246,7 @@ class Request:
             container[index] = original
         return joined
 
-    def with_items(self, items: bytes) -> Self:
-        changed = type(self)(encode(self.root | {"input": Raw(b"[%s]" % items)}))
+    def with_items(self, items: bytes, most_values: int = MAX_VALUES) -> Self:
+        changed = type(self)(encode(self.root | {"input": Raw(b"[%s]" % items)}), most_values)
         changed.had_lone_surrogates = self.had_lone_surrogates
         return changed

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from msgspec import Raw, Struct
 
+from respgate.codec.dialect import SchemaRepair
 from respgate.codec.fields import (
     Notes,
     Typed,
@@ -19,6 +20,7 @@ from respgate.codec.fields import (
     within_param,
 )
 from respgate.codec.json import Object, encode, object_of, text_of
+from respgate.codec.limits import MAX_TOOLS, check_name
 from respgate.codec.pure.dialect import Target
 
 ToolType = Literal["function", "custom", "tool_search"]
@@ -147,7 +149,7 @@ class ToolSet:
             self._notes.drop(f"tools.{hosted}")
             return []
         wire = check_shape(value, WireTool)
-        name = required(wire.name, "name")
+        name = check_name(required(wire.name, "name"), "name")
         if kind == "namespace":
             self._namespace_description = wire.description or ""
             names = self.declare(required(wire.tools, "tools"), "tools", name)
@@ -179,6 +181,8 @@ class ToolSet:
             parameters = _CUSTOM_PARAMETERS
         description = "\n\n".join(filter(None, paragraphs))
         self.declared[name] = Tool(client_tool, name, description, parameters, wire.strict is True)
+        if len(self.declared) > MAX_TOOLS:
+            raise unsupported("", f"is one more than the {MAX_TOOLS} tools that a request may have")
         return name
 
     def update(self, value: Any) -> None:
@@ -274,13 +278,12 @@ class ToolSet:
         """The tools to send, in the order in which they were declared."""
         return [tool for tool in self.declared.values() if tool.enabled]
 
-    def repair_schemas(self, target: Target) -> None:
+    def repair_schemas(self, strict_left: int, repair: SchemaRepair | None) -> None:
         """Rewrites schemas, and gives up `strict` where the upstream cannot enforce it."""
-        strict_left = target.dialect.quirks.strict_tools
         for tool in self.enabled():
             strict = tool.strict and strict_left > 0
-            if target.repair:
-                schema, strict = target.repair(encode(tool.parameters), strict)
+            if repair:
+                schema, strict = repair(encode(tool.parameters), strict)
                 tool.parameters = Raw(schema)
             if tool.strict and not strict:
                 self._notes.drop("tools.strict")

@@ -1,6 +1,6 @@
 """Keeps one key from another's objects in the upstream account that they share."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
@@ -41,11 +41,18 @@ def _ids_in(value: Any) -> Iterator[str]:
                     stack.append(inner)
 
 
-async def check_ids(values: Any, caller: Caller, upstream: UpstreamSettings, store: Store) -> None:
-    """Raises a 404 if `values` names an object that is neither the caller's nor shared."""
+def ids_in(values: Iterable[Any]) -> set[str]:
+    """The objects in the upstream's account that these JSON values name."""
+    return {name for value in values for name in _ids_in(value)}
+
+
+async def check_ids(
+    named: set[str], caller: Caller, upstream: UpstreamSettings, store: Store
+) -> None:
+    """Raises a 404 if one of these objects is neither the caller's nor shared."""
     if caller.name == NO_KEY or "*" in upstream.shared_ids:
         return
-    for name in set(_ids_in(values)).difference(upstream.shared_ids):
+    for name in named.difference(upstream.shared_ids):
         if not await store.responses.claimant(caller.name, name):
             message = f"'{name[:100]}' is neither this key's nor in shared_ids."
             raise ApiError(404, "object_not_found", message)

@@ -12,9 +12,11 @@ from respgate.codec.interface import Outcome, Sealer
 from respgate.codec.json import Object
 from respgate.codec.usage import Meter
 from respgate.codec.vocabulary import PINGS, Vocabulary
+from respgate.gateway import large_json
 from respgate.gateway.clients.adapter import Adapter
 from respgate.gateway.clients.pivot import fit_marker
-from respgate.gateway.clients.request import ClientRequest, decode, is_given
+from respgate.gateway.clients.request import ClientRequest, is_given
+from respgate.gateway.large_json import decode
 from respgate.gateway.offload import MAX_BODY
 from respgate.gateway.routing.route import Route
 
@@ -121,7 +123,7 @@ class Splice:
         return limit
 
     def encode(self) -> bytes:
-        return json.encode(self.members | self._route.dialect.body)
+        return large_json.encode(self.members | self._route.dialect.body, self._request.size)
 
 
 class DirectReply(abc.ABC):

@@ -9,16 +9,19 @@ from typing import Any, TypeVar
 from msgspec import Raw, Struct, structs
 
 from respgate import profiles
-from respgate.codec import json
+from respgate.codec import interruption, json
 from respgate.codec.json import Object
 from respgate.codec.refusal import Refusal
+from respgate.gateway import large_json
 from respgate.gateway.clients.errors import field_name
-from respgate.gateway.clients.request import ClientRequest, decode, is_given
+from respgate.gateway.clients.request import ClientRequest, is_given
+from respgate.gateway.large_json import STEP, decode
 from respgate.gateway.routing.route import Route
 
 T = TypeVar("T")
 
 _MAX_NAMED = 32
+_FREED_AT_ONCE = 4096
 _MAX_IDENTIFIER = 64
 _MAX_UPSTREAM_STOPS = 4  # OpenAI's limit
 _MIN_NATIVE_OUTPUT = 16
@@ -58,6 +61,7 @@ class Pivot:
         self._takes_breakpoints = self._is_native and route.takes_cache_breakpoints
         self._items: list[Object | _Call | _Result] = []
         self.add: Callable[[Object | _Call | _Result], None] = self._items.append
+        self._item_count = 0
         self._source = ""  # the client's list of messages
         self._starts: list[int] = []  # for each of those, the position of its first item
 
@@ -82,6 +86,8 @@ class Pivot:
         self._source, items, starts = name, self._items, self._starts
         try:
             for position, entry in enumerate(entries):
+                if position & 255 == 255:
+                    interruption.check()
                 starts.append(len(items))
                 convert(position, entry)
         except Refusal as refusal:
@@ -226,10 +232,15 @@ class Pivot:
         return tool | {"description": description} if is_given(description) else tool
 
     def encode(self) -> bytes:
+        """The request, after which the items are gone."""
         try:
-            return json.encode({**self.fields, "input": self._items})
+            return large_json.encode({**self.fields, "input": self._items}, self._request.size)
         except RecursionError:
             raise Refusal("invalid_json", "", "nests deeper than 128 levels") from None
+        finally:
+            self._item_count = len(self._items)
+            while self._items:  # in steps, since freeing holds the GIL too
+                del self._items[-_FREED_AT_ONCE:]
 
     def origin_of(self, param: str) -> str:
         """For a place in an item or a tool, the client's message or tool that it came from."""
@@ -239,7 +250,7 @@ class Pivot:
                 member = member.replace(".parameters", ".input_schema", 1)
             return self.tool_origins[int(tool[1])] + member
         found = _ITEM.match(param)
-        if not (found and int(found[1]) < len(self._items)):
+        if not (found and int(found[1]) < self._item_count):
             return param
         position = bisect.bisect_right(self._starts, int(found[1])) - 1
         origin = f"{self._source}[{position}]" if position >= 0 else "system"
@@ -258,7 +269,8 @@ class Pivot:
         effort = json.text_of(self.fields.get("reasoning"), "effort")
         if dialect.efforts[effort].thinks or dialect.quirks.thinks_by_default:
             return body
-        return b",".join((json.encode({field: stops})[:-1], memoryview(body)[1:]))
+        pieces = (body[start : start + STEP] for start in range(1, len(body), STEP))
+        return b"".join((json.encode({field: stops})[:-1], b",", *pieces))
 
 
 def fit_marker(marker: Object, offered: tuple[str, ...]) -> Object | None:

@@ -4,35 +4,30 @@ Text stays as raw JSON spans, which are copied to the upstream request without b
 """
 
 import abc
-import functools
+import re
+from collections.abc import Iterable
 from typing import Any, ClassVar
 
-import msgspec
 from msgspec import Raw, Struct
 
 from respgate.codec import engine, json
-from respgate.codec.fields import refusal_for, required, unsupported
+from respgate.codec.fields import required, unsupported
+from respgate.codec.limits import MAX_VALUES, check_name
+from respgate.gateway.large_json import STEP, decode
 from respgate.protocols import Protocol
 
 ABSENT = Raw(b"null")
 _QUOTE = ord('"')
 OPENING_CHARS = 4096
+_CHARACTERS = re.compile(
+    rb'"(?:\\u[dD][89abAB].{8}|\\u.{4}|\\.|[^"][\x80-\xbf]*){0,%d}' % OPENING_CHARS
+)
 _MEDIA_BYTES = 4000  # an attachment costs about 1,000 tokens, whatever its size
 _MAX_METADATA = 16 << 10
 _MAX_STOPS, _MAX_STOP_CHARS = 64, 1000
-
-
-@functools.cache
-def _decoder(shape: Any) -> msgspec.json.Decoder[Any]:
-    return msgspec.json.Decoder(shape)
-
-
-def decode(raw: Raw | bytes, shape: Any, param: str) -> Any:
-    """`raw` as a `shape`, or a refusal that names the place under `param`."""
-    try:
-        return _decoder(shape).decode(raw)
-    except msgspec.ValidationError as error:
-        raise refusal_for(error, param) from None
+# These are read on the event loop.
+_SETTINGS = ("model", "thinking", "speed", "service_tier", "logprobs", "prompt_cache_key")
+_MAX_SETTING = 64 << 10
 
 
 def is_string(raw: Raw) -> bool:
@@ -42,6 +37,23 @@ def is_string(raw: Raw) -> bool:
 def is_given(raw: Raw) -> bool:
     """Present and not null."""
     return raw is not ABSENT and raw != ABSENT
+
+
+def start_of(texts: Iterable[Raw]) -> str:
+    """The first characters of these strings, joined. Other values are skipped."""
+    start = ""
+    for text in filter(is_string, texts):
+        start += decode(text if len(text) <= STEP else _shortened(text), str, "")
+        if len(start) >= OPENING_CHARS:
+            break
+    return start[:OPENING_CHARS]
+
+
+def _shortened(text: Raw) -> bytes:
+    """A string of its first characters, however they are escaped."""
+    head = _CHARACTERS.match(memoryview(text))
+    assert head
+    return head[0] + b'"'
 
 
 class HistoryFacts(Struct):
@@ -66,16 +78,24 @@ class ClientRequest(abc.ABC):
 
     protocol: ClassVar[Protocol]
 
-    def __init__(self, body: bytes, headers: dict[str, str]) -> None:
-        members, text_size = engine.split_object(body)
+    def __init__(self, body: bytes, headers: dict[str, str], most_values: int = MAX_VALUES) -> None:
+        members, text_size, self.values = engine.split_object(body, most_values)
         self.size = len(body)
         self.headers = headers
         self.root = {name: Raw(value) for name, value in members.items()}
-        self.model: str = required(self.field("model", str), "model")
+        if self.size > _MAX_SETTING:
+            self._check_settings()
+        self.model: str = check_name(required(self.field("model", str), "model"), "model")
         self.stream = self.field("stream", bool) is True
         self.facts = HistoryFacts()
         self._read()
         self.estimate = (text_size - self.facts.uncounted_bytes) // 4 + 1
+        self._opening = self._read_opening() if self.size > STEP else None  # off the loop
+
+    def _check_settings(self) -> None:
+        for name in _SETTINGS:
+            if len(self.root.get(name, ABSENT)) > _MAX_SETTING:
+                raise unsupported(name, f"is longer than {_MAX_SETTING} bytes")
 
     def field(self, name: str, shape: Any) -> Any:
         """A top-level field, or None if it is absent or null."""
@@ -120,6 +140,9 @@ class ClientRequest(abc.ABC):
     def _read(self) -> None:
         """Decodes the conversation, and fills in `facts`."""
 
-    @abc.abstractmethod
     def opening(self) -> str:
         """The start of the first user message."""
+        return self._read_opening() if self._opening is None else self._opening
+
+    @abc.abstractmethod
+    def _read_opening(self) -> str: ...

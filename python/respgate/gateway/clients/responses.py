@@ -1,18 +1,23 @@
 """A Responses request on its way to a route. The codec does the converting."""
 
+import functools
 import re
+from typing import Any
 
-import msgspec
+from msgspec import structs
 
 from respgate.codec.dialect import Plan
 from respgate.codec.interface import Request, ResponsesReply
-from respgate.gateway.access.ownership import check_ids
+from respgate.codec.schema_repairs import SchemaRepairs, memory_for
+from respgate.gateway import large_json, request_work
+from respgate.gateway.access.ownership import check_ids, ids_in
 from respgate.gateway.access.pricing import Terms
 from respgate.gateway.attempt import UpstreamRequest
 from respgate.gateway.context import RequestContext
 from respgate.gateway.history import rewrites
 from respgate.gateway.history.attachments import resolve_attachments
-from respgate.gateway.offload import offload_if_costly
+from respgate.gateway.offload import offload, offload_if_costly
+from respgate.gateway.request_work import IN_ENGINE, IN_PYTHON
 from respgate.gateway.routing.failures import Failure
 from respgate.gateway.routing.route import Route
 
@@ -27,20 +32,46 @@ async def convert_for_route(
 ) -> tuple[UpstreamRequest, ResponsesReply]:
     """Resolves the request's files, converts it, and notes in the trace what that changed."""
     trace, input_tokens = ctx.trace, request.estimate
-    if request.references:
+    if request.has_references:
         parts = await resolve_attachments(request, route, ctx.caller, ctx.gateway)
         size = request.size + sum(map(len, parts))
         items = await offload_if_costly(size, request.items, parts)
-        request = await offload_if_costly(size, request.with_items, items)
-    arguments = route.target, ctx.caller.sealer, trace.id, int(trace.created_at), plan
-    body, reply = await offload_if_costly(request.size, request.convert, *arguments)
+        request = await request_work.with_items(ctx.memory, request, items)
+    body, reply = await _convert(ctx, request, route, plan)
+    if len(body) > request.size:
+        ctx.memory.add(len(body) - request.size)
     trace.dropped, trace.repaired = reply.dropped, reply.repaired
-    if opaque := reply.opaque:
-        values = [msgspec.json.decode(value) for value in opaque]
-        await check_ids(values, ctx.caller, route.upstream.settings, ctx.gateway.store)
+    if reply.has_opaque:
+        named = await request_work.run(ctx.memory, IN_PYTHON, request, _named_objects, reply)
+        await check_ids(named, ctx.caller, route.upstream.settings, ctx.gateway.store)
     tier = None if "service_tier" in trace.dropped else request.service_tier
     terms = Terms(max(input_tokens, request.estimate), reply.output_limit, tier, request.cache_ttl)
     return UpstreamRequest(route, route.upstream.head, body, reply, terms), reply
+
+
+async def _convert(
+    ctx: RequestContext, request: Request, route: Route, plan: Plan
+) -> tuple[bytes, ResponsesReply]:
+    """Schemas that are not in the cache are repaired on a thread, in a second conversion."""
+    trace, style = ctx.trace, route.dialect.quirks.schemas
+    arguments = route.target, ctx.caller.sealer, trace.id, int(trace.created_at)
+    convert = functools.partial(request.convert, *arguments)
+    if style == "any":
+        return await request_work.run(ctx.memory, IN_ENGINE, request, convert, plan)
+    repairs = SchemaRepairs(style, cached_only=True)
+    plan = structs.replace(plan, repair=repairs.repair)
+    converted = await request_work.run(ctx.memory, IN_ENGINE, request, convert, plan)
+    if not repairs.missed:
+        return converted
+    del converted
+    needed = await offload(memory_for, repairs.missed) + request_work.working(IN_ENGINE, request)
+    plan = structs.replace(plan, repair=SchemaRepairs(style).repair)
+    del repairs
+    return await request_work.on_thread(ctx.memory, needed, convert, plan)
+
+
+def _named_objects(reply: ResponsesReply) -> set[str]:
+    return ids_in(large_json.decode(value, Any, "") for value in reply.opaque)
 
 
 class ResponsesTranslator:
@@ -64,7 +95,7 @@ class ResponsesTranslator:
         converted, self._reply = await convert_for_route(
             self._ctx, self._request, route, self._plan
         )
-        self.uses_hosted_tools |= bool(self._reply.opaque)
+        self.uses_hosted_tools |= self._reply.has_opaque
         if self._given_up:
             trace = self._ctx.trace
             trace.dropped = [*dict.fromkeys((*trace.dropped, *self._given_up))]
@@ -78,7 +109,8 @@ class ResponsesTranslator:
             rewrite, loss = rewrites.with_shorter_results, "input.oldest_tool_results"
         else:
             return False
-        repaired = await offload_if_costly(self._request.size, rewrite, self._request)
+        request = self._request
+        repaired = await request_work.run(self._ctx.memory, IN_PYTHON, request, rewrite, request)
         if repaired:
             self._request = repaired
             self._given_up.append(loss)

@@ -6,13 +6,15 @@ import contextlib
 import functools
 import re
 from collections.abc import Awaitable, Callable
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar, TypeVarTuple
 
 from respgate.codec import engine
 from respgate.codec.dialect import Plan
-from respgate.codec.interface import Request, Sealer
+from respgate.codec.interface import Sealer
+from respgate.codec.limits import TOO_MANY_VALUES
 from respgate.codec.refusal import Refusal
-from respgate.gateway.access.ownership import check_ids
+from respgate.gateway import request_work
+from respgate.gateway.access.ownership import check_ids, ids_in
 from respgate.gateway.access.pricing import Terms
 from respgate.gateway.attempt import Attempt, UpstreamRequest
 from respgate.gateway.clients.adapter import Adapter, Writer
@@ -23,11 +25,14 @@ from respgate.gateway.clients.request import ClientRequest
 from respgate.gateway.clients.responses import convert_for_route
 from respgate.gateway.clients.stop_sequences import StopReport
 from respgate.gateway.context import RequestContext
-from respgate.gateway.offload import offload_if_costly
+from respgate.gateway.offload import MOST_ON_LOOP, offload_if_costly
+from respgate.gateway.request_work import IN_PYTHON
 from respgate.gateway.routing.failures import Failure
 from respgate.gateway.routing.route import Route
 from respgate.telemetry.trace import Trace
 
+T = TypeVar("T")
+Args = TypeVarTuple("Args")
 R = TypeVar("R", bound=ClientRequest)
 # Given the finished attempt, returns the work of storing what later requests need, if any.
 StateSaver = Callable[[Attempt], Awaitable[None] | None]
@@ -57,7 +62,8 @@ class ClientTranslator(abc.ABC, Generic[R]):
     async def translate(self, route: Route) -> UpstreamRequest:
         if route.dialect.protocol != self._request.protocol or self._needs_pivot(route):
             return await self._through_responses(route)
-        if self._needs_repair(route):
+        cost = len(self._request.facts.call_ids) * IN_PYTHON.time
+        if await offload_if_costly(cost, self._needs_repair, route):
             # A refusal means that it uses what only its own protocol has, so the upstream decides.
             with contextlib.suppress(Refusal):
                 return await self._through_responses(route)
@@ -93,16 +99,23 @@ class ClientTranslator(abc.ABC, Generic[R]):
         ctx, request, protocol = self._ctx, self._request, self._request.protocol
         await self._prepare(route, is_direct=False)
         pivot = Pivot(request, route, self._keeps_reasoning)
-        await offload_if_costly(request.size, self._convert, pivot, route)
+        await self._run(self._convert, pivot, route)
         try:
-            parsed = await offload_if_costly(request.size, _parsed, pivot)
+            text = await self._run(pivot.encode)
+            if request.size > MOST_ON_LOOP:  # beside the copies made by decoding in steps
+                ctx.memory.add(len(text))
+            parsed = await request_work.parse_responses(ctx.memory, text)
             converted, inner = await convert_for_route(
                 ctx, parsed, route, Plan(request.stream, groups_deltas=True)
             )
         except Refusal as refusal:
+            if refusal.code == TOO_MANY_VALUES:
+                refusal.problem += " once it is translated for this model"
             refusal.param = field_name(protocol, pivot.origin_of(refusal.param))
             raise
-        body = pivot.with_stops(converted.body)
+        body = converted.body
+        if pivot.stops:
+            body = await offload_if_costly(len(body) // 4, pivot.with_stops, body)
         # Only Messages tells its client which sequence it was.
         is_reported = protocol == "messages" and body is not converted.body
         converted.body = body
@@ -126,7 +139,9 @@ class ClientTranslator(abc.ABC, Generic[R]):
         ctx, request, upstream = self._ctx, self._request, route.upstream
         await self._prepare(route, is_direct=True)
         seals = Seals(ctx.caller.sealer, route)
-        edit, body, objects = await offload_if_costly(request.size, self._spliced, route, seals)
+        edit, body, objects = await self._run(self._spliced, route, seals)
+        if len(body) > request.size:
+            ctx.memory.add(len(body) - request.size)
         await check_ids(objects, ctx.caller, upstream.settings, ctx.gateway.store)
         ctx.trace.dropped, ctx.trace.repaired = edit.dropped, edit.repaired
         passed = {n: request.headers[n] for n in self.request_headers if n in request.headers}
@@ -139,16 +154,19 @@ class ClientTranslator(abc.ABC, Generic[R]):
             )
         return UpstreamRequest(route, head, body, reply, self._terms(edit), self.response_headers)
 
-    def _spliced(self, route: Route, seals: Seals) -> tuple[Splice, bytes, Any]:
-        """The changes, the upstream's body, and the values that may name objects in its account."""
+    def _spliced(self, route: Route, seals: Seals) -> tuple[Splice, bytes, set[str]]:
+        """The changes, the upstream's body, and the objects in its account that it names."""
         request = self._request
         edit = Splice(request, route)
         self._splice(edit, route, seals)
         names = (
             n for n in request.root if request.facts.may_name_objects or n not in _CONVERSATION
         )
-        objects = {name: request.field(name, Any) for name in names}
+        objects = ids_in({name: request.field(name, Any)} for name in names)
         return edit, edit.encode(), objects
+
+    def _run(self, work: Callable[[*Args], T], *args: *Args) -> Awaitable[T]:
+        return request_work.run(self._ctx.memory, IN_PYTHON, self._request, work, *args)
 
     async def _prepare(self, route: Route, is_direct: bool) -> None:
         """Fetches whatever the conversion will need."""
@@ -189,7 +207,3 @@ def _adapter(
         route.target, sealer, trace.id, int(trace.created_at), Plan(stream, groups_deltas=True)
     )
     return Adapter(inner, writer, stream, [], [], trace.id, input_tokens)
-
-
-def _parsed(pivot: Pivot) -> Request:
-    return engine.parse(pivot.encode())

@@ -11,7 +11,7 @@ from respgate.codec.interface import Request
 from respgate.codec.json import text_of
 from respgate.errors import ApiError, invalid, not_found
 from respgate.gateway.access.keys import Caller
-from respgate.gateway.access.ownership import check_ids
+from respgate.gateway.access.ownership import check_ids, ids_in
 from respgate.gateway.gateway import Gateway
 from respgate.gateway.history import charsets
 from respgate.gateway.history.media import (
@@ -54,7 +54,10 @@ async def resolve_attachments(
     for link in request.references:
         part = msgspec.json.decode(link)
         await check_ids(
-            {"video_id": part.get("video_id")}, caller, route.upstream.settings, gateway.store
+            ids_in([{"video_id": part.get("video_id")}]),
+            caller,
+            route.upstream.settings,
+            gateway.store,
         )
         if file_id := part.get("file_id"):
             replacement, size = await _from_upload(part, str(file_id), route, gateway, owner, room)

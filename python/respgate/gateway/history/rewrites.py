@@ -8,7 +8,8 @@ from respgate.codec.interface import Request
 from respgate.codec.json import text_of
 from respgate.codec.vocabulary import CHECKPOINT
 from respgate.errors import invalid
-from respgate.store.responses import Item, decode_items
+from respgate.gateway import large_json
+from respgate.store.responses import Item
 
 TRIGGER = b'{"type":"compaction_trigger"}'
 _RESULTS = ("function_call_output", "custom_tool_call_output")
@@ -18,14 +19,15 @@ _SHORTENED = "\n[the rest of this result was left out to fit the context window]
 
 def joined(items: list[Item]) -> bytes:
     """Items as JSON with commas between, and no brackets: the form that the codec takes."""
-    return msgspec.json.encode(items)[1:-1]
+    return b",".join(large_json.encode_batches(items))
 
 
 def _objects(request: Request) -> list[Item]:
-    return _checked(decode_items(request.items()))
+    return _decoded(request.items())
 
 
-def _checked(items: list[Item]) -> list[Item]:
+def _decoded(whole: bytes) -> list[Item]:
+    items: list[Item] = large_json.decode(b"".join((b"[", whole, b"]")), list[Any], "input")
     for position, item in enumerate(items):
         if not isinstance(item, dict):
             raise invalid(f"input[{position}]", f"'input[{position}]' must be an object.")
@@ -66,7 +68,7 @@ def live_items(whole: bytes) -> bytes | None:
 
     The user's latest words stay.
     """
-    items = _checked(decode_items(whole))
+    items = _decoded(whole)
     last = max((position for position, item in enumerate(items) if _is_covering(item)), default=0)
     covered = items[:last]
     kept = _preamble(covered) + [item for item in covered if item.get("role") == "user"][-1:]

@@ -4,7 +4,7 @@ import hashlib
 import math
 
 from respgate import profiles
-from respgate.codec import engine, schemas
+from respgate.codec import engine
 from respgate.codec.dialect import Dialect
 from respgate.config import ModelSettings, Price, RouteSettings
 from respgate.gateway.access.pricing import Tariff, listed_price
@@ -65,9 +65,7 @@ class Route:
             upstream.settings.protocol, upstream.profile, self.model
         )
         self.dialect = self._dialect()
-        self.target = engine.make_target(
-            self.dialect, schemas.repairer(self.dialect.quirks.schemas)
-        )
+        self.target = engine.make_target(self.dialect)
         # Profiles describe a model's own rules under Chat; they hold for its native API too.
         as_chat = profiles.quirk_names("chat", upstream.profile, self.model)
         self.model_quirks = profiles.resolve(as_chat, self._overrides)

@@ -7,14 +7,8 @@ from msgspec import Raw, Struct
 from respgate.codec.fields import required
 from respgate.codec.json import Object, array_of, text_of
 from respgate.codec.vocabulary import REASONING
-from respgate.gateway.clients.request import (
-    ABSENT,
-    OPENING_CHARS,
-    ClientRequest,
-    decode,
-    is_given,
-    is_string,
-)
+from respgate.gateway.clients.request import ABSENT, ClientRequest, is_given, is_string, start_of
+from respgate.gateway.large_json import decode
 from respgate.ids import is_upload
 
 SYSTEM_ROLES = ("system", "developer")
@@ -181,8 +175,7 @@ class ChatRequest(ClientRequest):
         elif part.type not in ("text", "refusal"):
             facts.may_name_objects = True
 
-    def opening(self) -> str:
+    def _read_opening(self) -> str:
         first = next((message for message in self.messages if message.role == "user"), None)
         parts = parts_of(first, "messages") if first else []
-        texts = (decode(part.text, str | None, "messages") for part in parts)
-        return "".join(filter(None, texts))[:OPENING_CHARS]
+        return start_of(part.text for part in parts)

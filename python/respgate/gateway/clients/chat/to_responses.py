@@ -17,7 +17,8 @@ from respgate.gateway.clients.chat.request import (
     parts_of,
 )
 from respgate.gateway.clients.pivot import Pivot
-from respgate.gateway.clients.request import ABSENT, decode, is_given, is_string
+from respgate.gateway.clients.request import ABSENT, is_given, is_string
+from respgate.gateway.large_json import STEP, decode
 
 _SAME_NAME = ("service_tier", "prompt_cache_retention", "prompt_cache_options")
 _TRANSLATED = frozenset(
@@ -159,6 +160,9 @@ class Converter:
         pivot = self._pivot
         target = required(call.function or call.custom, "tool_calls.function")
         if not (call.custom or target.name in self._flat_custom):
+            if len(target.arguments) > STEP and is_string(target.arguments):
+                pivot.call(call.id, target.name, target.arguments)
+                return
             arguments = decode(target.arguments, _ARGUMENTS, "tool_calls")
             text = (
                 arguments if isinstance(arguments, str) else json.encode(arguments or {}).decode()

@@ -21,11 +21,13 @@ from respgate.gateway.clients.direct import DirectReply, Seals, Splice
 from respgate.gateway.clients.pivot import Pivot
 from respgate.gateway.clients.translator import ClientTranslator, StateSaver
 from respgate.gateway.context import RequestContext
+from respgate.gateway.offload import offload_if_costly
 from respgate.gateway.routing.failures import Failure
 from respgate.gateway.routing.route import Route
 from respgate.ids import is_plausible
 
 _RANDOM_ID_CHARS = 20
+_KEY_COST = 2000  # in bytes of plain text
 
 
 def _digest(text: str) -> str:
@@ -37,6 +39,17 @@ def _storage_key(call_id: str, conversation: str, earlier_uses: int) -> str:
     if len(call_id) >= _RANDOM_ID_CHARS and ":" not in call_id and is_plausible(call_id):
         return call_id
     return _digest(f"{conversation} {earlier_uses} {call_id}")
+
+
+def _positions_by_key(request: ChatRequest) -> dict[str, int]:
+    """For each call's storage key, the position of its message."""
+    conversation = _digest(request.opening())
+    positions: dict[str, int] = {}
+    uses: dict[str, int] = {}
+    for call_id, position in zip(request.facts.call_ids, request.positions_of_calls(), strict=True):
+        uses[call_id] = earlier = uses.get(call_id, -1) + 1
+        positions[_storage_key(call_id, conversation, earlier)] = position
+    return positions
 
 
 class ChatTranslator(ClientTranslator[ChatRequest]):
@@ -77,14 +90,8 @@ class ChatTranslator(ClientTranslator[ChatRequest]):
         if not ctx.gateway.config.storage.responses:
             return
         self._has_looked = True
-        conversation = _digest(request.opening())
-        positions: dict[str, int] = {}
-        uses: dict[str, int] = {}
-        for call_id, position in zip(
-            request.facts.call_ids, request.positions_of_calls(), strict=True
-        ):
-            uses[call_id] = earlier = uses.get(call_id, -1) + 1
-            positions[_storage_key(call_id, conversation, earlier)] = position
+        cost = len(request.facts.call_ids) * _KEY_COST + request.size // 4
+        positions = await offload_if_costly(cost, _positions_by_key, request)
         try:
             found = await ctx.gateway.store.reasoning.find(ctx.caller.name, [*positions])
         except Unavailable:

@@ -10,10 +10,11 @@ from respgate.gateway.clients.request import (
     ABSENT,
     OPENING_CHARS,
     ClientRequest,
-    decode,
     is_given,
     is_string,
+    start_of,
 )
+from respgate.gateway.large_json import decode
 from respgate.ids import is_upload
 
 THINKING_BLOCKS = ("thinking", "redacted_thinking")
@@ -51,6 +52,11 @@ class Block(Struct, gc=False):
     citations: Any = None
     tool_name: str | None = None
     tool: Object | None = None
+
+    @classmethod
+    def of_text(cls, text: Raw) -> "Block":
+        """What `large_json` gives in place of a long string, which then stays undecoded."""
+        return cls("text", text)
 
     @property
     def seal(self) -> str:
@@ -147,9 +153,8 @@ class MessagesRequest(ClientRequest):
             if isinstance(source, Source) and is_upload(source.file_id or ""):
                 facts.names_uploads = True
 
-    def opening(self) -> str:
+    def _read_opening(self) -> str:
         first = next((message for message in self.messages if message.role == "user"), None)
         if not first or isinstance(first.content, str):
             return str(first.content)[:OPENING_CHARS] if first else ""
-        texts = (decode(block.text, str | None, "messages") for block in first.blocks)
-        return "".join(filter(None, texts))[:OPENING_CHARS]
+        return start_of(block.text for block in first.blocks)

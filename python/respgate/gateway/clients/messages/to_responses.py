@@ -20,7 +20,8 @@ from respgate.gateway.clients.messages.request import (
     inner_blocks,
 )
 from respgate.gateway.clients.pivot import Pivot, is_closed
-from respgate.gateway.clients.request import decode, is_given, is_string
+from respgate.gateway.clients.request import is_given, is_string
+from respgate.gateway.large_json import decode
 from respgate.profiles import effort_for_budget
 
 _PROMPTS = Prompts()
