@@ -3,15 +3,16 @@
 import contextlib
 import json
 import socket
-import time
 
 import pytest
+from websockets.exceptions import ConnectionClosed
 
 from respgate.api.body import zstd
+from tests.api.test_websocket import open_socket
 from tests.support import costly
 from tests.support.costly import PATHS
 from tests.support.gateway import bearer, refusal
-from tests.support.processes import eventually, memory_mb
+from tests.support.processes import cpu_seconds, eventually, memory_mb
 
 
 @pytest.fixture
@@ -23,17 +24,13 @@ def start_with_gemini(start, upstream):
     )
 
 
-def cpu_seconds(gateway):
-    return time.clock_gettime(~gateway.workers[0] << 3 | 2)
-
-
 @contextlib.contextmanager
 def within(gateway, seconds, megabytes):
     """Caps the worker's CPU time, and how far its peak memory rises."""
     [worker] = gateway.workers
-    cpu, memory = cpu_seconds(gateway), memory_mb(worker)
+    cpu, memory = cpu_seconds(worker), memory_mb(worker)
     yield
-    assert cpu_seconds(gateway) - cpu < seconds
+    assert cpu_seconds(worker) - cpu < seconds
     assert memory_mb(worker, "VmHWM") - memory < megabytes
 
 
@@ -144,6 +141,32 @@ def test_json_in_a_calls_arguments_is_not_built(start, upstream, model):
     assert reply.status_code == 200 and not gateway.trace(reply)["repaired"]
     broken = send(gateway, body.replace(b"0]}", b"0]"))
     assert gateway.trace(broken)["repaired"] == ["bad_arguments"]
+
+
+@pytest.mark.parametrize(
+    "text", ["\n" * 2_000_000 + "\ud800.", "é" * 1_000_000], ids=["lone", "short"]
+)
+def test_escapes_take_no_memory_of_their_own(start, text):
+    gateway = start(server={"workers": 1})
+    with within(gateway, seconds=2, megabytes=50):
+        body = json.dumps({"model": "chat", "input": text, "store": False})
+        assert send(gateway, body).status_code == 200
+
+
+def test_uploads_sent_inline_are_limited(gateway):
+    def post(size, copies):
+        file = gateway.upload("a.png", b"\x89PNG\r\n\x1a\n".ljust(size)).json()
+        parts = [{"type": "input_image", "file_id": file["id"]}] * copies
+        return gateway.post({"role": "user", "content": parts}, store=False)
+
+    assert refusal(post((20 << 20) + 1, 1))[:2] == (400, "file_too_large")
+    assert refusal(post(1 << 20, 46))[:2] == (400, "file_too_large")
+
+
+def test_a_websocket_frame_is_limited(gateway):
+    with open_socket(gateway) as connection, pytest.raises(ConnectionClosed):
+        connection.send(" " * ((16 << 20) + 1))
+        connection.recv(timeout=10)
 
 
 def test_work_stops_when_its_client_leaves(start_with_gemini):

@@ -122,8 +122,10 @@ def test_json_is_the_same_in_steps(small_steps):
     small_steps()
     rng = random.Random(1)
     for _ in range(500):
-        value = [any_value(rng), any_value(rng)]
-        text = json.dumps(value, indent=rng.choice([None, 1])).encode()
+        value = [any_value(rng), "".join(rng.choices('a\\"é😀', k=30))]
+        text = json.dumps(
+            value, indent=rng.choice([None, 1]), ensure_ascii=rng.random() < 0.5
+        ).encode()
         assert large_json.decode(text, Any, "") == value
         assert json.loads(large_json.encode(value, 1000)) == value
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from respgate.codec import interruption
 from respgate.codec.limits import INDEXED_VALUES
 
 Object = dict[str, Any]
@@ -16,12 +17,15 @@ _STEP = 64 << 10
 _NOT_BEFORE_VALUES = bytes(set(range(256)) - set(b",[{"))
 
 _HIGH, _LOW = rb"\\u[dD][89abAB][0-9a-fA-F]{2}", rb"\\u[dD][c-fC-F][0-9a-fA-F]{2}"
-_ESCAPES = re.compile(rb"%s%s|(%s)|(%s)|\\." % (_HIGH, _LOW, _HIGH, _LOW), re.DOTALL)
+_LONE_SURROGATE = re.compile(
+    rb"\\u[dD](?:([89abAB][0-9a-fA-F]{2})(?!%s)|[c-fC-F][0-9a-fA-F]{2}(?<!%s.{6}))" % (_LOW, _HIGH)
+)
 _STRINGS = re.compile(r'"(?:[^"\\]++|\\.)*+(")?', re.DOTALL)
 # One search for both escapes saves 0.2 ms on an agent's request.
 _OPTIONAL_ESCAPE = re.compile(rb"\\[u/]")
-# Characters of under three bytes (a surrogate is half of four), and then of under two.
-_SHORT_ESCAPES = re.compile(rb"\\u(?:0[0-7]|[dD][89a-fA-F])"), re.compile(rb"\\u00[0-7]")
+# Characters of under three bytes (a surrogate is half of four), and then of under two. The empty
+# groups keep `findall` from making an object for each.
+_SHORT_ESCAPES = re.compile(rb"\\u(?:0[0-7]|[dD][89a-fA-F])()"), re.compile(rb"\\u00[0-7]()")
 
 
 class TooDeep(ValueError):
@@ -112,18 +116,19 @@ def replace_lone_surrogates(data: bytes, held: bytes) -> tuple[bytes, bytes]:
     One that ends a string is returned, to be passed as `held` with the event that has its other
     half. The rest become U+FFFD.
     """
-    kept = b""
-
-    def replace(match: re.Match[bytes]) -> bytes:
-        nonlocal kept
-        if match[1] and data.startswith(b'"', match.end()):
-            kept = match[1]
-            return b""
-        if match[2] and held and data[match.start() - 1] == ord('"'):
-            return held + match[2]
-        return rb"\ufffd" if match[1] or match[2] else match[0]
-
-    return _ESCAPES.sub(replace, data), kept
+    repaired, kept, end = bytearray(), b"", 0
+    # With its escaped backslashes masked, each backslash that is left starts an escape.
+    for match in _LONE_SURROGATE.finditer(data.replace(b"\\\\", b"__")):
+        interruption.check()
+        repaired += data[end : match.start()]
+        end = match.end()
+        if match[1] and data.startswith(b'"', end):
+            kept = match[0]
+        elif not match[1] and held and data[match.start() - 1] == ord('"'):
+            repaired += held + match[0]
+        else:
+            repaired += rb"\ufffd"
+    return b"".join((repaired, memoryview(data)[end:])), kept
 
 
 def is_truncated(arguments: str) -> bool:

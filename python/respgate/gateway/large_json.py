@@ -43,11 +43,11 @@ def _in_steps(text: memoryview, shape: Any, param: str, depth: int) -> Any:
         return Raw(text)
     is_union = typing.get_origin(shape) is types.UnionType
     options = typing.get_args(shape) if is_union else (shape,)
-    for option in (list[Any], dict[str, Any]) if shape is Any else options:
+    for option in (list[Any], dict[str, Any], str) if shape is Any else options:
         kind, inner = typing.get_origin(option) or option, typing.get_args(option)
         match chr(text[0]):
-            case '"' if kind is list and str in options and hasattr(inner[0], "of_text"):
-                return [inner[0].of_text(Raw(text))]
+            case '"' if kind is str:
+                return _long_text(text, options)
             case "[" if kind is list and (cuts := engine.cut_points(text, STEP)):
                 return _list(text, cuts, inner[0], param, depth)
             case "{" if issubclass(kind, dict | Struct) and (cuts := engine.cut_points(text, STEP)):
@@ -55,6 +55,27 @@ def _in_steps(text: memoryview, shape: Any, param: str, depth: int) -> Any:
                     return _dict(text, cuts, inner[1], param, depth)
                 return _struct(_dict(text, cuts, Raw, param, depth), kind, param, depth)
     return None
+
+
+def _long_text(text: memoryview, options: tuple[Any, ...]) -> Any:
+    """A string; or, where a list of blocks may stand for it, one block that keeps it undecoded."""
+    for option in options:
+        if typing.get_origin(option) is list and hasattr(option.__args__[0], "of_text"):
+            return [option.__args__[0].of_text(Raw(text))]
+    return "".join(_text_pieces(text[1:-1]))
+
+
+def _text_pieces(inner: memoryview) -> Iterator[str]:
+    size = STEP
+    while inner:
+        try:
+            yield _decoder(str).decode(b'"%b"' % bytes(inner[:size]))
+        except ValueError:  # the cut split a character
+            if size >= len(inner):
+                raise
+            size += 1
+        else:
+            inner, size = inner[size:], STEP
 
 
 def _runs(text: memoryview, cuts: list[tuple[int, int]]) -> Iterator[tuple[bytes, Raw | None]]:

@@ -41,7 +41,7 @@ class Rates(NamedTuple):
 
 
 # One emoji makes Python keep four bytes for each letter of a string.
-IN_PYTHON = Rates(time=400, held=100, working=400, copies=2, wide_copies=4)
+IN_PYTHON = Rates(time=400, held=100, working=500, copies=3, wide_copies=4)
 IN_ENGINE = Rates(time=100, held=24, working=400, copies=2, wide_copies=0) if NATIVE else IN_PYTHON
 
 
