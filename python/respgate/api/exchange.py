@@ -31,6 +31,7 @@ from respgate.telemetry.trace import Trace
 Headers = list[tuple[bytes, bytes]]
 
 SLICE = 64 << 10  # Granian copies what it is given, and queues four sends before one waits
+_WHOLE = 4 * SLICE  # a model's events up to this size, as of an agent's turn, take one send
 _LINGER_SECONDS, _LINGER_PAUSE = 30, 5  # as nginx's
 _MOST_LINGERING = 64  # for each key, and for having none
 
@@ -182,10 +183,10 @@ class Exchange:
             if not self.has_sent:
                 kind = _EVENT_STREAM if self.trace.stream else [JSON]
                 headers = [*kind, REASONING_INCLUDED]
-                if len(data) > SLICE and not (more or self.trace.stream):
+                if len(data) > _WHOLE and not (more or self.trace.stream):
                     headers.append((b"content-length", b"%d" % len(data)))
                 await self.open(200, headers)
-            if len(data) > SLICE:
+            if len(data) > _WHOLE:
                 await self.write(data, more, None)
             else:
                 await self.transmit({"type": "http.response.body", "body": data, "more_body": more})
