@@ -1,7 +1,9 @@
 """Work on the loop takes turns with its sockets, and work on threads ends with its request."""
 
 import asyncio
+import sys
 import threading
+import time
 
 from respgate.fair_executor import OWNER
 from respgate.gateway.offload import offload, offload_if_costly
@@ -41,3 +43,13 @@ def test_cancelling_drops_the_jobs_that_wait_and_outlasts_those_that_run():
         return waiting, all(task.cancelled() for task in tasks)
 
     assert asyncio.run(main()) == (2, True) and len(ran) == 2
+
+
+def test_threads_switch_sooner_only_while_work_is_offloaded():
+    usual = sys.getswitchinterval()
+
+    def interval_while_working():
+        time.sleep(0.05)
+        return sys.getswitchinterval()
+
+    assert asyncio.run(offload(interval_while_working)) < usual == sys.getswitchinterval()

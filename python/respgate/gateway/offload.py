@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import sys
 import threading
 from collections import defaultdict
 from collections.abc import Callable
@@ -51,17 +52,43 @@ class _Pacer:
 _pacer_of = functools.lru_cache(1)(_Pacer)
 
 
+class _QuickSwitching:
+    """Has threads hand the GIL over sooner, for as long as any work is offloaded.
+
+    A token needs the GIL several times. Beside two busy threads a stream's longest gap was 65 ms or
+    more at Python's 5 ms, and under 50 ms at 1 ms. Left on, that adds 5% to a small request.
+    """
+
+    def __init__(self) -> None:
+        self._jobs = 0
+        self._usual = sys.getswitchinterval()
+
+    def __enter__(self) -> None:
+        self._jobs += 1
+        sys.setswitchinterval(min(self._usual, 0.001))
+
+    def __exit__(self, *_: object) -> None:
+        self._jobs -= 1
+        if not self._jobs:
+            sys.setswitchinterval(self._usual)
+
+
+_QUICK_SWITCHING = _QuickSwitching()
+
+
 async def offload(work: Callable[[*Args], T], *args: *Args) -> T:
     """Calls `work(*args)` on a thread, in its key's turn. If cancelled, it is interrupted."""
     stop = threading.Event()
     job: Future[T] = _THREADS.submit(interruption.run_until, stop, work, *args)
     try:
-        return await asyncio.wrap_future(job)
+        with _QUICK_SWITCHING:
+            return await asyncio.wrap_future(job)
     except asyncio.CancelledError:
         stop.set()
         if not job.cancel():
             # Its memory stays in use until it ends, so its request must stay counted.
-            await asyncio.gather(asyncio.wrap_future(job), return_exceptions=True)
+            with _QUICK_SWITCHING:
+                await asyncio.gather(asyncio.wrap_future(job), return_exceptions=True)
         raise
     finally:
         del job  # an error's traceback holds this frame
