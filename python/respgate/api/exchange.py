@@ -187,7 +187,7 @@ class Exchange:
                     headers.append((b"content-length", b"%d" % len(data)))
                 await self.open(200, headers)
             if len(data) > _WHOLE:
-                await self.write(data, more, None)
+                await self.write(data, more, math.inf)
             else:
                 await self.transmit({"type": "http.response.body", "body": data, "more_body": more})
         except OSError:
@@ -196,12 +196,12 @@ class Exchange:
             self.drop()
             raise
 
-    async def write(self, data: bytes, more: bool, seconds: float | None) -> None:
+    async def write(self, data: bytes, more: bool, seconds: float) -> None:
         """Sends in slices, and drops a client that takes none of them for `seconds`."""
         try:
             for start in range(0, len(data) or 1, SLICE):
                 piece, is_last = data[start : start + SLICE], start + SLICE >= len(data)
-                async with asyncio.timeout(seconds):
+                async with self.gateway.drain.client_timeout(seconds):
                     await self.transmit(
                         {
                             "type": "http.response.body",

@@ -198,7 +198,7 @@ class Socket(Exchange):
         self.trace.outcome, self.trace.status = error.code, error.status
         event = {"type": "error", "status": error.status, "error": error.payload(self.trace.id)}
         with contextlib.suppress(ApiError, TimeoutError):
-            async with asyncio.timeout(self.gateway.config.server.body_timeout):
+            async with self.gateway.drain.client_timeout(self.gateway.config.server.body_timeout):
                 await self._send_event(orjson.dumps(event))
 
     async def close(self) -> None:
@@ -210,7 +210,7 @@ class Socket(Exchange):
             seconds, code = _EVICTED_SECONDS, _TRY_AGAIN_LATER
         try:
             with contextlib.suppress(ConnectionError, RuntimeError):
-                async with asyncio.timeout(seconds):
+                async with self.gateway.drain.client_timeout(seconds):
                     await self.transmit({"type": "websocket.close", "code": code})
         except OSError:
             self.drop()

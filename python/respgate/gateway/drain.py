@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
+
+PATIENCE = 5  # seconds for which a draining worker waits on a client that does nothing
 
 
 class Drain:
@@ -13,6 +15,19 @@ class Drain:
         self._open = 0
         self._idle = asyncio.Event()
         self._idle.set()
+        self._timeouts: set[asyncio.Timeout] = set()
+
+    @contextlib.asynccontextmanager
+    async def client_timeout(self, seconds: float) -> AsyncIterator[None]:
+        """A time-out for a wait on a client, which a shutdown shortens."""
+        async with asyncio.timeout(
+            min(seconds, PATIENCE) if self.has_begun else seconds
+        ) as timeout:
+            self._timeouts.add(timeout)
+            try:
+                yield
+            finally:
+                self._timeouts.remove(timeout)
 
     @contextlib.contextmanager
     def socket_request(self) -> Iterator[None]:
@@ -29,4 +44,8 @@ class Drain:
     async def begin(self) -> None:
         """Returns once no WebSocket is in the middle of a request."""
         self.has_begun = True
+        latest = asyncio.get_running_loop().time() + PATIENCE
+        for timeout in self._timeouts:
+            if (timeout.when() or 0) > latest:
+                timeout.reschedule(latest)
         await self._idle.wait()
