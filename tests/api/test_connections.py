@@ -87,6 +87,7 @@ def ask_afresh(url, **options):
 def test_idle_connections_leave_room_for_a_key(start, upstream, tmp_path):
     gateway = start(environment=with_file_limit(tmp_path))
     (worker,) = gateway.workers
+    gateway.ask()
     release = threading.Event()
     upstream.script(Send([chat_stream("a")[:-14], release, chat_stream("a")[-14:]]))
     upstream.default = Send([chat_stream("a")], headers={"connection": "close"})
@@ -108,11 +109,12 @@ def test_unfinished_tls_handshakes_leave_room_for_a_key(start, tmp_path):
     subprocess.run([*command.split(), "-keyout", pem, "-out", pem], check=True, capture_output=True)
     gateway = start(environment=with_file_limit(tmp_path), server={"tls_cert": pem, "tls_key": pem})
     (worker,) = gateway.workers
+    url, trust = f"https://127.0.0.1:{gateway.port}", ssl._create_unverified_context()
+    assert ask_afresh(url, verify=trust) == 200
     os.kill(worker, signal.SIGSTOP)  # so that they arrive at once, and take every descriptor
     with idle_connections(gateway.port, b"\x16\3\1\2\0\1"):
         os.kill(worker, signal.SIGCONT)
-        trust = ssl._create_unverified_context()
-        assert ask_afresh(f"https://127.0.0.1:{gateway.port}", verify=trust) == 200
+        assert ask_afresh(url, verify=trust) == 200
 
 
 def test_every_client_reads_a_refusal_that_comes_before_its_body(start):
@@ -186,7 +188,7 @@ def test_the_end_of_a_reply_that_is_never_read_is_dropped_too(start, upstream):
 
 
 def test_a_shutdown_does_not_wait_for_unread_output_or_half_a_head(start, upstream):
-    gateway = start(server={"body_timeout": 0.5})
+    gateway = start()
     paths = large_replies(gateway, upstream, 400_000) + large_replies(gateway, upstream, 3_000_000)
     with contextlib.ExitStack() as stack:
         partial = stack.enter_context(socket.create_connection(("127.0.0.1", gateway.port)))
@@ -194,7 +196,7 @@ def test_a_shutdown_does_not_wait_for_unread_output_or_half_a_head(start, upstre
         for path in paths:
             stack.enter_context(unread(gateway.port, path)).recv(1)
         gateway.process.terminate()
-        assert gateway.process.wait(10) == 0
+        assert gateway.process.wait(20) == 0
 
 
 def test_a_slow_reader_gets_all_of_a_reply_with_its_length(start, upstream):

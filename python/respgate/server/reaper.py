@@ -12,6 +12,7 @@ from typing import TypeVar
 
 from respgate.errors import as_api_error
 from respgate.gateway.connections import Peer
+from respgate.gateway.drain import PATIENCE
 from respgate.gateway.gateway import Gateway
 from respgate.server import descriptors
 from respgate.server.listener import Listener
@@ -29,7 +30,7 @@ _BATCH = 1024
 _IDLE_RANGE = 1024, 16_384  # for the number of idle connections that memory allows
 _SPARED = 64  # so that a full worker can still hear a request, and refuse it
 _LEAST_AGE = 0.25  # time to send a request
-_DRAIN_GRACE = 5
+_LEAST_TLS_AGE = 0.8  # Granian also stops handshakes for half a second after a failed accept
 
 
 async def _in_turns(items: Iterable[T]) -> AsyncIterator[T]:
@@ -157,10 +158,11 @@ class Reaper:
             self._is_draining, since = True, {}
         self._idle_since = {peer: since.get(peer, now) for peer in accepted if peer not in busy}
         surplus = self._surplus(len(accepted), others) if is_short else []
-        unwanted = [peer for peer in surplus if self._idle_since[peer] < now - _LEAST_AGE]
+        age = _LEAST_TLS_AGE if self._gateway.config.server.tls_cert else _LEAST_AGE
+        unwanted = [peer for peer in surplus if self._idle_since[peer] < now - age]
         if self._is_draining:
             # Granian would wait for one that is mid-head, or has not taken its last bytes.
-            cutoff = now - min(_DRAIN_GRACE, self._gateway.config.server.body_timeout)
+            cutoff = now - min(PATIENCE, self._gateway.config.server.body_timeout)
             unwanted += (peer for peer, seen in self._idle_since.items() if seen < cutoff)
         for start in range(0, len(unwanted), _BATCH // 4):
             busy = self._busy_peers()
@@ -192,10 +194,11 @@ class Reaper:
         queues: defaultdict[str, list[Peer]] = defaultdict(list)
         for peer in sorted(self._idle_since, key=self._idle_since.__getitem__):
             queues[self._connections.owner_of(peer)].append(peer)
+        ended = queues.pop("", [])  # Granian is yet to close them
         ranks = (
             (len(queue) - place, peer)
             for queue in queues.values()
             for place, peer in enumerate(queue)
         )
-        chosen = heapq.nlargest(min(wanted, len(self._idle_since) - _SPARED), ranks)
-        return [peer for _, peer in chosen]
+        chosen = heapq.nlargest(min(wanted, len(self._idle_since) - _SPARED) - len(ended), ranks)
+        return [peer for _, peer in chosen] + (ended if len(ended) > _SPARED else [])
