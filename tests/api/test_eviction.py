@@ -156,6 +156,7 @@ def test_a_managed_chain_from_release_0_1_restarts_too(start, upstream, execute)
     gateway = start()
     ids = grow(gateway.ask, 5, 14 << 20)
     execute(gateway, "UPDATE responses SET restart = NULL")
+    execute(gateway, "DELETE FROM response_times")
     last = gateway.ask(previous_response_id=ids[-1])["id"]
     assert len(str(upstream.last)) < 2000 and "rules" in str(upstream.last)
     before = upstream.last["messages"]

@@ -17,8 +17,8 @@ from respgate.errors import ApiError, invalid, not_found, too_large
 from respgate.fair_executor import OWNER
 from respgate.gateway.access.keys import Caller
 from respgate.gateway.history.media import media_type_of
-from respgate.ids import is_plausible, new_id
-from respgate.store.files import File, over_quota
+from respgate.ids import is_plausible
+from respgate.store.files import Arrival, File, over_quota
 
 _PURPOSES = ("user_data", "assistants", "vision", "batch", "evals", "fine-tune")
 _LIFETIMES = range(3600, 2592000 + 1)
@@ -53,7 +53,7 @@ def _lifetime(fields: dict[str, str]) -> int | None:
     raise invalid("expires_after", message)
 
 
-async def _receive(exchange: Exchange, spool: IO[bytes]) -> Upload:
+async def _receive(exchange: Exchange, spool: IO[bytes], arrival: Arrival) -> Upload:
     config, files = exchange.gateway.config, exchange.gateway.store.files
     limit, quota = config.storage.max_file_bytes, config.storage.file_bytes_per_key
     upload = Upload(exchange.headers.get(b"content-type", b""), spool)
@@ -66,6 +66,7 @@ async def _receive(exchange: Exchange, spool: IO[bytes]) -> Upload:
             raise over_quota(quota)
         if not more:
             return upload
+        await arrival.reach(upload.size)
         try:
             async with asyncio.timeout(config.server.body_timeout):
                 piece, more = await exchange.read_piece()
@@ -77,10 +78,17 @@ async def _receive(exchange: Exchange, spool: IO[bytes]) -> Upload:
 
 async def create(exchange: Exchange) -> None:
     """Answers `POST /v1/files`."""
+    quota = exchange.gateway.config.storage.file_bytes_per_key
+    async with exchange.gateway.store.files.receiving(exchange.caller.name, quota) as arrival:
+        file = await _store(exchange, arrival)
+    await exchange.json(_described(file))
+
+
+async def _store(exchange: Exchange, arrival: Arrival) -> File:
     store = exchange.gateway.store
     spool = await store.files.blocking(lambda: tempfile.TemporaryFile(dir=store.folder))  # noqa: SIM115
     try:
-        upload = await _receive(exchange, spool)
+        upload = await _receive(exchange, spool, arrival)
         if not upload.is_complete:
             raise invalid(None, "The upload ends before its last boundary.")
         if upload.filename is None or len(upload.filename) > _MAX_NAME:
@@ -91,7 +99,7 @@ async def create(exchange: Exchange) -> None:
             raise invalid("purpose", f"'purpose' must be one of {', '.join(_PURPOSES)}.")
         now, lifetime = int(time.time()), _lifetime(upload.fields)
         file = File(
-            id=f"file-{new_id()}",
+            id=arrival.id,
             owner=exchange.caller.name,
             size=upload.size,
             created_at=now,
@@ -100,10 +108,10 @@ async def create(exchange: Exchange) -> None:
             media_type=media_type_of(upload.head, upload.filename, upload.declared_type),
             filename=upload.filename.encode(),
         )
-        await store.files.add(file, spool, exchange.gateway.config.storage.file_bytes_per_key)
+        await arrival.finish(file, spool)
     finally:
         await asyncio.to_thread(spool.close)  # freeing a large file takes a while
-    await exchange.json(_described(file))
+    return file
 
 
 async def index(exchange: Exchange) -> None:

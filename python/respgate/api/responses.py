@@ -6,7 +6,8 @@ from respgate.api.exchange import JSON, Exchange
 from respgate.errors import ApiError, invalid, not_found
 from respgate.gateway import pipeline
 from respgate.gateway.context import RequestContext
-from respgate.store.responses import BrokenChain
+from respgate.gateway.history.items import page_of_items
+from respgate.store.columns import BrokenChain
 
 
 def create(exchange: Exchange) -> Awaitable[None]:
@@ -25,10 +26,15 @@ async def retrieve(exchange: Exchange) -> None:
     name = exchange.path_param("id")
     if exchange.query.get("stream") == "true":
         raise invalid("stream", "A stored response cannot be streamed.")
-    response = await exchange.gateway.store.responses.get(name, exchange.caller.name)
-    if not response:
+    responses = exchange.gateway.store.responses
+    if not (found := await responses.find([name], exchange.caller.name, "response")):
         raise not_found("response", name)
-    await exchange.reply(response, [JSON])
+    exchange.memory.add(2 * found[0].size)  # in pieces, and joined
+    try:
+        await responses.columns.load(found)
+    except BrokenChain:
+        raise not_found("response", name) from None
+    await exchange.reply(found[0].data or b"", [JSON])
 
 
 async def delete(exchange: Exchange) -> None:
@@ -39,22 +45,19 @@ async def delete(exchange: Exchange) -> None:
 
 
 async def input_items(exchange: Exchange) -> None:
-    name, limit, after = (
-        exchange.path_param("id"),
-        exchange.limit(20, 100),
-        exchange.query.get("after"),
-    )
+    name, store = exchange.path_param("id"), exchange.gateway.store
+    limit, after = exchange.limit(20, 100), exchange.query.get("after", "")
+    descending = exchange.choice("order", ("desc", "asc")) == "desc"
     try:
-        items = await exchange.gateway.store.responses.input_items(name, exchange.caller.name)
+        history = await store.responses.history(name, exchange.caller.name, continuing=False)
+        if history is None:
+            raise not_found("response", name)
+        page = await page_of_items(
+            history.columns, descending, after, limit, store, exchange.memory
+        )
     except BrokenChain as broken:
         raise ApiError(
             404, "response_not_found", f"'{name}' continues '{broken}', which is no longer stored."
         ) from None
-    if items is None:
-        raise not_found("response", name)
-    if exchange.choice("order", ("desc", "asc")) == "desc":
-        items.reverse()
-    positions = {str(item.get("id")): position for position, item in enumerate(items)}
-    if after and after not in positions:
-        raise not_found("item", after, "after")
-    await exchange.page(items[positions[after] + 1 if after else 0 :], limit)
+    del history
+    await exchange.reply(page, [JSON])

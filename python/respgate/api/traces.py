@@ -3,8 +3,12 @@
 import asyncio
 from typing import Any
 
+import orjson
+
+from respgate.api.endpoint import admitted
 from respgate.api.exchange import JSON, Exchange
 from respgate.errors import invalid, not_found
+from respgate.gateway.offload import offload_if_costly
 from respgate.ids import is_plausible
 from respgate.telemetry.recorder import FLUSH_SECONDS
 
@@ -19,6 +23,7 @@ _FILTERS = (
     "path",
 )
 _READ_ATTEMPTS = 4
+_COPIES = 3  # as text, as bytes, and in the reply
 
 
 def _owner(exchange: Exchange) -> str | None:
@@ -26,11 +31,31 @@ def _owner(exchange: Exchange) -> str | None:
 
 
 async def retrieve(exchange: Exchange) -> None:
-    """Answers `GET /v1/traces/{id}`, which also takes a response's id."""
-    gateway, name = exchange.gateway, exchange.path_param("id").removeprefix("resp_")
+    """Answers `GET /v1/traces/{id}`, which also takes a response's id.
+
+    A key at its limits may still learn why, so one short look is outside them.
+    """
+    gateway, name = exchange.gateway, _trace_id(exchange)
+    trace = await gateway.store.traces.get(name, _owner(exchange), only_small=True)
+    if not trace and gateway.recorder.is_unsaved(name, exchange.caller.name):
+        await gateway.recorder.save()
+        trace = await gateway.store.traces.get(name, _owner(exchange), only_small=True)
+    if trace:
+        await exchange.reply(trace.encode(), [JSON])
+    else:
+        await admitted(_wait_for_trace)(exchange)
+
+
+def _trace_id(exchange: Exchange) -> str:
+    return exchange.path_param("id").removeprefix("resp_")
+
+
+async def _wait_for_trace(exchange: Exchange) -> None:
+    gateway, name = exchange.gateway, _trace_id(exchange)
     await gateway.recorder.save()
     for attempts_left in reversed(range(_READ_ATTEMPTS)):
         if trace := await gateway.store.traces.get(name, _owner(exchange)):
+            exchange.memory.add(len(trace) * _COPIES)
             await exchange.reply(trace.encode(), [JSON])
             return
         if attempts_left:  # another worker may not have written it yet
@@ -57,7 +82,11 @@ async def index(exchange: Exchange) -> None:
     if after and not is_plausible(after):
         raise not_found("trace", after, "after")
     await exchange.gateway.recorder.save()
-    found = await exchange.gateway.store.traces.find(
-        _owner(exchange), fields, metadata, after, limit + 1
+    found, has_more = await exchange.gateway.store.traces.find(
+        _owner(exchange), fields, metadata, after, limit, lambda n: exchange.memory.add(n * _COPIES)
     )
-    await exchange.page(found, limit)
+    first, last = next(iter(found), None), next(reversed(found), None)
+    rest = orjson.dumps({"first_id": first, "last_id": last, "has_more": has_more})
+    pieces = [piece for trace in found.values() for piece in (b",", trace)][1:]
+    pieces = [b'{"object":"list","data":[', *pieces, b"],", rest[1:]]
+    await exchange.reply(await offload_if_costly(sum(map(len, pieces)), b"".join, pieces), [JSON])

@@ -11,9 +11,9 @@ from respgate.gateway.clients.responses import ResponsesTranslator
 from respgate.gateway.context import RequestContext
 from respgate.gateway.failover import Failover
 from respgate.gateway.history import rewrites
+from respgate.gateway.history.items import as_listed
 from respgate.gateway.request_work import IN_ENGINE, IN_PYTHON, run
 from respgate.gateway.routing.route import Route
-from respgate.store.responses import as_listed
 
 _ASSUMED_WINDOW = 128_000
 _DEFAULT_THRESHOLD = 0.8  # of the context window
@@ -72,13 +72,13 @@ async def compacted(ctx: RequestContext, routes: list[Route], request: Request) 
 def _compaction_object(request: Request, trace_id: str, whole: bytes, summary: bytes) -> bytes:
     response = large_json.decode(whole, dict[str, Raw], "")
     kept = rewrites.preamble_of(request)
-    listed = [as_listed(item, trace_id, position) for position, item in enumerate(kept)]
+    listed = as_listed(rewrites.joined(kept), f"resp_{trace_id}")
     return large_json.encode(
         {
             "id": response["id"],
             "object": "response.compaction",
             "created_at": response["created_at"],
-            "output": [*listed, Raw(summary)],
+            "output": [Raw(listed + summary)],
             "usage": response["usage"],
         },
         request.size,

@@ -94,6 +94,7 @@ class RequestContext(OpenRequest):
     def release_body(self) -> None:
         """Once there is output, the request is not needed for another route."""
         self.memory.hold("input", 0)
+        self.memory.hold("files", 0)
 
     def elapsed_ms(self) -> float:
         return milliseconds(time.monotonic() - self.started)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import contextvars
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
@@ -15,6 +16,7 @@ from respgate.gateway.inflight import TICK, Connected, InFlight, Slots
 from respgate.gateway.memory import MemoryBudget, Reservation
 from respgate.gateway.routing.catalog import Catalog
 from respgate.gateway.routing.health import RetryBudget
+from respgate.store.drafts import RENEW_SECONDS
 from respgate.store.store import Store
 from respgate.telemetry.recorder import Recorder
 
@@ -33,6 +35,7 @@ class Gateway:
         self.catalog = Catalog(config)
         self.limits = Limits(self.store)
         self.recorder = Recorder(config, self.store)
+        self.store.cap.report = self.recorder.report
         self.inflight = InFlight()
         self.slots = Slots()
         self.connections = Connections()
@@ -44,7 +47,8 @@ class Gateway:
     def start(self) -> None:
         """Starts the periodic tasks, on the running loop."""
         self._periodic_tasks = [
-            asyncio.create_task(_repeat(work, pause))
+            # With no context: an embedded gateway starts inside some key's request.
+            asyncio.create_task(_repeat(work, pause), context=contextvars.Context())
             for work, pause in (
                 (self.inflight.tick, TICK),
                 (self._each_second, 1),
@@ -53,6 +57,8 @@ class Gateway:
                 (self.authenticator.refresh, 1),
                 (self.limits.renew, 2),
                 (self.recorder.replay_spool, 2),
+                (self.store.responses.drafts.renew, RENEW_SECONDS),
+                (self.store.database.free_space, 2),
                 (self._sweep, self.config.storage.sweep_interval),
             )
         ]
@@ -80,8 +86,7 @@ class Gateway:
             upstream.tick()
 
     async def _sweep(self) -> None:
-        async for eviction in self.store.sweep(self.config):
-            self.recorder.report(eviction)
+        await self.store.sweep(self.config)
 
     async def publish_metrics(self) -> None:
         """Makes this worker's latest totals visible to a scrape."""
@@ -93,6 +98,7 @@ class Gateway:
         catalog = Catalog(config)
         self.authenticator.configure(config)
         self.memory.limit = config.server.max_buffered_bytes
+        self.store.cap.limit = config.storage.response_bytes_per_key
         self.catalog.close()
         self.config, self.catalog = config, catalog
 

@@ -19,6 +19,7 @@ class OpenRequest:
         self.caller = client.caller
         self.cancellation = Cancellation()
         self.bill = Bill(gateway.limits, client.caller, client.trace)
+        self.on_leave: Callable[[], None] | None = None  # frees what its handler left on disk
         self._client = client
         self._received_at: float | None = None  # when the body was whole
         self._disconnect_watch: asyncio.Task[None] | None = None
@@ -36,6 +37,9 @@ class OpenRequest:
         self.gateway.inflight.requests.remove(self)
         if not self._shares_slot:
             self.gateway.slots.free(self._client)
+        if self.on_leave:
+            self.on_leave()
+            self.on_leave = None
         self.memory.close()
         del self.memory  # it refers back to this request
         if self._disconnect_watch:

@@ -40,7 +40,8 @@ async def respond(ctx: RequestContext, socket: SocketHistory | None = None) -> b
     await _admit(ctx, request.model, request.estimate)
 
     # Resolve: splice in stored history, and summarise it if it has grown too long.
-    chain = Chain(ctx.gateway.store, ctx.caller.name, ctx.trace.id, plan.store, socket)
+    chain = Chain(ctx.gateway.store, ctx.caller.name, ctx.trace.id, ctx.memory, plan.store, socket)
+    ctx.on_leave = chain.close
     request = await chain.resolve(request)
     routes = ctx.gateway.catalog.order(request.model, ctx.caller, request.affinity)
     if request.compact_threshold is not None:
@@ -127,7 +128,8 @@ async def _resolve_unstored(ctx: RequestContext) -> tuple[Request, list[Route]]:
     """Admits and resolves a request that leaves no response behind."""
     request = await _parse(ctx)
     await _admit(ctx, request.model, request.estimate)
-    request = await Chain(ctx.gateway.store, ctx.caller.name, ctx.trace.id).resolve(request)
+    chain = Chain(ctx.gateway.store, ctx.caller.name, ctx.trace.id, ctx.memory)
+    request = await chain.resolve(request)
     return request, ctx.gateway.catalog.order(request.model, ctx.caller, request.affinity)
 
 

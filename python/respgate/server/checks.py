@@ -19,6 +19,7 @@ async def check_exposure(config: Config) -> None:
                 f"server.host is {config.server.host}, but there are no keys; "
                 "add [keys.NAME] or run `respgate keys create NAME`"
             )
+        store.prepare()
     except Unavailable:
         if not config.storage.database_url_env:
             raise ConfigError(

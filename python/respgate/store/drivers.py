@@ -1,13 +1,11 @@
 """What differs between SQLite and PostgreSQL."""
 
-import sqlite3
-import time
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 
 class Driver(Protocol):
-    """A kind of database: how to connect, and its SQL where that differs."""
+    """A kind of database: how to connect, and its SQL where that differs. Every method blocks."""
 
     errors: tuple[type[Exception], ...]
     begin: str
@@ -19,47 +17,23 @@ class Driver(Protocol):
     def adapt(self, sql: str) -> str:
         """Rewrites the store's SQL into this database's dialect."""
 
+    def interrupt(self, connection: Any) -> None:
+        """Stops the query that another thread is running."""
 
-class Sqlite:
-    """The default database: one file, which a node's workers share."""
+    def read_blob(
+        self, connection: Any, table: str, column: str, where: str, params: Sequence[Any]
+    ) -> bytes:
+        """One large value, with as few copies as may be. Empty if no row matches."""
 
-    errors: tuple[type[Exception], ...] = (sqlite3.Error, OSError)
-    begin = "BEGIN IMMEDIATE"
-    lock_schema = "SELECT 1"  # the transaction is lock enough
+    def after_commit(self, connection: Any, size: int) -> None:
+        """Upkeep after a transaction that wrote about `size` bytes."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
-
-    def connect(self) -> Any:
-        """Opens the file in WAL mode, creating it private to this user."""
-        if not self._path.exists():
-            self._path.touch(0o600)
-        connection = sqlite3.connect(
-            self._path, timeout=8, isolation_level=None, cached_statements=256
-        )
-        connection.execute("PRAGMA page_size = 16384")  # fewer system calls for large inputs
-        for tries_left in reversed(range(100)):
-            try:
-                connection.execute("PRAGMA journal_mode = WAL")
-                break
-            except sqlite3.OperationalError as error:
-                # Workers that start together collide here, and this pragma ignores the timeout.
-                if not tries_left or error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
-                    raise
-                time.sleep(0.02)
-        connection.execute("PRAGMA synchronous = NORMAL")
-        connection.execute("PRAGMA wal_autocheckpoint = 256")  # short checkpoints delay less
-        connection.execute("PRAGMA journal_size_limit = 67108864")
-        return connection
-
-    def adapt(self, sql: str) -> str:
-        """Leaves out row locks."""
-        # With one writer at a time, rows need no locks.
-        return sql.removesuffix(" FOR UPDATE").removesuffix(" FOR SHARE")
+    def free_space(self, connection: Any) -> bool:
+        """Gives a little unused space back to the file system. True if there is more."""
 
 
 class Postgres:
-    """The database for several nodes."""
+    """The database for several nodes. The server itself looks after its log and its free space."""
 
     begin = "BEGIN"
     lock_schema = "SELECT pg_advisory_xact_lock(7265737067)"
@@ -78,3 +52,19 @@ class Postgres:
     def adapt(self, sql: str) -> str:
         """Swaps in its placeholders and its binary type."""
         return sql.replace("?", "%s").replace(" BLOB", " BYTEA")
+
+    def interrupt(self, connection: Any) -> None:
+        connection.cancel_safe(timeout=2)
+
+    def read_blob(
+        self, connection: Any, table: str, column: str, where: str, params: Sequence[Any]
+    ) -> bytes:
+        sql = self.adapt(f"SELECT {column} FROM {table} WHERE {where}")
+        row = connection.execute(sql, params, binary=True).fetchone()
+        return row and row[0] or b""
+
+    def after_commit(self, connection: Any, size: int) -> None:
+        pass
+
+    def free_space(self, connection: Any) -> bool:
+        return False

@@ -4,14 +4,15 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from typing import IO, Any, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import astuple
 
 from respgate.errors import ApiError, Unavailable
-from respgate.ids import is_plausible
+from respgate.fair_executor import FairExecutor
+from respgate.ids import is_plausible, new_id
 from respgate.store.blobs import Blobs
 from respgate.store.database import Database
 
@@ -21,6 +22,9 @@ _COLUMNS = "id, owner, size, created_at, expires_at, purpose, media_type, filena
 _LIVE = "ready = 1 AND (expires_at IS NULL OR expires_at > ?)"
 _UNFINISHED_SECONDS = 3600
 _READ_SIZE = 256 << 10
+_RESERVE_STEP = 64 << 10
+_PUT = f"""INSERT INTO files ({_COLUMNS}, ready) VALUES (?,?,?,?,?,?,?,?,0) ON CONFLICT (id)
+    DO UPDATE SET {", ".join(f"{name} = excluded.{name}" for name in _COLUMNS.split(", ")[2:])}"""
 
 
 class File(Struct):
@@ -42,17 +46,51 @@ def over_quota(quota: int) -> ApiError:
     return ApiError(413, "file_quota_exceeded", message, "file")
 
 
+class Arrival:
+    """An upload that is still coming in. Its row counts against the quota in every worker."""
+
+    def __init__(self, files: "Files", owner: str, quota: int) -> None:
+        self.id = f"file-{new_id()}"
+        self.has_row = False
+        self._files = files
+        self._owner = owner
+        self._quota = quota
+        self._size = 0
+        self._noted_at = time.time()
+
+    async def reach(self, size: int) -> None:
+        """Notes that the file has at least `size` bytes. Raises a 413 past the quota."""
+        now = time.time()
+        has_grown = size - self._size > max(_RESERVE_STEP, self._size // 16)
+        if has_grown or now - self._noted_at > _UNFINISHED_SECONDS / 4:
+            self.has_row, self._size, self._noted_at = True, size, now
+            file = File(self.id, self._owner, size, int(now), None, "", "", b"")
+            await self._files.reserve(file, self._quota)
+
+    async def finish(self, file: File, source: IO[bytes]) -> None:
+        """Stores the file, which has this `id`."""
+        self.has_row = True
+        await self._files.add(file, source, self._quota)
+        self.has_row = False
+
+
 class Files:
     """Each key's uploads: their rows in the database, and their bytes in the blob store."""
 
     def __init__(self, database: Database, blobs: Blobs) -> None:
         self._database = database
         self._blobs = blobs
+        self._threads = FairExecutor(16, "respgate-file")
 
     async def blocking(self, work: Callable[..., T], *args: Any) -> T:
-        """Runs file work on a thread. A failure becomes `Unavailable`."""
+        """Runs file work on a thread, in its key's turn. A failure becomes `Unavailable`."""
+        job = self._threads.submit(work, *args)
         try:
-            return await asyncio.to_thread(work, *args)
+            return await asyncio.wrap_future(job)
+        except asyncio.CancelledError:
+            if not job.cancel():  # the caller is about to close or delete what it works on
+                await asyncio.gather(asyncio.wrap_future(job), return_exceptions=True)
+            raise
         except self._blobs.errors as error:
             cause = getattr(error, "strerror", None) or type(error).__name__
             logging.getLogger("respgate").warning("the file store is unavailable: %s", cause)
@@ -69,20 +107,28 @@ class Files:
         )
         return int((await self._database.query(sql, owner, time.time()))[0][0] or 0)
 
-    async def add(self, file: File, source: IO[bytes], quota: int) -> None:
-        """Stores an upload, or raises a 413 if it takes its owner past `quota`."""
-        await self._database.change(
-            f"INSERT INTO files ({_COLUMNS}, ready) VALUES (?,?,?,?,?,?,?,?,0)", *astuple(file)
-        )
+    @contextlib.asynccontextmanager
+    async def receiving(self, owner: str, quota: int) -> AsyncIterator[Arrival]:
+        """An upload of which nothing is left unless it is finished."""
+        arrival = Arrival(self, owner, quota)
         try:
-            if await self.used(file.owner) > quota:  # with this row in, parallel uploads count
-                raise over_quota(quota)
-            await self.blocking(self._blobs.put, file.id, source)
-            await self._database.change("UPDATE files SET ready = 1 WHERE id = ?", file.id)
-        except ApiError:
-            with contextlib.suppress(Unavailable):
-                await self.delete(file.id)
-            raise
+            yield arrival
+        finally:
+            if arrival.has_row:
+                with contextlib.suppress(Unavailable):
+                    await self.delete(arrival.id)
+
+    async def reserve(self, file: File, quota: int) -> None:
+        """Writes an unfinished row, and raises a 413 if it takes its owner past `quota`."""
+        await self._database.change(_PUT, *astuple(file))
+        if await self.used(file.owner) > quota:  # with this row in, parallel uploads count
+            raise over_quota(quota)
+
+    async def add(self, file: File, source: IO[bytes], quota: int) -> None:
+        """For `Arrival.finish`."""
+        await self.reserve(file, quota)
+        await self.blocking(self._blobs.put, file.id, source)
+        await self._database.change("UPDATE files SET ready = 1 WHERE id = ?", file.id)
 
     async def get(self, file_id: str, owner: str | None) -> File | None:
         """`owner` is None only where a signature has stood in for the key."""
@@ -129,5 +175,5 @@ class Files:
     async def sweep(self, now: float) -> None:
         """Deletes expired files, and uploads that never finished."""
         sql = "SELECT id FROM files WHERE expires_at < ? OR ready = 0 AND created_at < ?"
-        for (file_id,) in await self._database.query(sql, now, now - _UNFINISHED_SECONDS):
+        for (file_id,) in await self._database.scan(sql, now, now - _UNFINISHED_SECONDS):
             await self.delete(file_id)

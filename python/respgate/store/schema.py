@@ -50,4 +50,15 @@ MIGRATIONS = (
             seals TEXT NOT NULL)""",
         "CREATE INDEX call_reasoning_call ON call_reasoning (owner, call_id)",
     ),
+    (
+        # A response that is not stored yet, but has rows in `large_columns`. Its worker keeps
+        # `renewed_at` fresh; zero means that the rows are being deleted.
+        """CREATE TABLE drafts (
+            id TEXT PRIMARY KEY, owner TEXT NOT NULL, size BIGINT NOT NULL,
+            renewed_at BIGINT NOT NULL)""",
+        # The size of each trace that holds a prompt.
+        """CREATE TABLE prompt_sizes (
+            id TEXT PRIMARY KEY, owner TEXT NOT NULL, size BIGINT NOT NULL)""",
+        "CREATE INDEX prompt_sizes_owner ON prompt_sizes (owner, id)",
+    ),
 )

@@ -2,22 +2,26 @@
 
 import os
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from respgate.config import Config
 from respgate.errors import ConfigError
 from respgate.store.blobs import Bucket, Folder
+from respgate.store.cap import StorageCap
 from respgate.store.counters import Counters, LocalCounters, ValkeyCounters
 from respgate.store.database import Database
-from respgate.store.drivers import Postgres, Sqlite
+from respgate.store.drivers import Postgres
 from respgate.store.evictions import Eviction
 from respgate.store.files import Files
+from respgate.store.foreign_ids import ForeignIds
 from respgate.store.keys import Keys
 from respgate.store.reasoning import CallReasoning
+from respgate.store.response_sweeps import ResponseSweeps
 from respgate.store.responses import Responses
 from respgate.store.secret import Secrets
 from respgate.store.spool import Spool
+from respgate.store.sqlite import Sqlite
 from respgate.store.traces import Traces
 
 _DAY = 86400
@@ -44,17 +48,27 @@ class Store:
             )
         except OSError as error:
             raise ConfigError(f"server.data_dir: {error.filename}: {error.strerror}") from None
-        self.database = Database(
+        self._driver = (
             Postgres(os.environ[storage.database_url_env].strip())
             if storage.database_url_env
             else Sqlite(folder / "respgate.db")
         )
-        self.responses = Responses(self.database)
-        self.files = Files(self.database, blobs)
-        self.reasoning = CallReasoning(self.database)
-        self.keys = Keys(self.database)
-        self.traces = Traces(self.database)
+        self.database = database = Database(self._driver)
+        self.cap = cap = StorageCap(storage.response_bytes_per_key)
+        self.responses = Responses(database, cap)
+        self.foreign_ids = ForeignIds(database, cap)
+        self.files = Files(database, blobs)
+        self.reasoning = CallReasoning(database, cap)
+        self.keys = Keys(database)
+        self.traces = Traces(database, cap)
         self.spool = Spool(folder / "spool")
+        self._sweeps = ResponseSweeps(database, self.responses.columns)
+        cap.kinds = [self._sweeps, self.reasoning, self.foreign_ids, self.traces]
+
+    def prepare(self) -> None:
+        """Slow work on an older release's data, for before any request is served."""
+        if isinstance(self._driver, Sqlite):
+            self._driver.make_shrinkable()
 
     def probes(self) -> dict[str, Callable[[], Awaitable[object]]]:
         """A check for each backing service, which raises `Unavailable` if it is down."""
@@ -64,24 +78,27 @@ class Store:
             "limits": self.counters.ping,
         }
 
-    async def sweep(self, config: Config) -> AsyncIterator[Eviction]:
-        """Enforces retention and the caps, and yields the traces and responses that went."""
+    async def sweep(self, config: Config) -> None:
+        """Enforces retention and the caps. What went is told to `cap.report`."""
         now, storage, traces = time.time(), config.storage, config.traces
-        for sweep in (
-            self.traces.sweep(now, traces.retention_days * _DAY, traces.max_count),
-            self.responses.sweep(
-                now, storage.retention_days * _DAY, storage.response_bytes_per_key
-            ),
-            self.reasoning.sweep(
-                now, storage.reasoning_days * _DAY, storage.response_bytes_per_key
-            ),
+        async for eviction in self.traces.sweep(
+            now, traces.retention_days * _DAY, traces.max_count
         ):
-            async for eviction in sweep:
-                if eviction.count:
-                    yield eviction
+            self._report(eviction)
+        await self._sweeps.delete_abandoned(now)
+        self._report(await self._sweeps.expire(now - storage.retention_days * _DAY))
+        await self.foreign_ids.expire(now - storage.retention_days * _DAY)
+        self._report(await self.reasoning.expire(now - storage.reasoning_days * _DAY))
+        await self.cap.sweep()
         await self.files.sweep(now)
+
+    def _report(self, eviction: Eviction) -> None:
+        if eviction.count:
+            self.cap.report(eviction)
 
     async def close(self) -> None:
         """Closes the connections to the counters and the database."""
+        self.cap.close()
+        await self.responses.drafts.close()
         await self.counters.close()
         self.database.close()

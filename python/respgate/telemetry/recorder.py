@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import logging
 from collections import Counter, defaultdict, deque
 
@@ -10,7 +11,9 @@ from msgspec.structs import replace
 
 from respgate.config import Config
 from respgate.errors import Unavailable
+from respgate.fair_executor import OWNER
 from respgate.ids import new_id
+from respgate.store.columns import PIECE_BYTES, in_batches
 from respgate.store.evictions import Eviction
 from respgate.store.store import Store
 from respgate.store.traces import NANO, Batch, TraceRow, UsageRow
@@ -21,6 +24,7 @@ from respgate.telemetry.trace import NULL, Trace
 FLUSH_SECONDS = 0.25
 _BATCH = 64  # small enough that writing one delays no request much
 _MAX_UNSAVED = 20_000  # traces kept while the database is down; usage is summed, so none is lost
+_MAX_UNSAVED_BYTES = 32 << 20
 _KEYLESS_A_SECOND = 5
 
 _encode = msgspec.json.Encoder().encode
@@ -47,6 +51,7 @@ class Recorder:
 
             self._exporter = Exporter(config.traces.otlp_endpoint)
         self._unsaved: defaultdict[str, deque[TraceRow]] = defaultdict(deque)  # by key
+        self._unsaved_bytes: Counter[str] = Counter()
         self._dropped: Counter[str] = Counter()
         self._usage: dict[tuple[int, str, str, str], UsageRow] = {}
         self._writer, self._batch_number = new_id(), 0
@@ -58,9 +63,16 @@ class Recorder:
     def add(self, trace: Trace) -> None:
         """Takes a finished trace. The work is done later, for a batch at once."""
         self._finished.append(trace)
-        if len(self._finished) >= _BATCH:
+        if len(self._finished) >= _BATCH or len(trace.prompt) > PIECE_BYTES // _BATCH:
             self.process_finished()
             self._full.set()
+
+    def is_unsaved(self, trace_id: str, key: str) -> bool:
+        """Whether one of the key's latest traces has this id, and may not be in the store yet."""
+        self.process_finished()
+        latest = itertools.islice(reversed(self._unsaved.get(key, ())), 4 * _BATCH)
+        closed = (row for batch in self._batches[-1:] for row in batch.traces)
+        return any(row.id == trace_id for row in itertools.chain(latest, closed))
 
     async def save_when_due(self) -> None:
         """Saves once a batch is full, or after `FLUSH_SECONDS`."""
@@ -82,6 +94,7 @@ class Recorder:
             if trace.key or self._admits_keyless(trace):
                 row = TraceRow(trace.id, trace.key, lines[position].decode())
                 self._unsaved[trace.key].append(row)
+                self._unsaved_bytes[trace.key] += len(row.trace)
             if trace.prompt is not NULL:
                 lines[position] = _encode(replace(trace, prompt=NULL))
             if trace.requested_model is not None:
@@ -106,9 +119,13 @@ class Recorder:
             sums.output_tokens += usage.output_tokens
 
     def _bound_backlog(self) -> None:
-        """The key with the most traces waiting loses its oldest."""
-        for _ in range(sum(map(len, self._unsaved.values())) - _MAX_UNSAVED):
-            self._dropped[max(self._unsaved.values(), key=len).popleft().owner] += 1
+        """The key with the most waiting loses its oldest traces."""
+        sizes, count = self._unsaved_bytes, sum(map(len, self._unsaved.values()))
+        while count > _MAX_UNSAVED or sizes.total() > _MAX_UNSAVED_BYTES:
+            row = self._unsaved[max(sizes, key=sizes.__getitem__)].popleft()
+            sizes[row.owner] -= len(row.trace)
+            self._dropped[row.owner] += 1
+            count -= 1
 
     def _report_dropped(self) -> None:
         while self._dropped:
@@ -136,11 +153,13 @@ class Recorder:
         self.process_finished()
         if self._unsaved or self._usage:
             traces = [row for rows in self._unsaved.values() for row in rows]
-            self._batch_number += 1
-            self._batches.append(
-                Batch(self._writer, self._batch_number, traces, [*self._usage.values()])
-            )
+            usage = [*self._usage.values()]
+            for some in [*in_batches([len(row.trace) for row in traces])] or [slice(0)]:
+                self._batch_number += 1
+                self._batches.append(Batch(self._writer, self._batch_number, traces[some], usage))
+                usage = []
             self._unsaved.clear()
+            self._unsaved_bytes.clear()
             self._usage.clear()
 
     async def _save_batches(self) -> None:
@@ -154,12 +173,15 @@ class Recorder:
     async def save(self) -> bool:
         """False if the database is down; everything then waits for the next try."""
         async with self._saving:
+            owner = OWNER.set("")  # every key's traces wait for this, whoever asked
             try:
                 await self._save_batches()
                 self._close_batch()
                 await self._save_batches()
             except Unavailable:
                 return False
+            finally:
+                OWNER.reset(owner)
             return True
 
     async def replay_spool(self) -> None:

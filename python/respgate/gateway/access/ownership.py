@@ -53,7 +53,7 @@ async def check_ids(
     if caller.name == NO_KEY or "*" in upstream.shared_ids:
         return
     for name in named.difference(upstream.shared_ids):
-        if not await store.responses.claimant(caller.name, name):
+        if not await store.foreign_ids.claimant(caller.name, name):
             message = f"'{name[:100]}' is neither this key's nor in shared_ids."
             raise ApiError(404, "object_not_found", message)
 
@@ -61,4 +61,4 @@ async def check_ids(
 async def claim_ids(output: bytes, trace_id: str, caller: Caller, store: Store) -> None:
     """Records the containers and files that hosted tools made, so that this key may use them."""
     if issued := set(_ids_in(msgspec.json.decode(b"[%b]" % output))):
-        await store.responses.claim(f"resp_{trace_id}", caller.name, [*issued])
+        await store.foreign_ids.claim(f"resp_{trace_id}", caller.name, [*issued])

@@ -33,10 +33,12 @@ async def convert_for_route(
     """Resolves the request's files, converts it, and notes in the trace what that changed."""
     trace, input_tokens = ctx.trace, request.estimate
     if request.has_references:
-        parts = await resolve_attachments(request, route, ctx.caller, ctx.gateway)
+        parts = await resolve_attachments(request, route, ctx)
         size = request.size + sum(map(len, parts))
         items = await offload_if_costly(size, request.items, parts)
+        del parts
         request = await request_work.with_items(ctx.memory, request, items)
+        del items
     body, reply = await _convert(ctx, request, route, plan)
     if len(body) > request.size:
         ctx.memory.add(len(body) - request.size)

@@ -1,41 +1,34 @@
 """Turns uploads and inline files into the content parts that a route can carry."""
 
-import asyncio
-import base64
 import time
-from typing import Any
-
-import msgspec
+from typing import NamedTuple
 
 from respgate.codec.interface import Request
-from respgate.codec.json import text_of
 from respgate.errors import ApiError, invalid, not_found
-from respgate.gateway.access.keys import Caller
-from respgate.gateway.access.ownership import check_ids, ids_in
+from respgate.gateway.access.ownership import check_ids
+from respgate.gateway.context import RequestContext
 from respgate.gateway.gateway import Gateway
-from respgate.gateway.history import charsets
-from respgate.gateway.history.media import (
-    SNIFFED_BYTES,
-    charset_of,
-    kind_of,
-    may_be_text,
-    media_type_of,
-)
+from respgate.gateway.history import file_parts
+from respgate.gateway.history.file_parts import Content, Part, Replacement
+from respgate.gateway.history.items import references_of
+from respgate.gateway.history.media import kind_of, may_be_text
+from respgate.gateway.history.steps import Steps, run_steps
+from respgate.gateway.memory import BODY_COPIES
+from respgate.gateway.offload import MAX_BODY, offload_if_costly
 from respgate.gateway.routing.route import Route
 from respgate.protocols import ProtocolTraits
+from respgate.store.files import File
 
 MAX_INLINE = 20 << 20
 _MAX_INLINE_TOTAL = 45 << 20  # 60 MB in base64
 _URL_PERIOD = 12 * 3600  # a URL is the same for this long, and works for at least as long again
+_GUESSING = MAX_BODY  # as a size: even a short file's charset is guessed on a thread
 _EXPECTED = {
     "input_image": ("image",),
     "input_audio": ("audio", "video"),
     "input_video": ("video",),
 }
-_SOURCES = ("file_id", "file_data", "file_url", "filename", "type")
 _RELABELLED = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf")
-
-Part = dict[str, Any]
 
 
 def signed_url(gateway: Gateway, file_id: str) -> str:
@@ -45,100 +38,107 @@ def signed_url(gateway: Gateway, file_id: str) -> str:
     return f"{gateway.config.server.public_url}/files/{file_id}/{expiry}/{signature}"
 
 
-async def resolve_attachments(
-    request: Request, route: Route, caller: Caller, gateway: Gateway
-) -> list[bytes]:
-    """A replacement for each of the request's references."""
-    traits, owner = route.upstream.traits, caller.name
-    replacements, room = [], _MAX_INLINE_TOTAL
-    for link in request.references:
-        part = msgspec.json.decode(link)
-        await check_ids(
-            ids_in([{"video_id": part.get("video_id")}]),
-            caller,
-            route.upstream.settings,
-            gateway.store,
-        )
-        if file_id := part.get("file_id"):
-            replacement, size = await _from_upload(part, str(file_id), route, gateway, owner, room)
-            room -= size
-        elif not text_of(part, "file_data"):
-            replacement = link
-        elif traits.is_native:
-            replacement = await asyncio.to_thread(_in_utf8, part, link)
-        else:
-            replacement = await asyncio.to_thread(_from_inline, part, traits)
-        replacements.append(replacement)
+class _Upload(NamedTuple):
+    file: File
+    is_fetched: bool  # by the upstream, from a signed URL
+
+
+async def resolve_attachments(request: Request, route: Route, ctx: RequestContext) -> list[bytes]:
+    """A replacement for each of the request's references. They count until its first output."""
+    links, traits = await references_of(request), route.upstream.traits
+    parts = await run_steps(sum(map(len, links)), file_parts.read_all(links))
+    videos = {part.video_id for part in parts} - {""}
+    await check_ids(videos, ctx.caller, route.upstream.settings, ctx.gateway.store)
+    uploads = await _find_uploads(parts, route, ctx)
+    expected = sum(len(part.link) for part in parts if part.file_data)
+    expected += sum(each.file.size * 4 // 3 for each in uploads if each and not each.is_fetched)
+    ctx.memory.hold("files", expected * BODY_COPIES)
+    replacements, total = [], 0
+    for part, upload in zip(parts, uploads, strict=True):
+        replacement: Replacement | None = None
+        if upload:
+            replacement = await _from_upload(part, upload, traits, ctx.gateway)
+        elif part.file_data:
+            replacement = await run_steps(_GUESSING, _from_inline(part, traits))
+        if not replacement:
+            replacements.append(part.link)
+            continue
+        if (total := total + replacement.size) > MAX_BODY:
+            message = "The files are too large to send inline: over 64 MB as JSON in UTF-8."
+            raise ApiError(400, "file_too_large", message, "input")
+        ctx.memory.hold("files", max(total, expected) * BODY_COPIES)
+        replacements.append(await run_steps(replacement.size, replacement.write()))
     return replacements
 
 
-async def _from_upload(
-    part: Part, file_id: str, route: Route, gateway: Gateway, owner: str, room: int
-) -> tuple[bytes, int]:
-    traits = route.upstream.traits
-    file = await gateway.store.files.get(file_id, owner)
-    if not file:
-        raise not_found("file", file_id, "input")
-    name, kind = file.filename.decode(), kind_of(file.media_type)
-    _check(part, file.media_type, file_id, traits)
-    by_url = kind if kind in ("image", "video") or not traits.is_native else "pdf"
-    fits = file.size <= min(MAX_INLINE, room)
+async def _find_uploads(
+    parts: list[Part], route: Route, ctx: RequestContext
+) -> list[_Upload | None]:
+    """For each part, the upload that it names. All are checked before any is read."""
+    gateway, traits = ctx.gateway, route.upstream.traits
+    files: dict[str, File | None] = {}
+    uploads: list[_Upload | None] = []
+    room = _MAX_INLINE_TOTAL
+    for part in parts:
+        if not (file_id := part.file_id):
+            uploads.append(None)
+            continue
+        if file_id not in files:
+            files[file_id] = await gateway.store.files.get(file_id, ctx.caller.name)
+        if not (file := files[file_id]):
+            raise not_found("file", file_id, "input")
+        _check(part, file.media_type, file_id, traits)
+        fits = file.size <= min(MAX_INLINE, room)
+        if gateway.config.server.public_url and _is_fetched(file, fits, route):
+            uploads.append(_Upload(file, is_fetched=True))
+        elif fits:
+            uploads.append(_Upload(file, is_fetched=False))
+            room -= file.size
+        else:
+            message = f"File {file_id} is too large to send inline: 20 MB each, 45 MB in all."
+            raise ApiError(400, "file_too_large", message, "input")
+    return uploads
+
+
+def _is_fetched(file: File, fits: bool, route: Route) -> bool:
+    kind = kind_of(file.media_type)
+    by_url = kind if kind in ("image", "video") or not route.upstream.traits.is_native else "pdf"
     # A URL serves the original bytes, so text goes by one only if it is large and began as UTF-8.
     needs_decoding = may_be_text(file.media_type) and (fits or file.media_type != "text/plain")
-    is_fetched = kind != "audio" and by_url in route.dialect.quirks.fetches and not needs_decoding
-    if gateway.config.server.public_url and is_fetched:
-        return _written(part, file.media_type, name, signed_url(gateway, file_id)), 0
-    if not fits:
-        message = f"File {file_id} is too large to send inline: 20 MB each, 45 MB in all."
-        raise ApiError(400, "file_too_large", message, "input")
-    data = b"".join([piece async for piece in gateway.store.files.read(file)])
-    return await asyncio.to_thread(_inlined, part, file.media_type, name, data, traits), file.size
+    return kind != "audio" and by_url in route.dialect.quirks.fetches and not needs_decoding
 
 
-class _InlineFile(msgspec.Struct):
-    """A part's `file_data`, decoded."""
-
-    name: str
-    data: bytes
-    declared_type: str  # without parameters
-    media_type: str
-
-
-def _parse_inline(part: Part) -> _InlineFile | None:
-    given, name = part["file_data"], str(part.get("filename") or "file")
-    header, _, encoded = given.partition(",") if given.startswith("data:") else ("", "", given)
-    try:
-        data = base64.b64decode("".join(encoded.split()), validate=True)
-    except ValueError:
-        return None
-    content_type = header.removeprefix("data:")
-    media_type = media_type_of(data[:SNIFFED_BYTES], name, content_type)
-    return _InlineFile(name, data, content_type.partition(";")[0], media_type)
+async def _from_upload(
+    part: Part, upload: _Upload, traits: ProtocolTraits, gateway: Gateway
+) -> Replacement:
+    file = upload.file
+    if upload.is_fetched:
+        return file_parts.by_url(part, file.media_type, signed_url(gateway, file.id))
+    pieces = [piece async for piece in gateway.store.files.read(file)]
+    data = await offload_if_costly(file.size, b"".join, pieces)
+    content = Content(file.filename.decode(), data, file.media_type)
+    return await run_steps(_GUESSING, _inlined(part, content, traits))
 
 
-def _from_inline(part: Part, traits: ProtocolTraits) -> bytes:
-    file = _parse_inline(part)
-    if not file:
+def _from_inline(part: Part, traits: ProtocolTraits) -> Steps[Replacement | None]:
+    """A native upstream gets text in UTF-8, and anything else as it came."""
+    content = yield from file_parts.decode_file_data(part)
+    if traits.is_native:
+        text = (yield from file_parts.text_of(content)) if content else None
+        if not (content and text) or text.is_unchanged:
+            return None
+        return file_parts.with_text_as_data(part, text, content.declared_type or "text/plain")
+    if not content:
         raise invalid("input", "A 'file_data' is neither base64 nor a base64 data URL.")
-    _check(part, file.media_type, file.name[:100], traits)
-    if file.declared_type and file.media_type in _RELABELLED:
+    _check(part, content.media_type, content.name[:100], traits)
+    if content.declared_type and content.media_type in _RELABELLED:
         # The codec corrects these labels, and names the repair in the trace.
-        return _written(part, file.media_type, file.name, _data_url(file.declared_type, file.data))
-    return _inlined(part, file.media_type, file.name, file.data, traits)
-
-
-def _in_utf8(part: Part, original: bytes) -> bytes:
-    """For a native upstream: the part with its text in UTF-8. Anything else goes as it came."""
-    file = _parse_inline(part)
-    text = _text(file.media_type, file.name, file.data) if file else None
-    if not file or text is None or (data := text.encode()) == file.data:
-        return original
-    url = _data_url(file.declared_type or "text/plain", data)
-    return msgspec.json.encode(part | {"file_data": url})
+        return file_parts.as_data(part, content, content.declared_type)
+    return (yield from _inlined(part, content, traits))
 
 
 def _check(part: Part, media_type: str, label: str, traits: ProtocolTraits) -> None:
-    kind, given = kind_of(media_type), str(part.get("type"))
+    kind, given = kind_of(media_type), part.type
     if given != "input_file" and kind not in _EXPECTED.get(given, ()):
         raise invalid("input", f"File {label} is {media_type}, which does not suit '{given[:40]}'.")
     if not (kind in traits.attachments or may_be_text(media_type)):
@@ -147,39 +147,11 @@ def _check(part: Part, media_type: str, label: str, traits: ProtocolTraits) -> N
         )
 
 
-def _text(media_type: str, name: str, data: bytes) -> str | None:
-    return charsets.decode(data, charset_of(media_type), name) if may_be_text(media_type) else None
-
-
-def _data_url(media_type: str, data: bytes) -> str:
-    return f"data:{media_type};base64,{base64.b64encode(data).decode()}"
-
-
-def _inlined(part: Part, media_type: str, name: str, data: bytes, traits: ProtocolTraits) -> bytes:
-    text, is_native = _text(media_type, name, data), traits.is_native
-    if text is None:
-        if may_be_text(media_type) and not is_native:
-            raise invalid("input", f"File {name[:100]} is neither text nor of a known type.")
-        return _written(part, media_type, name, _data_url(media_type, data))
-    if is_native:
-        return _written(part, "text/plain", name, _data_url("text/plain", text.encode()))
-    heading = f"<file name={msgspec.json.encode(name).decode()}>"
-    return _merged(part, {"type": "input_text", "text": f"{heading}\n{text}\n</file>"})
-
-
-def _written(part: Part, media_type: str, name: str, url: str) -> bytes:
-    kind = kind_of(media_type)
-    if kind == "video" and part.get("type") == "input_audio":  # sound in an MP4 or WebM container
-        kind, url = "audio", url.replace("data:video/", "data:audio/", 1)
-    if kind in ("image", "audio", "video"):
-        return _merged(part, {"type": f"input_{kind}", f"{kind}_url": url})
-    if url.startswith("data:"):
-        return _merged(part, {"type": "input_file", "filename": name, "file_data": url})
-    return _merged(part, {"type": "input_file", "file_url": url})
-
-
-def _merged(part: Part, source: Part) -> bytes:
-    others = {
-        key: value for key, value in part.items() if key not in _SOURCES and key not in source
-    }
-    return msgspec.json.encode(source | others)
+def _inlined(part: Part, content: Content, traits: ProtocolTraits) -> Steps[Replacement]:
+    if text := (yield from file_parts.text_of(content)):
+        if traits.is_native:
+            return file_parts.as_text_file(part, text)
+        return file_parts.as_text(part, text)
+    if may_be_text(content.media_type) and not traits.is_native:
+        raise invalid("input", f"File {content.name[:100]} is neither text nor of a known type.")
+    return file_parts.as_data(part, content, content.media_type)

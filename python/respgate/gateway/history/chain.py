@@ -1,65 +1,96 @@
 """A request's place in a conversation: the history that it continues, and what it leaves."""
 
 import asyncio
-from typing import Any
+import functools
+from typing import NamedTuple
 
-import msgspec
-
+from respgate.codec import engine
 from respgate.codec.interface import Request, ResponsesReply
-from respgate.codec.json import text_of
 from respgate.codec.vocabulary import CHECKPOINT
-from respgate.errors import ApiError, invalid, not_found, too_large
+from respgate.errors import ApiError, invalid, not_found
+from respgate.gateway import request_work
 from respgate.gateway.history import rewrites
+from respgate.gateway.history.items import find_items, head_of, ids_of, references_of
 from respgate.gateway.history.retained import Retained
 from respgate.gateway.history.socket_history import LastResponse, SocketHistory
+from respgate.gateway.history.steps import STEP_BYTES, Steps, run_steps
+from respgate.gateway.memory import BODY_COPIES, Reservation
 from respgate.gateway.offload import MAX_BODY, offload_if_costly
-from respgate.store.responses import BrokenChain, decode_items
+from respgate.gateway.request_work import IN_PYTHON
+from respgate.store.columns import BrokenChain
+from respgate.store.responses import History
 from respgate.store.store import Store
 
 _EARLY_BYTES = 16 << 10
 _CHECKPOINT = CHECKPOINT.encode()
 
 
-class _Reference(msgspec.Struct):
-    """The members that tell an item reference from a file part."""
-
-    type: Any = None
-    id: Any = None
+class _Measured(NamedTuple):
+    size: int
+    values: int
 
 
-_REFERENCE = msgspec.json.Decoder(_Reference)
+def _preamble(request: Request) -> bytes:
+    return rewrites.joined(rewrites.preamble_of(request))
 
 
 def _missing(message: str) -> ApiError:
     return ApiError(404, "previous_response_not_found", message, "previous_response_id")
 
 
-def _join(*runs: bytes) -> bytes:
-    return b",".join(filter(None, runs))
+def _too_long() -> ApiError:
+    message = "The conversation is larger than 64 MB."
+    return ApiError(400, "context_length_exceeded", message, "input")
 
 
-def _check_results(given: bytes, history: list[bytes]) -> None:
+async def _join(*runs: bytes) -> bytes:
+    filled = [*filter(None, runs)]
+    if len(filled) == 1:
+        return filled[0]
+    return await offload_if_costly(sum(map(len, filled)), b",".join, filled)
+
+
+async def _has_checkpoint(items: bytes) -> bool:
+    def search() -> Steps[bool]:
+        for start in range(0, len(items), STEP_BYTES):
+            if items.find(_CHECKPOINT, start, start + STEP_BYTES + len(_CHECKPOINT)) >= 0:
+                return True
+            yield
+        return False
+
+    return await run_steps(len(items), search())
+
+
+def _check_results(given: bytes, history: list[bytes]) -> Steps[None]:
     """The socket's history is ours, so a result for no call in it is the client's mistake."""
-    if b"_call_output" not in given:
+    if len(given) <= STEP_BYTES and b"_call_output" not in given:
         return
-    results = (i for i in decode_items(given) if text_of(i, "type").endswith("_call_output"))
-    unmatched = {text_of(item, "call_id") for item in results} - {""}
+    unmatched = set((yield from ids_of(given, "call_id", "_call_output"))) - {""}
     for run in (given, *reversed(history)):
         if unmatched:
-            calls = (i for i in decode_items(run) if text_of(i, "type").endswith("_call"))
-            unmatched -= {text_of(item, "call_id") for item in calls}
+            unmatched.difference_update((yield from ids_of(run, "call_id", "_call")))
     if unmatched:
         raise invalid("input", f"No tool call has the call_id '{min(unmatched)[:100]}'.")
 
 
+def _referenced_ids(references: list[bytes]) -> Steps[list[str]]:
+    """An id for each item reference, and an empty one for each file part."""
+    ids = []
+    for reference in references:
+        head = yield from head_of(reference)
+        ids.append(str(head.id or "") if head.type in (None, "", "item_reference") else "")
+    return ids
+
+
 class Chain:
-    """Resolves what a request refers to, and stores the response that it gets."""
+    """Resolves what a request refers to, and stores the response that it gets. Needs `close`."""
 
     def __init__(
         self,
         store: Store,
         owner: str,
         trace_id: str,
+        memory: Reservation,
         stores: bool = False,
         socket: SocketHistory | None = None,
     ) -> None:
@@ -67,6 +98,7 @@ class Chain:
         self._responses = store.responses
         self._owner = owner
         self._trace_id = trace_id
+        self._memory = memory
         self._stores = stores
         self._socket = socket
         self._history: list[bytes] = []
@@ -76,106 +108,160 @@ class Chain:
         self._is_trimmed = False  # a summary has replaced items that the chain still holds
         self._may_summarise = False
         self._given: bytes | int = b""  # the request's own items, or their size once saved
-        self._early: asyncio.Future[None] | None = None
+        self._early: asyncio.Task[None] | None = None
+        self._borrowed = 0  # of the key's disk, for the early write
 
     async def resolve(self, request: Request) -> Request:
         """The request with its whole history inline."""
-        previous, references, socket = (
+        previous, socket, refers = (
             request.previous_response_id,
-            request.references,
             self._socket,
+            request.has_references,
         )
-        if not (previous or references or socket or self._stores or request.has_checkpoint):
+        if not (previous or refers or socket or self._stores or request.has_checkpoint):
             return request
-        replacements = await self._dereference(references) if references else None
-        given = await offload_if_costly(request.size, request.items, replacements)
+        memory = self._memory
+        replacements = await self._dereference(await references_of(request)) if refers else None
+        size = request.size + sum(map(len, replacements or ()))
+        given = await offload_if_costly(size, request.items, replacements)
+        differs = bool(replacements)
+        del replacements
         history: list[bytes] = []
         if last := socket.take(previous) if socket else None:
             history = [*last.runs]
-            await offload_if_costly(len(given), _check_results, given, history)
+            size = sum(map(len, history))
+            memory.add(size * BODY_COPIES)
+            await run_steps(len(given), _check_results(given, history))
             self._parent = previous if last.is_stored else None
         elif previous:
-            history, self._parent = await self._stored_history(previous), previous
-        whole = _join(*history, given)
-        if self._stores:
-            self._given = given if self._parent else whole
-        request, whole = await self._inline(request, whole, bool(history or replacements))
-        if request.compacts:
-            kept = await offload_if_costly(request.size, rewrites.preamble_of, request)
-            self._preamble = rewrites.joined(kept)
+            history = await self._stored_history(previous, len(given), request)
+            self._parent = previous
         if socket:
             self._history = [*history, given]
+            memory.hold("history", sum(map(len, self._history)))
+        whole = await _join(*history, given) if history else given
+        differs = differs or bool(history)
+        del history
+        if self._stores:
+            self._given = given if self._parent else whole
+            memory.hold("given", len(self._given))
+        request, whole = await self._inline(request, whole, differs)
+        if request.compacts:
+            self._preamble = await request_work.run(memory, IN_PYTHON, request, _preamble, request)
+            memory.hold("preamble", len(self._preamble))
         self._may_summarise = request.compact_threshold is not None
         may_restart = (self._stores or socket) and (self._may_summarise or self._is_trimmed)
         if may_restart or self._stores and self._parent:
-            self._prompt = Retained()
-            await self._prompt.write(whole, self._store.folder)
+            self._prompt = Retained(self._store, self._owner, memory)
+            await self._prompt.write(whole)
         return request
 
     async def _inline(self, request: Request, whole: bytes, differs: bool) -> tuple[Request, bytes]:
         """The request with the items of `whole` that no summary has replaced, and those items."""
         if differs and len(whole) <= MAX_BODY:
-            request = await offload_if_costly(len(whole), request.with_items, whole)
-        if request.has_checkpoint or len(whole) > MAX_BODY and _CHECKPOINT in whole:
-            live = await offload_if_costly(len(whole), rewrites.live_items, whole)
+            request = await request_work.with_items(self._memory, request, whole)
+        if request.has_checkpoint or len(whole) > MAX_BODY and await _has_checkpoint(whole):
+            live = await self._live_items(whole)
             whole, self._is_trimmed = live or whole, bool(live)
         if len(whole) > MAX_BODY:
-            message = "The conversation is larger than 64 MB."
-            raise ApiError(400, "context_length_exceeded", message, "input")
+            raise _too_long()
         if self._is_trimmed:
-            request = await offload_if_costly(len(whole), request.with_items, whole)
+            request = await request_work.with_items(self._memory, request, whole)
         return request, whole
+
+    async def _live_items(self, whole: bytes) -> bytes | None:
+        values = await offload_if_costly(len(whole), engine.count_values, whole, len(whole))
+        items = _Measured(len(whole), values)
+        return await request_work.run(self._memory, IN_PYTHON, items, rewrites.live_items, whole)
 
     def save_input_early(self) -> None:
         """A large input is written now, so that it is not held while the answer streams."""
-        if isinstance(self._given, bytes) and len(self._given) > _EARLY_BYTES:
-            self._early = self._responses.save_input(self._id, self._given)
-            self._early.add_done_callback(asyncio.Future.exception)  # `save` may never come
-            self._given = len(self._given)
+        given = self._given
+        if isinstance(given, int) or len(given) <= _EARLY_BYTES:
+            return
+        if self._store.cap.borrow(self._owner, len(given)):
+            self._given = self._borrowed = len(given)
+            self._early = asyncio.create_task(self._write_input(given))
+            # `save` may never come to collect its error.
+            self._early.add_done_callback(lambda task: task.cancelled() or task.exception())
+
+    async def _write_input(self, given: bytes) -> None:
+        try:
+            await self._responses.drafts.write(self._id, self._owner, "input", given)
+        finally:
+            del given  # an error's traceback holds this frame
+            self._memory.hold("given", 0)
+
+    def close(self) -> None:
+        """Removes what it has put on disk, other than a stored response."""
+        if self._prompt:
+            self._prompt.close()
+        if self._early:
+            self._early.cancel()
+        if not self._stores:
+            return
+        deletion = self._responses.drafts.discard(self._id)
+        if borrowed := self._borrowed:
+            give_back = functools.partial(self._store.cap.give_back, self._owner, borrowed)
+            if deletion:
+                deletion.add_done_callback(lambda _: give_back())
+            else:
+                give_back()
 
     @property
     def _id(self) -> str:
         return f"resp_{self._trace_id}"
 
-    async def _stored_history(self, previous: str) -> list[bytes]:
+    async def _stored_history(self, previous: str, added: int, request: Request) -> list[bytes]:
         try:
-            history = await self._responses.history(previous, self._owner)
+            history = await self._responses.history(previous, self._owner, continuing=True)
+            if history is None:
+                raise _missing(f"No stored response is named '{previous[:100]}'.")
+            if history.size + added > MAX_BODY and not (
+                request.has_checkpoint or await self._responses.predates_restarts(previous)
+            ):
+                raise _too_long()
+            if not request.compacts:
+                self._check_cap(history)
+            self._memory.add(history.size * BODY_COPIES)
+            await self._responses.columns.load(history.columns)
         except BrokenChain as broken:
             raise _missing(
                 f"'{previous}' continues '{broken}', which is no longer stored."
             ) from None
-        if history is None:
-            raise _missing(f"No stored response is named '{previous[:100]}'.")
-        return history
+        return [column.data for column in history.columns if column.data]
+
+    def _check_cap(self, history: History) -> None:
+        """The cap spares the latest conversation, so that one must not grow without end."""
+        if self._stores and history.stored_size > 2 * self._store.cap.limit:
+            message = (
+                "This conversation is stored in over twice response_bytes_per_key. "
+                "Compact it, or continue it with 'store': false."
+            )
+            raise ApiError(413, "storage_quota_exceeded", message, "previous_response_id")
 
     async def _dereference(self, references: list[bytes]) -> list[bytes] | None:
         """Swaps item references for their items. File parts wait until the route is known."""
-        shapes = [_REFERENCE.decode(reference) for reference in references]
-        wanted = [str(s.id) for s in shapes if s.type in (None, "", "item_reference") and s.id]
-        if not wanted:
+        ids = await run_steps(sum(map(len, references)), _referenced_ids(references))
+        if not (wanted := [*filter(None, ids)]):
             return None
-        items = await self._responses.items(wanted, self._owner)
-        if unknown := next((name for name in wanted if name not in items), None):
-            raise not_found("item", unknown, "input")
-        encoded = {name: msgspec.json.encode(items[name]) for name in set(wanted)}
-        if sum(len(encoded[name]) for name in wanted) > MAX_BODY:
-            raise too_large("The input with its references resolved", MAX_BODY)
-        return [
-            encoded.get(str(shape.id), reference)
-            for shape, reference in zip(shapes, references, strict=True)
-        ]
+        try:
+            items = await find_items(wanted, self._owner, self._store, self._memory)
+        except BrokenChain as deleted:
+            raise not_found("response", str(deleted), "input") from None
+        return [items.get(name, link) for name, link in zip(ids, references, strict=True)]
 
     async def _restart(self, output: bytes) -> bytes | None:
         """The whole history from here on, if a summary has made it shorter than its chain."""
         if self._preamble is not None:
-            return _join(self._preamble, output)
-        has_summary = self._may_summarise and _CHECKPOINT in output
+            return await _join(self._preamble, output)
+        has_summary = self._may_summarise and await _has_checkpoint(output)
         if not (self._prompt and (has_summary or self._is_trimmed)):
             return None
-        whole = _join(await self._prompt.read(), output)
-        live = (
-            await offload_if_costly(len(whole), rewrites.live_items, whole) if has_summary else None
-        )
+        prompt = await self._prompt.read()
+        self._memory.hold("restart", len(prompt) + len(output))
+        whole = await _join(prompt, output)
+        live = await self._live_items(whole) if has_summary else None
         return live or whole
 
     async def save(self, reply: ResponsesReply, is_native: bool) -> None:
@@ -183,11 +269,12 @@ class Chain:
         if not (self._stores or self._socket):
             return
         response, output = reply.snapshot()
+        self._memory.hold("snapshot", len(response) + len(output))
         restart = await self._restart(output)
         if self._stores:
             if self._early:
                 await self._early
-            item_ids = [str(item.get("id")) for item in decode_items(output)] if is_native else []
+            item_ids = await run_steps(len(output), ids_of(output, "id")) if is_native else []
             await self._responses.save(
                 self._id,
                 owner=self._owner,
@@ -200,7 +287,7 @@ class Chain:
             )
             if self._parent and not await self._responses.is_whole(self._parent, self._owner):
                 assert self._prompt
-                await self._responses.detach(self._id, await self._prompt.read())
+                await self._responses.detach(self._id, self._owner, await self._prompt.read())
         if self._socket:
             runs = (restart,) if restart else tuple(filter(None, (*self._history, output)))
             self._socket.remember(LastResponse(self._id, self._stores, runs))

@@ -2,8 +2,10 @@
 
 import codecs
 import re
+from collections.abc import Iterator
 
 from respgate.errors import invalid
+from respgate.gateway.history.steps import STEP_BYTES, Steps
 
 # Files that carry these names hold the extra characters of Windows and of the web.
 _SUPERSETS = {
@@ -30,20 +32,66 @@ _COMMON_WEIGHT = 3
 _MIN_LEAD = 1.5
 _MIN_SCORE = 0.015
 _ADVICE = "Save it as UTF-8, or name its charset, as in 'text/csv;charset=shift_jis'."
+_SAMPLE_BYTES = 256 << 10
+_BLOCK_BYTES = 4096
+_WIDE_MARKS = {
+    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
+    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
+}
 
 
-def decode(data: bytes, charset: str, name: str) -> str | None:
-    """The file's text, or None if it is binary. This blocks, so it belongs on a thread."""
+def encoding_of(data: bytes, charset: str, name: str) -> Steps[str | None]:
+    """An encoding in which the whole file is valid, or None if it is binary."""
     label = f"File {name[:100]}"
-    encoding = _declared(charset, label) if charset else _detected(data, label)
+    if charset:
+        known: str | None = _declared(charset, label)
+    else:
+        known = _detected((yield from _sample(data)), label)
+    # chardet calls a log full of colours binary
+    encoding = known if known and known != "ascii" else "utf-8"
+    if encoding in _WIDE_MARKS and not data.startswith(_WIDE_MARKS[encoding]):
+        encoding += "-le"
+    pieces, end = decode(data, encoding), 0
     try:
-        text = data.decode(encoding or "utf-8")  # chardet calls a log full of colours binary
-    except UnicodeDecodeError as error:
-        if not encoding:
+        while True:
+            end = min(len(data), end + STEP_BYTES)
+            if (text := next(pieces, None)) is None:
+                return encoding
+            if not known and "\0" in text:
+                return None
+            yield
+    except UnicodeError as error:
+        if not known:
             return None
-        message = f"{label} is not valid {charset or encoding} at byte {error.start}. {_ADVICE}"
+        if isinstance(error, UnicodeDecodeError):
+            end += error.start - len(error.object)
+        message = f"{label} is not valid {charset or known} at byte {end}. {_ADVICE}"
         raise invalid("input", message) from None
-    return None if not encoding and "\0" in text else text.removeprefix("\ufeff")
+
+
+def decode(data: bytes, encoding: str) -> Iterator[str]:
+    """The file's text, a step at a time."""
+    decoder = codecs.getincrementaldecoder(encoding)()
+    for start in range(0, len(data), STEP_BYTES):
+        text = decoder.decode(data[start : start + STEP_BYTES], start + STEP_BYTES >= len(data))
+        yield text if start else text.removeprefix("\ufeff")
+
+
+def _sample(data: bytes) -> Steps[bytes]:
+    """A small file whole. Of a large one, the first blocks that are not plain ASCII."""
+    if len(data) <= _SAMPLE_BYTES:
+        return data
+    sample, follows_kept = bytearray(), True
+    for start in range(0, len(data), _BLOCK_BYTES):
+        block = data[start : start + _BLOCK_BYTES]
+        is_telling = not block.isascii() or b"\x1b" in block or b"\0" in block
+        if is_telling or follows_kept:  # a character may reach into the next block
+            sample += block
+        if len(sample) > _SAMPLE_BYTES:
+            break
+        follows_kept = is_telling
+        yield
+    return bytes(sample)
 
 
 def _declared(charset: str, label: str) -> str:
@@ -62,7 +110,7 @@ def _detected(data: bytes, label: str) -> str | None:
     guesses = chardet.detect_all(
         data,
         ignore_threshold=True,
-        max_bytes=len(data) or 1,
+        max_bytes=_SAMPLE_BYTES,  # so that it expects a longer sample to end inside a character
         compat_names=False,
         include_encodings=_CANDIDATES,
         no_match_encoding=None,

@@ -1,39 +1,52 @@
 """Bytes that a request keeps until it ends, and seldom needs."""
 
-import asyncio
 import tempfile
-import weakref
-from pathlib import Path
 from typing import IO
 
 from respgate.errors import Unavailable
-from respgate.gateway.offload import LARGE
+from respgate.gateway.memory import Reservation
+from respgate.gateway.offload import LARGE, offload
+from respgate.store.store import Store
 
 
 class Retained:
-    """Keeps little in memory, and more in a file that has no name and goes with this object."""
+    """Keeps much in a file that has no name, as far as the key's cap allows; the rest in memory."""
 
     _data = b""
     _file: IO[bytes] | None = None
+    _file_size = 0
 
-    async def write(self, data: bytes, folder: Path) -> None:
-        """Keeps `data`, in `folder` if it is large."""
-        if len(data) <= LARGE:
+    def __init__(self, store: Store, owner: str, memory: Reservation) -> None:
+        self._store = store
+        self._owner = owner
+        self._memory = memory
+
+    async def write(self, data: bytes) -> None:
+        """Keeps `data` until `close`."""
+        if len(data) <= LARGE or not self._store.cap.borrow(self._owner, len(data)):
+            self._memory.hold("prompt", len(data))
             self._data = data
             return
+        self._file_size = len(data)
         try:
-            await asyncio.to_thread(self._spill, data, folder)
+            await offload(self._spill, data)
         except OSError:
             raise Unavailable("data folder") from None
 
-    def _spill(self, data: bytes, folder: Path) -> None:
-        self._file = file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
-        weakref.finalize(self, file.close)
+    def _spill(self, data: bytes) -> None:
+        self._file = file = tempfile.TemporaryFile(dir=self._store.folder)  # noqa: SIM115
         file.write(data)
         file.seek(0)
 
     async def read(self) -> bytes:
         """What was written."""
-        if self._file:
-            self._data, self._file = await asyncio.to_thread(self._file.read), None
+        if self._file and not self._data:
+            self._memory.hold("prompt", self._file_size)
+            self._data = await offload(self._file.read, self._file_size)
         return self._data
+
+    def close(self) -> None:
+        """Frees the file."""
+        if self._file:
+            self._file.close()
+        self._store.cap.give_back(self._owner, self._file_size)

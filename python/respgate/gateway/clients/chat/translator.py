@@ -21,12 +21,14 @@ from respgate.gateway.clients.direct import DirectReply, Seals, Splice
 from respgate.gateway.clients.pivot import Pivot
 from respgate.gateway.clients.translator import ClientTranslator, StateSaver
 from respgate.gateway.context import RequestContext
+from respgate.gateway.memory import BODY_COPIES
 from respgate.gateway.offload import offload_if_costly
 from respgate.gateway.routing.failures import Failure
 from respgate.gateway.routing.route import Route
 from respgate.ids import is_plausible
 
 _RANDOM_ID_CHARS = 20
+_SEAL_COPIES = 1 + BODY_COPIES  # as loaded, and as part of a request
 _KEY_COST = 2000  # in bytes of plain text
 
 
@@ -93,7 +95,9 @@ class ChatTranslator(ClientTranslator[ChatRequest]):
         cost = len(request.facts.call_ids) * _KEY_COST + request.size // 4
         positions = await offload_if_costly(cost, _positions_by_key, request)
         try:
-            found = await ctx.gateway.store.reasoning.find(ctx.caller.name, [*positions])
+            found = await ctx.gateway.store.reasoning.find(
+                ctx.caller.name, [*positions], lambda size: ctx.memory.add(size * _SEAL_COPIES)
+            )
         except Unavailable:
             ctx.trace.warn("reasoning_not_restored")
         else:
