@@ -18,7 +18,7 @@ from respgate.codec.refusal import Refusal
 
 STEP = 512 << 10
 _BATCH = 256  # entries of a list
-_MAX_DEPTH = 8  # each level is indexed anew
+_MAX_DEPTH = 8  # each level is scanned anew
 
 
 @functools.cache

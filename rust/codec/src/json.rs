@@ -64,11 +64,7 @@ pub fn count_values(text: &[u8], most: usize) -> usize {
         at += 1;
         match (last, byte) {
             (_, b' ' | b'\t' | b'\r' | b'\n') => continue,
-            (_, b'"') => {
-                let closing = memchr::memchr_iter(b'"', &text[at..])
-                    .find(|quote| !is_escaped(text, at + quote));
-                at = closing.map_or(text.len(), |quote| at + quote + 1);
-            }
+            (_, b'"') => at = after_string(text, at),
             (_, b',' | b'[' | b'{') => count += 1,
             (b'[', b']') | (b'{', b'}') => count -= 1,
             _ => {}
@@ -76,6 +72,44 @@ pub fn count_values(text: &[u8], most: usize) -> usize {
         last = byte;
     }
     count
+}
+
+/// Divides a valid array or object into runs of entries. `codec/interface.py` gives the form.
+pub fn cut_points(text: &[u8], step: usize) -> Vec<(usize, usize)> {
+    let (mut cuts, mut at, mut depth) = (Vec::new(), 1, 1);
+    // Where the open run starts and ends, and where the latest value of an entry starts.
+    let (mut start, mut end, mut value_start) = (0, 0, 1);
+    while let Some(&byte) = text.get(at) {
+        at += 1;
+        match byte {
+            b'"' => at = after_string(text, at),
+            b'[' | b'{' => depth += 1,
+            b']' | b'}' if depth > 1 => depth -= 1,
+            b':' if depth == 1 => value_start = at,
+            b',' | b']' | b'}' if depth == 1 => {
+                let padded = text[value_start..at - 1].trim_ascii_end();
+                let (value_end, size) = (value_start + padded.len(), padded.trim_ascii().len());
+                if end > start && value_end - start > step {
+                    cuts.push((0, end));
+                    start = end;
+                }
+                (end, value_start) = (value_end, at);
+                if size > step {
+                    cuts.push((end - size, end));
+                    start = end;
+                }
+            }
+            _ => {}
+        }
+    }
+    cuts.extend((end > start).then_some((0, end)));
+    cuts
+}
+
+/// The offset after the closing quote of a string whose inside starts at `start`.
+fn after_string(text: &[u8], start: usize) -> usize {
+    let mut quotes = memchr::memchr_iter(b'"', &text[start..]).map(|quote| start + quote);
+    quotes.find(|at| !is_escaped(text, *at)).map_or(text.len(), |closing| closing + 1)
 }
 
 /// Whether an odd run of backslashes ends just before this offset.

@@ -47,10 +47,10 @@ mod usage;
 
 pub use dialect::{Plan, SchemaRepair, Target};
 pub use fields::{Notes, Refusal};
-pub use json::count_values;
+pub use json::{count_values, cut_points};
 pub use limits::MAX_VALUES;
 pub use reply::{Outcome, Reply};
-pub use request::{Request, TopLevel, cut_points};
+pub use request::{Request, TopLevel};
 pub use seal::Sealer;
 pub use sse::Splitter;
 pub use usage::Usage;

@@ -189,25 +189,6 @@ impl TopLevel {
     }
 }
 
-/// Divides an array or an object into runs of entries. `codec/interface.py` gives the form.
-pub fn cut_points(text: &[u8], step: usize) -> Vec<(usize, usize)> {
-    let Ok(document) = Document::parse(text) else { return Vec::new() };
-    let (root, mut cuts, mut start, mut end) = (document.root(), Vec::new(), 0, 0);
-    for span in root.items().chain(root.members().map(|(_, value)| value)).map(Value::span) {
-        if end > start && span.end - start > step {
-            cuts.push((0, end));
-            start = end;
-        }
-        end = span.end;
-        if span.len() > step {
-            cuts.push((span.start, end));
-            start = end;
-        }
-    }
-    cuts.extend((end > start).then_some((0, end)));
-    cuts
-}
-
 impl Request {
     /// Validates the top level. Input items are checked when they are converted.
     pub fn parse(body: Bytes, most_values: usize) -> Result<Self> {
