@@ -2,6 +2,7 @@
 
 import functools
 import re
+import sys
 from typing import Any
 
 from msgspec import structs
@@ -44,7 +45,8 @@ async def convert_for_route(
         ctx.memory.add(len(body) - request.size)
     trace.dropped, trace.repaired = reply.dropped, reply.repaired
     if reply.has_opaque:
-        named = await request_work.run(ctx.memory, IN_PYTHON, request, _named_objects, reply)
+        named, size = await request_work.run(ctx.memory, IN_PYTHON, request, _read_opaque, reply)
+        ctx.memory.hold("opaque", size)  # the reply keeps them
         await check_ids(named, ctx.caller, route.upstream.settings, ctx.gateway.store)
     tier = None if "service_tier" in trace.dropped else request.service_tier
     terms = Terms(max(input_tokens, request.estimate), reply.output_limit, tier, request.cache_ttl)
@@ -72,8 +74,11 @@ async def _convert(
     return await request_work.on_thread(ctx.memory, needed, convert, plan)
 
 
-def _named_objects(reply: ResponsesReply) -> set[str]:
-    return ids_in(large_json.decode(value, Any, "") for value in reply.opaque)
+def _read_opaque(reply: ResponsesReply) -> tuple[set[str], int]:
+    """The objects that its opaque values name, and the memory that those values take."""
+    opaque = reply.opaque
+    named = ids_in(large_json.decode(value, Any, "") for value in opaque)
+    return named, sum(map(sys.getsizeof, opaque))
 
 
 class ResponsesTranslator:
