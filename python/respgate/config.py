@@ -14,6 +14,7 @@ Tokens = Annotated[int, Meta(gt=0, lt=2**32)]
 Positive = Annotated[float, Meta(gt=0, le=1e9)]
 Amount = Annotated[float, Meta(ge=0, le=1e9)]
 
+IDLE_TIMEOUT = 600
 _WORKER_SIZE = 100 << 20  # when idle
 
 
@@ -62,7 +63,7 @@ class UpstreamSettings(Struct):
     ca_file: str = ""
     connect_timeout: Positive = 10
     first_byte_timeout: Positive = 1200
-    idle_timeout: Positive = 600
+    idle_timeout: Positive = IDLE_TIMEOUT
 
 
 class LongContext(Struct):

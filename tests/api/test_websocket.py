@@ -13,9 +13,12 @@ from tests.support.upstream import HANG, Say, Send
 from tests.support.wire import WEATHER, chat_stream, chunk, result, say, sse
 
 
-def open_socket(gateway, key="alice"):
+def open_socket(gateway, key="alice", **options):
     return connect(
-        f"ws://127.0.0.1:{gateway.port}/v1/responses", additional_headers=bearer(key), proxy=None
+        f"ws://127.0.0.1:{gateway.port}/v1/responses",
+        additional_headers=bearer(key),
+        proxy=None,
+        **options,
     )
 
 

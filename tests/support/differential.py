@@ -15,6 +15,7 @@ import time
 import msgspec
 
 from respgate.codec.dialect import Plan
+from respgate.codec.placeholders import expanded
 from respgate.codec.pure.seal import Sealer
 from respgate.codec.refusal import Refusal
 from tests.support import generate, wire
@@ -116,9 +117,11 @@ def compare_request(seed):
     return ours[0] != "refused"
 
 
-def _reply_outcome(codec, request, plan, reads):
+def _reply_outcome(codec, request, plan, reads, uses_placeholders):
     _, reply = codec.convert(request, plan)
-    sent = drain(reply, reads)
+    if uses_placeholders:
+        reply.use_placeholders(1)
+    sent = expanded(drain(reply, reads), reply.long_text)
     parsed = events_of(sent) if plan.stream else json.loads(sent)
     outcome, (response, items) = reply.outcome(), reply.snapshot()
     return parsed, {
@@ -144,9 +147,10 @@ def compare_reply(seed):
         stream=rng.random() < 0.8,
         leading_item=b'{"type":"compaction","id":"c"}' * (rng.random() < 0.1),
     )
-    # Each engine gets its own cuts, so agreement also shows that cuts do not matter.
+    # Each engine gets its own cuts, and at most one has placeholders, so neither may matter.
     (parsed, ours), (_, theirs) = (
-        _reply_outcome(codec, request, plan, generate.split(rng, data)) for codec in _codecs(route)
+        _reply_outcome(codec, request, plan, generate.split(rng, data), seed % 3 == position)
+        for position, codec in enumerate(_codecs(route))
     )
     assert ours == theirs, (seed, route, data)
     if plan.stream and (harm == "none" or route[0] != "responses"):

@@ -62,6 +62,7 @@ class Exchange:
     caller: Caller
     memory: Reservation  # set for a handler that is `admitted`
     has_sent = False
+    takes_whole_events = False
     _has_more_body = True
     protocol: Protocol = "responses"  # whose envelope its errors take
     _upstream_headers: dict[str, str] = {}

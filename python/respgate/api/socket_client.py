@@ -27,6 +27,7 @@ class Socket(Exchange):
     Granian keeps each of a socket's two buffers at its largest size, so only closing frees them.
     """
 
+    takes_whole_events = True
     stream_id: str | None = None  # the lane of this request, which each of its events repeats
     _message: bytes | ApiError = b""
     _sent = 0  # events of this request

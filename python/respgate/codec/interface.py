@@ -39,6 +39,21 @@ class Outcome(Struct, gc=False):
     report: bytes  # the upstream's `usage` object, with its `service_tier` and `tool_usage`
 
 
+class ReplySize(Struct, gc=False):
+    """What a reply holds, in bytes, each thing counted once."""
+
+    output: int = 0  # its text and arguments
+    other: int = 0  # the rest of what the upstream sent, as far as that may have been kept
+    pending: int = 0  # an event or a body that is not yet whole
+    items: int = 0  # a count
+    echo: int = 0  # of the request
+
+    @property
+    def cost(self) -> int:
+        """The most that one step may take, in bytes of plain text that take as long."""
+        return self.output + self.other // 8 + self.pending + self.items * 1024
+
+
 class Reply(Protocol):
     """Reads one upstream reply, and writes what the client gets."""
 
@@ -64,8 +79,17 @@ class Reply(Protocol):
     def outcome(self) -> Outcome:
         """What there is to bill so far."""
 
-    def output(self) -> bytes:
-        """The output items so far, joined by commas."""
+    def hosted_items(self) -> bytes:
+        """The items of the upstream's own tools, joined by commas, with their long texts empty."""
+
+    def long_text(self, number: int, start: int, size: int, /) -> bytes:
+        """Part of what one of the `codec/placeholders.py` in its events stands for."""
+
+    def size(self) -> ReplySize:
+        """What it holds."""
+
+    def discard(self) -> None:
+        """Frees the output and the long texts. The reply can then only fail, without them."""
 
 
 class ResponsesReply(Reply, Protocol):
@@ -90,8 +114,18 @@ class ResponsesReply(Reply, Protocol):
     def output_limit(self) -> int | None:
         """The most output tokens that the upstream was allowed."""
 
+    @property
+    def incomplete_reason(self) -> str:
+        """Why it was cut short, if it was."""
+
     def fail(self, kind: str, code: str, message: str, /) -> None:
         """Fails the response, with this error for the client."""
+
+    def use_placeholders(self, threshold: int, /) -> None:
+        """From this size of reply, `feed`, `heartbeat` and `end` write placeholders."""
+
+    def output(self) -> bytes:
+        """The output items so far, joined by commas."""
 
     def snapshot(self) -> tuple[bytes, bytes]:
         """The response object, and its output items joined by commas."""

@@ -11,7 +11,6 @@ from respgate.codec.limits import INDEXED_VALUES
 Object = dict[str, Any]
 
 MAX_DEPTH = 128
-encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder().decode
 _STEP = 64 << 10
 _NOT_BEFORE_VALUES = bytes(set(range(256)) - set(b",[{"))
@@ -28,11 +27,34 @@ _OPTIONAL_ESCAPE = re.compile(rb"\\[u/]")
 _SHORT_ESCAPES = re.compile(rb"\\u(?:0[0-7]|[dD][89a-fA-F])()"), re.compile(rb"\\u00[0-7]()")
 
 
+class GrowingText:
+    """A string that arrives in pieces. `encode` writes it as any other."""
+
+    __slots__ = ("escaped",)
+
+    def __init__(self, text: str = "") -> None:
+        self.escaped = bytearray()
+        self.extend(text)
+
+    def extend(self, text: str) -> None:
+        for start in range(0, len(text), _STEP):
+            self.escaped += encode(text[start : start + _STEP])[1:-1]
+
+
+def _as_raw(value: object) -> msgspec.Raw:
+    if not isinstance(value, GrowingText):
+        raise NotImplementedError
+    return msgspec.Raw(b"".join((b'"', value.escaped, b'"')))
+
+
+encode = msgspec.json.Encoder(enc_hook=_as_raw).encode
+
+
 class TooDeep(ValueError):
     """The JSON nests deeper than `MAX_DEPTH`."""
 
 
-def decode(data: bytes) -> Any:
+def decode(data: bytes | bytearray) -> Any:
     """Raises ValueError."""
     value = _decode_any_depth(data)
     if len(data) > 2 * MAX_DEPTH and data.count(b"[") + data.count(b"{") > MAX_DEPTH:
@@ -46,7 +68,7 @@ def decode_counted(data: bytes) -> tuple[Any, int]:
     return value, _walk(value)
 
 
-def _decode_any_depth(data: bytes) -> Any:
+def _decode_any_depth(data: bytes | bytearray) -> Any:
     try:
         return _decode(data)
     except RecursionError:

@@ -1,6 +1,6 @@
 """OpenRouter's `reasoning_details`, which other Chat servers have adopted."""
 
-from respgate.codec.json import Object, encode, text_of
+from respgate.codec.json import GrowingText, Object, encode, text_of
 
 
 def merge_detail(details: list[Object], fragment: Object) -> None:
@@ -15,6 +15,8 @@ def merge_detail(details: list[Object], fragment: Object) -> None:
         return
     for key, value in fragment.items():
         if key in ("text", "summary") and type(value) is str:
-            last[key] = text_of(last, key) + value
+            if type(last.get(key)) is not GrowingText:
+                last[key] = GrowingText(text_of(last, key))
+            last[key].extend(value)
         elif value is not None and value != "":
             last[key] = value

@@ -22,7 +22,7 @@ from respgate.telemetry.trace import Trace
 class _FileClient:
     """A client whose body is already at hand, and which is never sent anything."""
 
-    has_sent = False
+    has_sent = takes_whole_events = False
     peer = ("", "")
 
     def __init__(self, caller: Caller, body: bytes, protocol: Protocol) -> None:

@@ -7,9 +7,13 @@ from msgspec import Struct
 from respgate.codec.interface import Reply
 from respgate.gateway.access.pricing import Terms
 from respgate.gateway.context import RequestContext
+from respgate.gateway.memory import BODY_COPIES
+from respgate.gateway.offload import LARGE
+from respgate.gateway.reply_memory import STEP, ReplyMemory
 from respgate.gateway.routing.failures import Failure, from_reply, from_transport
 from respgate.gateway.routing.route import Route
 from respgate.telemetry.trace import AttemptRecord
+from respgate.upstream.compression import Decompressed
 from respgate.upstream.connection import Connection, RequestHead
 from respgate.upstream.pool import read_up_to
 
@@ -48,6 +52,11 @@ class Attempt:
         self._first_events = b""
         self._record = AttemptRecord(route.name, route.upstream.name, route.model, ctx.elapsed_ms())
         ctx.trace.attempts.append(self._record)
+        ctx.downstream.patience = route.upstream.settings.idle_timeout
+        self._until_count = STEP  # bytes that may be read before the reply's memory is counted
+        self._may_echo_much = ctx.memory.size > BODY_COPIES * STEP
+        self._is_relaying = False
+        self._memory: ReplyMemory | None = None
 
     async def start(self) -> None:
         """Returns at the first output. Until then a `Failure` leaves other routes free to try."""
@@ -88,17 +97,56 @@ class Attempt:
         except (OSError, asyncio.CancelledError) as error:
             failure = self._transport_failure(error)
             # A reply that lacks only its last marker is whole.
-            events = self.reply.feed(b"", True)
+            events = await self._feed_counted(b"", True)
             if self.reply.error and not events:
                 raise failure from None
             return events
         self._ctx.timeout.start(self._upstream.settings.idle_timeout)
-        return self.reply.feed(data, connection.done)
+        self._until_count -= len(data)
+        if self._until_count > 0:
+            return self.reply.feed(data, connection.done)
+        return await self._feed_counted(data, connection.done)
+
+    async def _feed_counted(self, data: bytes, last: bool) -> bytes:
+        ctx, reply, sequence = self._ctx, self.reply, None
+        self._count(data, last)
+        if ctx.downstream.reply_cost <= LARGE:
+            return reply.feed(data, last)
+
+        def feed() -> bytes:
+            nonlocal sequence
+            sequence = reply.sequence
+            return reply.feed(data, last)
+
+        ctx.timeout.clear()
+        try:
+            events = await ctx.downstream.call(feed)
+            self._count()
+        except BaseException:
+            if sequence is not None:  # those events are lost, and an error takes their place
+                reply.sequence = sequence
+            raise
+        ctx.timeout.start(self._upstream.settings.idle_timeout)
+        return events
+
+    def _count(self, data: bytes = b"", last: bool = False) -> None:
+        ctx = self._ctx
+        memory = ctx.reply_memory = self._memory = self._memory or ReplyMemory(
+            self.reply, ctx.memory
+        )
+        memory.counts_echo = self._is_relaying
+        if type(self._connection) is Decompressed:
+            memory.transport = self._connection.held
+        ctx.downstream.reply_cost = memory.count(data, last)
+        self._until_count = 0 if ctx.downstream.reply_cost > LARGE else STEP
 
     async def relay(self) -> bytes:
         """Sends events as they come. Returns the last ones, to go out with the terminal event."""
         events, self._first_events = self._first_events, b""
+        self._is_relaying = True
         try:
+            if self._may_echo_much:
+                self._count()
             if not self.reply.ended:
                 # In a task of its own, a token resumes three frames and not the whole ASGI stack.
                 events = await asyncio.create_task(self._relay_until_end(events))
@@ -144,5 +192,5 @@ class Attempt:
             self._upstream.pool.release(self._connection, finished=not failure)
             self._connection = None
         if is_billable or outcome.output_bytes or outcome.usage:
-            items = self.reply.output() if self._upstream.traits.is_native else b""
+            items = self.reply.hosted_items() if self._upstream.traits.is_native else b""
             ctx.bill.charge(self.route.tariff, self._request.terms, outcome, items, bool(failure))

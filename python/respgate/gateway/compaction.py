@@ -56,7 +56,8 @@ async def compact_if_due(
         return request, plan
     ctx.downstream.attach(translated.reply)  # for heartbeats while the summary is written
     del translated
-    summary = (await _summarise(ctx, routes, request, checkpoint=True)).output()
+    reply = await _summarise(ctx, routes, request, checkpoint=True)
+    summary = await ctx.downstream.call(reply.output)
     request = await _rewritten(ctx, request, rewrites.appended, summary)
     request = await _rewritten(ctx, request, rewrites.from_checkpoint)
     return request, Plan(plan.stream, plan.store, leading_item=summary)
@@ -64,7 +65,8 @@ async def compact_if_due(
 
 async def compacted(ctx: RequestContext, routes: list[Route], request: Request) -> bytes:
     """The body that `/v1/responses/compact` returns."""
-    whole, summary = (await _summarise(ctx, routes, request, checkpoint=False)).snapshot()
+    reply = await _summarise(ctx, routes, request, checkpoint=False)
+    whole, summary = await ctx.downstream.call(reply.snapshot)
     arguments = request, ctx.trace.id, whole, summary
     return await run(ctx.memory, IN_PYTHON, request, _compaction_object, *arguments)
 

@@ -13,6 +13,7 @@ from respgate.gateway.downstream import Client, Downstream
 from respgate.gateway.gateway import Gateway
 from respgate.gateway.memory import BODY_COPIES
 from respgate.gateway.open_request import OpenRequest
+from respgate.gateway.reply_memory import ReplyMemory
 from respgate.gateway.timeouts import Reason, Timeout
 from respgate.telemetry.trace import milliseconds
 
@@ -30,20 +31,39 @@ class RequestContext(OpenRequest):
         self.protocol = client.protocol
         self.timeout = Timeout(gateway.inflight)
         self.downstream = Downstream(client, gateway.inflight)
+        self.reply_memory: ReplyMemory | None = None  # once a reply is large enough to count
+        self._is_answered = False  # only the last bytes remain
+        self._is_settling = False  # which nothing may interrupt
         self._paused_seconds = 0.0
         self._next_tick = 0.0
 
     async def run(self, handler: Handler) -> None:
         """`handler` returns the reply's last bytes. An error is raised only if none was sent."""
         self._enter()
+        downstream = self.downstream
         try:
-            last = await self._answer(handler)
-        except BUGS as raised:
-            error = as_api_error(raised, self.trace.id)
-            if (events := self.downstream.in_band(error)) is None:
-                raise error from None
-            self.trace.outcome, last = error.code, events
-        await self.downstream.finish(last)
+            try:
+                last = await self._answer(handler)
+            except BUGS as raised:
+                error = as_api_error(raised, self.trace.id)
+                if not downstream.is_in_band(error):
+                    raise error from None
+                self.trace.outcome, last = error.code, await downstream.error_events(error)
+            if self.reply_memory:
+                self.reply_memory.count_closed()
+            await downstream.finish(last)
+        except asyncio.CancelledError:
+            if gone := self.cancellation.recover():
+                raise gone from None
+            raise
+        finally:
+            downstream.close()
+            try:
+                if self.reply_memory:
+                    await downstream.discard_if_large()
+            finally:
+                self.reply_memory = None  # it refers back to this request
+                self._leave()
 
     async def _answer(self, handler: Handler) -> bytes:
         try:
@@ -54,14 +74,23 @@ class RequestContext(OpenRequest):
                 raise error from None
             raise
         finally:
-            self._leave()
+            # Both come before the last bytes, which may prompt the next request.
+            self._free_slot()
             self._record_overhead()
-            await self.bill.settle()  # before the last bytes, which may prompt the next request
+            self._is_answered = self._is_settling = True
+            await self.bill.settle()
+            self._is_settling = False
 
     def _evict(self) -> None:
-        # A client that is not reading could not be told.
-        is_sending = self.downstream.is_sending
-        self.cancellation.cancel(Reason.CLIENT_GONE if is_sending else Reason.EVICTED)
+        self.downstream.evict()
+        self._next_tick = 0
+        if not (self._is_answered or self.downstream.is_sending):
+            self.cancellation.cancel(Reason.EVICTED)
+
+    def _on_disconnect(self) -> None:
+        self.downstream.is_gone = True
+        if not self._is_answered:  # the server also reports one when the reply has ended
+            super()._on_disconnect()
 
     def _record_overhead(self) -> None:
         if self._received_at and self.trace.attempts:
@@ -108,16 +137,24 @@ class RequestContext(OpenRequest):
         return self._next_tick <= now or self.timeout.expires_at <= now
 
     def tick(self, now: float) -> None:
+        downstream = self.downstream
         if self.timeout.expires_at <= now:
-            self.timeout.clear()
-            # Silence while we are sending means that the client has stopped reading.
-            is_sending = self.downstream.is_sending
-            self.cancellation.cancel(Reason.CLIENT_GONE if is_sending else Reason.TIMED_OUT)
-        if not self._received_at:
+            if downstream.is_sending:  # it is not the upstream that is silent
+                self.timeout.restart()
+            else:
+                self.timeout.clear()
+                if not self._is_answered:
+                    self.cancellation.cancel(Reason.TIMED_OUT)
+        if not self._received_at or self._is_settling:
             return
         super().tick(now)
-        interval = self.gateway.config.server.heartbeat
-        if self.trace.stream and now - self.downstream.sent_at >= interval:
-            self.downstream.send_heartbeat()
-        next_heartbeat = self.downstream.sent_at + interval if self.trace.stream else math.inf
-        self._next_tick = min(next_heartbeat, now + 1)
+        if downstream.is_stalled(now, self.gateway.drain.has_begun):
+            self.cancellation.cancel(Reason.CLIENT_GONE)
+        next_heartbeat = math.inf
+        if self.trace.stream and not self._is_answered:
+            interval = self.gateway.config.server.heartbeat
+            if now - downstream.sent_at >= interval:
+                downstream.send_heartbeat()
+            next_heartbeat = downstream.sent_at + interval
+        wait = 0 if downstream.is_writing else min(downstream.patience, 1)
+        self._next_tick = min(next_heartbeat, now + wait)

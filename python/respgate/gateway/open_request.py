@@ -26,17 +26,21 @@ class OpenRequest:
 
     def _enter(self) -> None:
         gateway, name = self.gateway, self.caller.name
-        self._shares_slot = self._client in gateway.slots.holders  # its WebSocket's
-        if self._shares_slot:
-            self.memory = gateway.memory.open(name, self._evict)
-        else:
+        self._has_slot = self._client not in gateway.slots.holders  # or it uses its WebSocket's
+        if self._has_slot:
             self.memory = gateway.admit(self._client, name, self._evict)
+        else:
+            self.memory = gateway.memory.open(name, self._evict)
         gateway.inflight.requests.add(self)
+
+    def _free_slot(self) -> None:
+        if self._has_slot:
+            self._has_slot = False
+            self.gateway.slots.free(self._client)
 
     def _leave(self) -> None:
         self.gateway.inflight.requests.remove(self)
-        if not self._shares_slot:
-            self.gateway.slots.free(self._client)
+        self._free_slot()
         if self.on_leave:
             self.on_leave()
             self.on_leave = None
@@ -74,4 +78,7 @@ class OpenRequest:
 
     async def _watch_client(self) -> None:
         await self._client.disconnected()
+        self._on_disconnect()
+
+    def _on_disconnect(self) -> None:
         self.cancellation.cancel(Reason.CLIENT_GONE)

@@ -54,11 +54,11 @@ async def respond(ctx: RequestContext, socket: SocketHistory | None = None) -> b
     route = attempt.route if attempt else (await failover.dry_run()).route
     reply, uses_hosted_tools = translator.reply, translator.uses_hosted_tools
     del request, translator, failover  # the body is not kept while the answer streams
-    ctx.release_body()
 
     # Relay: each read from the upstream becomes one write to the client.
     events = b""
     if attempt:
+        ctx.release_body()
         if not reply.ended:
             chain.save_input_early()
         events = await attempt.relay()
@@ -72,11 +72,17 @@ async def respond(ctx: RequestContext, socket: SocketHistory | None = None) -> b
         ctx.downstream.withhold(calls)
         if tokens:
             await ctx.downstream.send(tokens)
-        events = b""
+        del events, tokens
         if uses_hosted_tools:
-            await claim_ids(reply.output(), ctx.trace.id, ctx.caller, ctx.gateway.store)
-        await chain.save(reply, route.upstream.traits.is_native)
-    return events + reply.end()
+            await claim_ids(
+                await ctx.downstream.call(reply.output), ctx.trace.id, ctx.caller, ctx.gateway.store
+            )
+        if plan.store or socket:
+            is_native = route.upstream.traits.is_native
+            await chain.save(await ctx.downstream.call(reply.snapshot), is_native)
+    else:
+        ctx.downstream.withhold(events)
+    return await ctx.downstream.call(reply.end)
 
 
 async def respond_in_kind(ctx: RequestContext, headers: dict[str, str]) -> bytes:
@@ -93,7 +99,8 @@ async def respond_in_kind(ctx: RequestContext, headers: dict[str, str]) -> bytes
             await ctx.downstream.send(events)  # tokens never wait for the disk
         events = b""
         await storing
-    return events + attempt.reply.end()
+    ctx.downstream.withhold(events)
+    return await ctx.downstream.call(attempt.reply.end)
 
 
 async def _admit_in_kind(

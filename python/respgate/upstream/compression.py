@@ -62,6 +62,7 @@ class Decompressed(Connection):
         self._decompressor: _Zlib | zstd.ZstdDecompressor | None = None  # None between frames
         self._input = b""
         self._allowance = _ALLOWANCE
+        self.held = 0  # at most, in zstd's window
 
     @property
     def reusable(self) -> bool:
@@ -105,6 +106,8 @@ class Decompressed(Connection):
         self._input = decompressor.unused_data
         self._decompressor = None if decompressor.eof else decompressor
         self._allowance -= len(plain)
+        if self._coding == "zstd":
+            self.held = min(self.held + len(plain), 1 << _ZSTD_WINDOW_LOG)
         if self._allowance < 0:
             raise ConnectionError(
                 f"the response's {self._coding} data expands more than {_MAX_RATIO} times"

@@ -8,14 +8,13 @@ use pyo3::buffer::PyBuffer;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
-use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyBytes, PyDict, PyMemoryView, PySlice, PyType};
+use pyo3::types::{PyBytes, PyDict, PyMemoryView, PySlice};
 use pyo3::{import_exception, intern};
 use respgate_codec as codec;
 
+use crate::reply::Reply;
 use crate::{STEP, detach_if_large, to_bytes};
 
-const INTERFACE: &str = "respgate.codec.interface";
 const VALUE_COST: usize = 16;
 
 import_exception!(respgate.codec.refusal, Refusal);
@@ -284,93 +283,5 @@ impl Request {
         });
         let (body, reply) = raised(converted)?;
         Ok((to_bytes(py, body)?, Reply(reply)))
-    }
-}
-
-/// Reads one upstream reply, and writes what the client gets.
-#[pyclass]
-pub struct Reply(codec::Reply);
-
-#[pymethods]
-impl Reply {
-    #[getter]
-    fn dropped(&self) -> &[String] {
-        &self.0.notes.dropped
-    }
-
-    #[getter]
-    fn repaired(&self) -> &[&str] {
-        &self.0.notes.repaired
-    }
-
-    #[getter]
-    fn has_opaque(&self) -> bool {
-        !self.0.notes.opaque.is_empty()
-    }
-
-    #[getter]
-    fn opaque<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyBytes>>> {
-        self.0.notes.opaque.iter().map(|value| to_bytes(py, value)).collect()
-    }
-
-    #[getter]
-    fn output_limit(&self) -> Option<u64> {
-        self.0.notes.output_limit
-    }
-
-    #[getter]
-    fn ended(&self) -> bool {
-        self.0.ended()
-    }
-
-    #[getter]
-    fn error(&self) -> Option<&[u8]> {
-        self.0.error()
-    }
-
-    #[getter]
-    fn sequence(&self) -> u64 {
-        self.0.sequence()
-    }
-
-    #[setter]
-    fn set_sequence(&mut self, sequence: u64) {
-        self.0.set_sequence(sequence);
-    }
-
-    fn feed<'py>(&mut self, py: Python<'py>, data: &[u8], last: bool) -> Bound<'py, PyBytes> {
-        PyBytes::new(py, &self.0.feed(data, last))
-    }
-
-    fn heartbeat(&mut self) -> Vec<u8> {
-        self.0.heartbeat()
-    }
-
-    fn fail(&mut self, kind: String, code: String, message: String) {
-        self.0.fail(kind, code, message);
-    }
-
-    fn end(&mut self) -> Vec<u8> {
-        self.0.end()
-    }
-
-    fn snapshot(&mut self) -> (Vec<u8>, Vec<u8>) {
-        self.0.snapshot()
-    }
-
-    fn output(&self) -> Vec<u8> {
-        self.0.output()
-    }
-
-    fn outcome<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        static USAGE: PyOnceLock<Py<PyType>> = PyOnceLock::new();
-        static OUTCOME: PyOnceLock<Py<PyType>> = PyOnceLock::new();
-        let codec::Outcome { status, usage, output_bytes, report } = self.0.outcome();
-        let usage = usage.map(|codec::Usage { input, cached, cache_writes, output, reasoning }| {
-            let counts = (input, cached, cache_writes, output, reasoning);
-            USAGE.import(py, INTERFACE, "Usage")?.call1(counts)
-        });
-        let fields = (status, usage.transpose()?, output_bytes, report);
-        OUTCOME.import(py, INTERFACE, "Outcome")?.call1(fields)
     }
 }

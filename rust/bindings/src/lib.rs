@@ -1,6 +1,7 @@
 //! `respgate._native`: the codec and the transport as Python objects.
 
 mod codec;
+mod reply;
 mod transport;
 
 use pyo3::prelude::*;

@@ -48,7 +48,7 @@ pub struct Arguments {
     pub has_placeholder: bool,
     scanner: Scanner,
     leading: String,
-    previous: String,
+    previous: Option<String>,
     held: Vec<String>,
 }
 
@@ -74,7 +74,13 @@ impl Arguments {
         }
         let end = self.scanner.find_end(fragment);
         self.is_closed = end.is_some();
-        fragment.clone_into(&mut self.previous);
+        // A fragment that is the whole object is compared with `text`, and not held twice.
+        let is_whole = self.text.is_empty() && end == Some(fragment.len());
+        self.previous = (!is_whole).then(|| {
+            let mut previous = self.previous.take().unwrap_or_default();
+            fragment.clone_into(&mut previous);
+            previous
+        });
         let (certain, rest) = fragment.split_at(end.unwrap_or(fragment.len()));
         self.text.push_str(certain);
         if !rest.is_empty() {
@@ -87,10 +93,14 @@ impl Arguments {
         self.text.is_empty() && self.held == [fragment]
     }
 
+    fn previous(&self) -> &str {
+        self.previous.as_ref().unwrap_or(&self.text)
+    }
+
     fn is_ambiguous(&self, fragment: &str) -> bool {
         let is_split_placeholder = self.text == "{" && fragment.starts_with('}');
         // Plain text repeats itself often; JSON's punctuation seldom does.
-        let is_repeat = fragment == self.previous
+        let is_repeat = fragment == self.previous()
             && fragment.len() > 1
             && fragment.contains('"')
             && !fragment.contains('\\');
@@ -139,13 +149,18 @@ impl Arguments {
     }
 
     fn without_repeats(&self) -> String {
-        let (mut text, mut previous) = (self.text.clone(), &*self.previous);
+        let (mut text, mut previous) = (self.text.clone(), self.previous());
         for fragment in &self.held {
             previous = if fragment == previous { "" } else { fragment };
             text.push_str(previous);
         }
         text
     }
+}
+
+/// Whether a text is too short to restate another. Comparing them would not be linear.
+pub fn is_far_shorter(text: &str, other: &str) -> bool {
+    other.len() > 16 * text.len() + 4096
 }
 
 /// What `whole` adds to `start`, spacing aside; None if it begins otherwise.

@@ -14,6 +14,9 @@ use crate::text_item::{ReasoningState, TextItem, TextKind};
 use crate::tool_names::ToolNames;
 use crate::tools::{ClientTool, ToolType};
 
+/// The client is told only the start of an error.
+const MAX_CAUSE: usize = 1 << 20;
+
 /// A reasoning item that waits for the message before it to close.
 #[derive(Default)]
 struct QueuedReasoning {
@@ -159,9 +162,18 @@ impl Builder {
         }
     }
 
-    /// `members` each have a comma before them.
-    pub fn seal_reasoning(&self, members: &[u8]) -> String {
-        self.sealer.seal(REASONING, json!(r#"{"issuer":"#, Quoted(&self.issuer), members, "}"))
+    /// The inside of an `encrypted_content`. `members` writes each with a comma before it.
+    pub fn seal_reasoning(&mut self, members: impl FnOnce(&Envelope, &mut Vec<u8>)) -> Vec<u8> {
+        let mut payload = json!(r#"{"issuer":"#, Quoted(&self.issuer));
+        members(&self.envelope, &mut payload);
+        payload.push(b'}');
+        self.seal(REASONING, payload)
+    }
+
+    fn seal(&mut self, prefix: &str, payload: Vec<u8>) -> Vec<u8> {
+        let mut sealed = self.sealer.seal(prefix, payload).into_bytes();
+        self.envelope.shorten(&mut sealed);
+        sealed
     }
 
     /// Adds a URL citation to the open message, if there is one.
@@ -195,10 +207,12 @@ impl Builder {
     }
 
     fn close_open_item(&mut self, status: Status) {
-        let Some(text_item) = self.text_item.take() else { return };
-        text_item.close_part(&mut self.envelope);
+        let Some(mut text_item) = self.text_item.take() else { return };
         let is_sealed = text_item.kind == TextKind::Reasoning && status == Status::Completed;
-        let sealed = is_sealed.then(|| self.seal_reasoning(&text_item.sealed_members()));
+        let sealed =
+            is_sealed.then(|| self.seal_reasoning(|_, out| text_item.put_sealed_members(out)));
+        text_item.shorten(&mut self.envelope);
+        text_item.close_part(&mut self.envelope);
         self.deliver(text_item.index, text_item.item(status, self.phase(), sealed.as_deref()));
     }
 
@@ -268,7 +282,7 @@ impl Builder {
             if status == Status::Incomplete
                 && (is_last || call.is_truncated() || is_blank(&call.arguments))
             {
-                self.envelope.output[call.index] = call.item(status);
+                call.cut(&mut self.envelope);
             } else {
                 call.complete(&mut self.envelope);
                 self.deliver(call.index, call.item(Status::Completed));
@@ -288,7 +302,7 @@ impl Builder {
         if !incomplete_reason.is_empty() || self.summary.is_blank() {
             return self.abort_with_message("The model's summary was cut short or empty.");
         }
-        let sealed = self.sealer.seal(self.summary_prefix, json!(r#"{"text":"#, self.summary, "}"));
+        let sealed = self.seal(self.summary_prefix, json!(r#"{"text":"#, self.summary, "}"));
         let item = json!(
             r#"{"type":"compaction","id":""#,
             self.item_id("cmp"),
@@ -303,20 +317,27 @@ impl Builder {
 
     /// Fails the response. Open items get no `done` event.
     pub fn mark_failed(&mut self) {
-        for call in self.calls.drain(..) {
-            self.envelope.output[call.index] = call.item(Status::Incomplete);
-        }
-        if let Some(text_item) = self.text_item.take() {
+        self.calls.drain(..).for_each(|call| call.cut(&mut self.envelope));
+        if let Some(mut text_item) = self.text_item.take() {
+            text_item.shorten(&mut self.envelope);
             self.envelope.output[text_item.index] =
                 text_item.item(Status::Incomplete, self.phase(), None);
         }
         self.envelope.finalize(Status::Failed);
     }
 
+    /// Frees the output.
+    pub fn discard(&mut self) {
+        (self.calls, self.text_item, self.queue, self.summary) = Default::default();
+        self.call_ids = HashSet::new();
+        self.envelope.discard();
+    }
+
     /// Fails the response. `cause` is an upstream-style error body.
-    pub fn abort(&mut self, cause: Vec<u8>) {
+    pub fn abort(&mut self, cause: impl AsRef<[u8]>) {
+        let cause = cause.as_ref();
         self.mark_failed();
-        self.envelope.cause = Some(cause);
+        self.envelope.cause = Some(cause[..cause.len().min(MAX_CAUSE)].into());
     }
 
     /// Fails the response for a fault that the gateway found in the reply.

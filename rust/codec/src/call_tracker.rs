@@ -153,6 +153,7 @@ impl CallTracker {
     }
 
     fn extend(&mut self, position: usize, fragment: &Fragment, builder: &mut Builder) {
+        builder.envelope.upstream_items = self.calls.len();
         let call = &mut self.calls[position];
         if call.id.is_empty() {
             call.id = fragment.id.to_string();

@@ -87,6 +87,8 @@ pub struct OutputCall {
     is_raw: bool,
     unwrapped: String,
     input: InputStream,
+    /// Its arguments or input, once they have ended.
+    whole: Text<'static>,
 }
 
 impl OutputCall {
@@ -97,7 +99,7 @@ impl OutputCall {
         client_tool: ClientTool,
         is_raw: bool,
     ) -> Self {
-        let (arguments, unwrapped, input) = Default::default();
+        let (arguments, unwrapped, input, whole) = Default::default();
         Self {
             index,
             item_id,
@@ -107,6 +109,7 @@ impl OutputCall {
             arguments,
             unwrapped,
             input,
+            whole,
         }
     }
 
@@ -123,8 +126,8 @@ impl OutputCall {
             ToolType::Custom => "response.custom_tool_call_input.delta",
             ToolType::Search => return,
         };
-        if !delta.is_empty() && envelope.groups_deltas {
-            envelope.emit_grouped(kind, self.index, &Quoted(delta));
+        if envelope.groups_deltas {
+            envelope.emit_grouped_plain(kind, self.index, delta);
         } else if !delta.is_empty() {
             self.emit(envelope, kind, |out| put!(out, r#","delta":"#, Quoted(delta)));
         }
@@ -159,8 +162,8 @@ impl OutputCall {
     }
 
     /// The whole input, which always starts with what was streamed.
-    fn custom_input(&self) -> String {
-        let sent = self.unwrapped.clone();
+    fn custom_input(&mut self) -> String {
+        let sent = std::mem::take(&mut self.unwrapped);
         if self.is_raw {
             return sent;
         }
@@ -175,8 +178,8 @@ impl OutputCall {
         let Some((first, _)) = members.next() else { return String::new() };
         let text =
             document.root().get(if members.all(|(key, _)| key == first) { first } else { "input" });
-        let whole = if text.is_string() { text.string().into() } else { self.arguments.clone() };
-        if whole.starts_with(&sent) { whole } else { sent }
+        let whole = if text.is_string() { text.string() } else { (&*self.arguments).into() };
+        if whole.starts_with(&sent) { whole.into() } else { sent }
     }
 
     /// Sends the events that close the arguments.
@@ -184,31 +187,39 @@ impl OutputCall {
         match self.client_tool.kind {
             ToolType::Search => {}
             ToolType::Custom => {
-                let text = self.custom_input();
-                self.emit_delta(envelope, &text[self.unwrapped.len()..]);
+                let (sent, text) = (self.unwrapped.len(), self.custom_input());
+                self.emit_delta(envelope, &text[sent..]);
+                self.whole = envelope.shortened(&text);
                 self.emit(envelope, "response.custom_tool_call_input.done", |out| {
-                    put!(out, r#","input":"#, Quoted(&text))
+                    put!(out, r#","input":"#, self.whole)
                 });
-                self.unwrapped = text;
             }
             ToolType::Function => {
                 if is_blank(&self.arguments) {
                     self.extend("{}", envelope);
                 }
+                self.whole = envelope.shortened(&self.arguments);
                 self.emit(envelope, "response.function_call_arguments.done", |out| {
                     put!(
                         out,
                         r#","name":"#,
                         Quoted(&self.client_tool.name),
                         r#","arguments":"#,
-                        Quoted(&self.arguments)
+                        self.whole
                     );
                 });
             }
         }
     }
 
-    /// The output item as it stands.
+    /// Leaves it in the output as incomplete, with no event.
+    pub fn cut(mut self, envelope: &mut Envelope) {
+        let is_custom = self.client_tool.kind == ToolType::Custom;
+        self.whole = envelope.shortened(if is_custom { &self.unwrapped } else { &self.arguments });
+        envelope.output[self.index] = self.item(Status::Incomplete);
+    }
+
+    /// The output item, which has its arguments once they have ended.
     pub fn item(&self, status: Status) -> Vec<u8> {
         let client_tool = &self.client_tool;
         let kind = match client_tool.kind {
@@ -237,8 +248,8 @@ impl OutputCall {
             put!(&mut item, r#","namespace":"#, Quoted(&client_tool.namespace));
         }
         match client_tool.kind {
-            ToolType::Custom => put!(&mut item, r#","input":"#, Quoted(&self.unwrapped), "}"),
-            _ => put!(&mut item, r#","arguments":"#, Quoted(&self.arguments), "}"),
+            ToolType::Custom => put!(&mut item, r#","input":"#, self.whole, "}"),
+            _ => put!(&mut item, r#","arguments":"#, self.whole, "}"),
         }
         item
     }

@@ -79,6 +79,7 @@ impl ReplyReader for ChatReader {
         {
             urls.root().items().for_each(|url| builder.cite(&url.text(), &url.text(), 0, 0));
         }
+        (self.content, self.reasoning, self.refusal) = Default::default(); // closing needs the room
         self.ending.close(&mut self.calls, builder);
     }
 }
@@ -258,6 +259,7 @@ impl ChatReader {
         }
         for detail in message.get("reasoning_details").items().filter(|detail| detail.is_object()) {
             self.saw_details = true;
+            builder.envelope.other_bytes += detail.get("text").raw().len(); // it is kept twice
             if key.is_none() {
                 let text = detail.get("text").text().or(detail.get("summary").text());
                 builder.write_reasoning("details", &self.reasoning.take(text, restates));

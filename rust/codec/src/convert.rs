@@ -72,7 +72,9 @@ impl Request {
                 let limit =
                     self.root().get("max_output_tokens").number().filter(|_| !plan.checkpoint);
                 notes.output_limit = limit.map(|whole| whole as u64);
-                envelope.native = Some(Box::new(NativeOutput::new(self.input_tools())));
+                let input_tools = self.input_tools();
+                envelope.request_bytes += input_tools.len();
+                envelope.native = Some(Box::new(NativeOutput::new(input_tools)));
                 Box::new(ResponsesReader::default())
             }
         };

@@ -4,10 +4,11 @@ use std::borrow::Cow;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use crate::dialect::Plan;
+use crate::long_texts::LongTexts;
 use crate::native_output::NativeOutput;
 use crate::shapes::{SHAPES, coerce};
 use crate::tape::{Document, Value};
-use crate::text::{Members, Put, Quoted, close, put_list, put_open_without};
+use crate::text::{Members, PIECE, Put, Quoted, Text, close, put_list, put_open_without};
 use crate::usage::Meter;
 
 const ECHO_DEFAULTS: [(&str, &str); 18] = [
@@ -30,7 +31,9 @@ const ECHO_DEFAULTS: [(&str, &str); 18] = [
     ("reasoning", r#"{"effort":null,"summary":null}"#),
     ("text", r#"{"format":{"type":"text"}}"#),
 ];
-/// Where `tools` is among them.
+/// Past this many bytes of events, each delta is a group of its own, which is quick to decode.
+const MAX_GROUPED: usize = 1 << 20;
+/// Where `tools` is among the echoed settings.
 const TOOLS: usize = 1;
 const GATEWAY_MEMBERS: [&str; 16] = [
     "id",
@@ -160,6 +163,13 @@ pub struct Envelope {
     pub failure: Option<ErrorObject>,
     pub meter: Meter,
     pub output_bytes: usize,
+    /// The upstream's bytes that were not output, but may have been kept.
+    pub other_bytes: usize,
+    /// The calls or native items so far, some of which may wait to be announced.
+    pub upstream_items: usize,
+    /// What is kept of the request.
+    pub request_bytes: usize,
+    pub long_texts: LongTexts,
     pub output: Vec<Vec<u8>>,
     /// A native reply's items, for when it fails.
     pub native: Option<Box<NativeOutput>>,
@@ -198,6 +208,9 @@ impl Envelope {
         } else {
             vec![plan.leading_item.to_vec()]
         };
+        let echo = ECHO_DEFAULTS.map(|(key, default)| {
+            root.get(key).given().map_or(default.as_bytes().into(), |given| echo_of(key, given))
+        });
         Self {
             trace_id: trace_id.into(),
             sequence: 0,
@@ -207,6 +220,10 @@ impl Envelope {
             failure: None,
             meter: Meter::default(),
             output_bytes: 0,
+            other_bytes: 0,
+            upstream_items: 0,
+            request_bytes: echo.iter().map(|value| value.len()).sum(),
+            long_texts: LongTexts::default(),
             native: None,
             requested_tools: None,
             adopted_tools: Vec::new(),
@@ -218,9 +235,7 @@ impl Envelope {
             out: Vec::new(),
             completed_at: 0,
             head,
-            echo: ECHO_DEFAULTS.map(|(key, default)| {
-                root.get(key).given().map_or(default.as_bytes().into(), |given| echo_of(key, given))
-            }),
+            echo,
             extras: Members::default(),
         }
     }
@@ -264,7 +279,46 @@ impl Envelope {
 
     /// The request's `tools`, whatever the upstream has echoed since.
     pub fn requested_tools(&self) -> &[u8] {
-        self.requested_tools.as_ref().unwrap_or(&self.echo[TOOLS])
+        let tools = self.requested_tools.as_ref().unwrap_or(&self.echo[TOOLS]);
+        self.long_texts.pieces(tools).nth(1).unwrap_or(tools)
+    }
+
+    /// Whether a text of this size gets a placeholder.
+    pub fn is_long(&self, size: usize) -> bool {
+        self.long_texts.is_long(size, self.output_bytes + self.other_bytes)
+    }
+
+    /// Leaves a placeholder for the inside of a string or of a list, if that is long.
+    pub fn shorten(&mut self, json: &mut Vec<u8>) {
+        if self.is_long(json.len()) {
+            self.long_texts.set_aside(json);
+        }
+    }
+
+    /// Plain text as a JSON string, or its placeholder.
+    pub fn shortened(&mut self, plain: &str) -> Text<'static> {
+        let mut text = Text::plain(plain);
+        self.shorten(text.to_mut());
+        text
+    }
+
+    fn shorten_echo(&mut self) {
+        for value in self.echo.iter_mut().chain(self.extras.0.values_mut()) {
+            if self.long_texts.is_long(value.len(), self.request_bytes) {
+                self.long_texts.set_aside(value.to_mut());
+            }
+        }
+    }
+
+    /// Frees the output and the long texts. A setting that had one is left at its default.
+    pub fn discard(&mut self) {
+        for ((_, default), value) in ECHO_DEFAULTS.iter().zip(&mut self.echo) {
+            if value.starts_with(b"\0") {
+                *value = default.as_bytes().into();
+            }
+        }
+        (self.output, self.native, self.extras, self.long_texts) = Default::default();
+        (self.requested_tools, self.adopted_tools, self.leading_item_due) = Default::default();
     }
 
     fn echo_size(&self) -> usize {
@@ -290,10 +344,24 @@ impl Envelope {
         }
     }
 
-    /// In place of a delta event, under `groups_deltas`.
-    pub fn emit_grouped(&mut self, kind: &'static str, index: usize, text: &impl Put) {
+    /// In place of a delta event, under `groups_deltas`. A long text takes several.
+    pub fn emit_grouped(&mut self, kind: &'static str, index: usize, text: &Text) {
+        text.pieces().for_each(|piece| self.extend_group(kind, index, &piece));
+    }
+
+    /// `emit_grouped` for plain text.
+    pub fn emit_grouped_plain(&mut self, kind: &'static str, index: usize, mut text: &str) {
+        while !text.is_empty() {
+            let end = (PIECE..text.len()).find(|at| text.is_char_boundary(*at));
+            let piece;
+            (piece, text) = text.split_at(end.unwrap_or(text.len()));
+            self.extend_group(kind, index, &Quoted(piece));
+        }
+    }
+
+    fn extend_group(&mut self, kind: &'static str, index: usize, text: &impl Put) {
         const END: &str = "]}\n\n";
-        if self.group == Some((index, kind)) {
+        if self.group == Some((index, kind)) && self.out.len() < MAX_GROUPED {
             self.out.truncate(self.out.len() - END.len());
             put!(&mut self.out, ",", *text, END);
         } else {
@@ -349,6 +417,7 @@ impl Envelope {
 
     /// Queues `response.in_progress`, after `response.created` if nothing was sent yet.
     pub fn heartbeat(&mut self) {
+        self.shorten_echo();
         self.out.reserve(2 * self.echo_size());
         if self.sequence == 0 {
             self.write_response("response.created", Status::InProgress);
@@ -359,8 +428,9 @@ impl Envelope {
     /// Sets the final status. A failed response keeps its unfinished items.
     pub fn finalize(&mut self, status: Status) {
         self.status = status;
-        if let Some(native) = self.native.as_ref().filter(|_| status == Status::Failed) {
-            native.unfinished().for_each(|(index, item)| self.output[index] = item);
+        if let Some(mut native) = self.native.take_if(|_| status == Status::Failed) {
+            native.show_unfinished(self);
+            self.native = Some(native);
         }
         self.completed_at =
             SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs());
@@ -383,19 +453,16 @@ impl Envelope {
         self.take()
     }
 
-    /// The response object, and its output items joined by commas.
-    pub fn snapshot(&mut self) -> (Vec<u8>, Vec<u8>) {
-        (self.body(), self.output.join(&b','))
-    }
-
     fn final_status(&mut self) -> Status {
         if self.status == Status::InProgress {
             self.finalize(Status::Completed); // a warm-up, which asks no upstream
         }
+        self.shorten_echo();
         self.status
     }
 
-    fn body(&mut self) -> Vec<u8> {
+    /// The response object.
+    pub fn body(&mut self) -> Vec<u8> {
         let (status, mut out) = (self.final_status(), Vec::new());
         self.put_response(&mut out, status);
         out

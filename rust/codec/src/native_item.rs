@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
+use aws_lc_rs::digest::{SHA256, digest};
+
 use crate::builder::Builder;
 use crate::envelope::{Envelope, Status};
 use crate::json::is_truncated;
@@ -10,7 +12,7 @@ use crate::native_history::as_text;
 use crate::native_part::{DeltaKind, NativePart, text_in};
 use crate::shapes::{SHAPES, coerce};
 use crate::tape::Value;
-use crate::text::{Compact, Members, Quoted, put_list};
+use crate::text::{Compact, Members, PIECE, Quoted, Text, put_list};
 
 const BUILT_IN_CALLS: [&str; 5] =
     ["apply_patch_call", "computer_call", "local_shell_call", "shell_call", "tool_search_call"];
@@ -41,18 +43,34 @@ fn parts_in<'a>(item: Value<'a>, name: &str) -> impl Iterator<Item = Value<'a>> 
     value.items().chain((!value.is_array() && value.is_filled()).then_some(value))
 }
 
-/// All the text of an item, by which it is known again under another id.
+fn joined<'a>(texts: impl Iterator<Item = Cow<'a, str>>) -> Cow<'a, str> {
+    texts.reduce(|all, next| all + next).unwrap_or_default()
+}
+
+/// The text itself, or its digest if it is long.
+pub fn identity(text: Cow<str>) -> String {
+    if text.len() <= PIECE {
+        text.into()
+    } else {
+        format!("{:?}", digest(&SHA256, text.as_bytes()))
+    }
+}
+
+/// The `identity` of all the text of an item, by which it is known again under another id.
 pub fn item_text(item: Value, kind: &str) -> String {
-    match call_kind(kind) {
-        Some(call) => as_text(item.get(call.spelling().member)).into(),
+    identity(match call_kind(kind) {
+        Some(call) => as_text(item.get(call.spelling().member)),
         None if matches!(kind, "message" | "reasoning") => {
-            parts_in(item, "summary").chain(parts_in(item, "content")).map(text_in).collect()
+            joined(parts_in(item, "summary").chain(parts_in(item, "content")).map(text_in))
         }
         None => {
-            let members = item.members().filter(|(name, _)| *name != "id");
-            members.map(|(name, value)| format!("{name}:{}", Compact(value).string())).collect()
+            let mut text = Vec::new();
+            for (name, value) in item.members().filter(|(name, _)| *name != "id") {
+                put!(&mut text, name, ":", Compact(value));
+            }
+            String::from_utf8(text).expect("the source was UTF-8").into()
         }
-    }
+    })
 }
 
 /// Messages, reasoning and calls are rebuilt. Other items keep the upstream's members.
@@ -62,7 +80,7 @@ pub struct NativeItem {
     pub given_call_id: String,
     pub name: String,
     pub namespace: String,
-    /// Its text, when the upstream last gave it whole.
+    /// Its `item_text`, when the upstream last gave it whole.
     pub whole_text: String,
     /// By the upstream; otherwise a delta implied it.
     pub added: bool,
@@ -83,7 +101,11 @@ pub struct NativeItem {
     signed_id: String,
     unknown_parts: Vec<Vec<u8>>,
     numbered: HashMap<(DeltaKind, Option<u64>), usize>,
-    summaries: usize,
+    /// Where the parts of each kind are in `parts`.
+    by_kind: [Vec<usize>; 4],
+    /// The part that an event last meant, which may have got text since.
+    current: usize,
+    had_text: bool,
 }
 
 impl NativeItem {
@@ -101,7 +123,7 @@ impl NativeItem {
             id,
             call_id,
         ) = Default::default();
-        let (members, status, signature, signed_id, unknown_parts, numbered, summaries) =
+        let (members, status, signature, signed_id, unknown_parts, numbered, by_kind) =
             Default::default();
         Self {
             kind: kind.into(),
@@ -125,18 +147,29 @@ impl NativeItem {
             signed_id,
             unknown_parts,
             numbered,
-            summaries,
+            by_kind,
+            current: 0,
+            had_text: false,
         }
     }
 
     /// The text of all its parts.
-    pub fn text(&self) -> String {
-        self.parts.iter().map(|part| &*part.text).collect()
+    pub fn text(&self) -> Cow<'_, str> {
+        joined(self.parts.iter().map(|part| Cow::Borrowed(&*part.text)))
     }
 
     /// Whether none of its parts has text.
     pub fn is_empty(&self) -> bool {
-        self.parts.iter().all(|part| part.text.is_empty())
+        !self.had_text && self.parts.get(self.current).is_none_or(|part| part.text.is_empty())
+    }
+
+    fn turn_to(&mut self, at: usize) -> &mut NativePart {
+        (self.had_text, self.current) = (!self.is_empty(), at);
+        &mut self.parts[at]
+    }
+
+    fn summaries(&self) -> usize {
+        self.by_kind[DeltaKind::Summary as usize].len()
     }
 
     /// Whether the upstream marked it unfinished, or its arguments stop short.
@@ -167,13 +200,14 @@ impl NativeItem {
             .filter(|at| !(opens && self.parts[*at].ended));
         let at = found.unwrap_or_else(|| self.new_part(kind, given));
         self.show(at, envelope);
-        &mut self.parts[at]
+        self.turn_to(at)
     }
 
     fn new_part(&mut self, kind: DeltaKind, given: Option<u64>) -> usize {
         let at = self.parts.len();
-        let index = if kind == DeltaKind::Summary { self.summaries } else { at - self.summaries };
-        self.summaries += usize::from(kind == DeltaKind::Summary);
+        let index =
+            if kind == DeltaKind::Summary { self.summaries() } else { at - self.summaries() };
+        self.by_kind[kind as usize].push(at);
         self.numbered.extend([((kind, given), at), ((kind, None), at)]);
         self.parts.push(NativePart::new(kind, index, given));
         at
@@ -225,7 +259,7 @@ impl NativeItem {
 
     /// Takes the text, which is only an opening unless the item is whole.
     pub fn read_text(&mut self, item: Value, is_whole: bool, envelope: &mut Envelope) {
-        let whole_text = item_text(item, &self.kind);
+        let arguments = || as_text(item.get(self.parts[0].kind.spelling().member));
         match &*self.kind {
             "message" => {
                 let (mut texts, mut refusals, mut unknown) = (Vec::new(), Vec::new(), Vec::new());
@@ -260,14 +294,17 @@ impl NativeItem {
                 self.read_parts(DeltaKind::Reasoning, &content, is_whole, false, envelope);
             }
             _ if !self.is_rebuilt => {}
-            _ if is_whole => self.conflicts |= !self.parts[0].restate(&whole_text, envelope),
-            _ if whole_text != "{}" && self.is_empty() => {
-                self.parts[0].opening.clone_from(&whole_text)
+            _ if is_whole => {
+                let arguments = arguments();
+                self.conflicts |= !self.parts[0].restate(&arguments, envelope);
+            }
+            _ if self.is_empty() && arguments() != "{}" => {
+                self.parts[0].opening = arguments().into()
             }
             _ => self.parts[0].opening.clear(),
         }
         if is_whole {
-            self.whole_text = whole_text;
+            self.whole_text = item_text(item, &self.kind);
         }
     }
 
@@ -279,20 +316,21 @@ impl NativeItem {
         announces: bool,
         envelope: &mut Envelope,
     ) {
-        let known = Vec::from_iter((0..self.parts.len()).filter(|at| self.parts[*at].kind == kind));
+        let known = &self.by_kind[kind as usize];
         if !known.is_empty() && known.len() != stated.len() {
-            let sent: String = known.iter().map(|at| &*self.parts[*at].text).collect();
-            if sent.starts_with(&stated.iter().copied().map(text_in).collect::<String>()) {
+            let mut sent = known.iter().flat_map(|at| self.parts[*at].text.bytes());
+            let mut texts = stated.iter().copied().map(text_in);
+            if texts.all(|text| text.bytes().all(|byte| sent.next() == Some(byte))) {
                 return; // the same text, divided in another way
             }
         }
         for (position, given) in stated.iter().enumerate() {
-            let at = known.get(position).copied();
+            let at = self.by_kind[kind as usize].get(position).copied();
             let at = at.unwrap_or_else(|| self.new_part(kind, Some(position as u64)));
             if announces && !self.parts[at].closed {
                 self.show(at, envelope);
             }
-            let part = &mut self.parts[at];
+            let part = self.turn_to(at);
             if is_whole {
                 part.restate(&text_in(*given), envelope);
                 part.describe(*given);
@@ -306,11 +344,7 @@ impl NativeItem {
     pub fn announce(&mut self, item_id: String, envelope: &mut Envelope) {
         let index = envelope.output.len();
         (self.id, self.index) = (item_id, Some(index));
-        let mut item = self.value(Status::InProgress);
-        if let Some(call) = call_kind(&self.kind) {
-            item.set(call.spelling().member, b"\"\"");
-        }
-        envelope.output.push(json!(item));
+        envelope.output.push(json!(self.value(Status::InProgress)));
         envelope.emit_item("response.output_item.added", index);
         (0..self.parts.len()).for_each(|at| self.show(at, envelope));
     }
@@ -318,26 +352,40 @@ impl NativeItem {
     /// Sends the events that end it.
     pub fn deliver(&mut self, status: Status, builder: &mut Builder) {
         self.parts.iter_mut().for_each(|part| part.close(&self.name, &mut builder.envelope));
+        self.shorten(&mut builder.envelope);
         let mut item = self.value(if self.is_truncated() { Status::Incomplete } else { status });
         if self.kind == "reasoning" {
-            let mut sealed = json!(r#","signature":"#, Quoted(&self.signature));
-            put!(
-                &mut sealed,
-                r#","id":"#,
-                Quoted(&self.signed_id),
-                r#","summary":"#,
-                item.0["summary"]
-            );
-            put!(
-                &mut sealed,
-                r#","content":"#,
-                item.0.get("content").map_or(&b"[]"[..], |parts| parts)
-            );
-            item.set("encrypted_content", json!(Quoted(&builder.seal_reasoning(&sealed))));
+            let content = item.0.get("content").map_or(&b"[]"[..], |parts| parts);
+            let lists = json!(r#","summary":"#, item.0["summary"], r#","content":"#, content);
+            let sealed = builder.seal_reasoning(|envelope, out| {
+                put!(out, r#","signature":"#, Quoted(&self.signature));
+                put!(out, r#","id":"#, Quoted(&self.signed_id));
+                envelope.long_texts.pieces(&lists).for_each(|piece| put!(out, piece));
+            });
+            item.set("encrypted_content", json!(Text::escaped(&sealed)));
         }
         let index = self.index.expect("it was announced");
         builder.envelope.output[index] = json!(item);
         builder.envelope.emit_item("response.output_item.done", index);
+    }
+
+    /// Leaves it in the output as incomplete, with no event.
+    pub fn cut(&mut self, envelope: &mut Envelope) {
+        self.shorten(envelope);
+        envelope.output[self.index.unwrap_or(0)] = json!(self.value(Status::Incomplete));
+    }
+
+    fn shorten(&mut self, envelope: &mut Envelope) {
+        self.parts.iter_mut().for_each(|part| part.shorten(envelope));
+        for value in self.members.0.values_mut() {
+            if value.starts_with(b"\"") && envelope.is_long(value.len()) {
+                let inside = value.to_mut();
+                inside.pop();
+                inside.remove(0);
+                envelope.shorten(inside);
+                *inside = json!(Text::escaped(inside));
+            }
+        }
     }
 
     fn list(&self, of_summaries: bool, more: &[Vec<u8>]) -> Vec<u8> {
@@ -360,7 +408,7 @@ impl NativeItem {
         }
         if self.kind == "reasoning" {
             item.set("summary", self.list(true, &[]));
-            if self.parts.len() > self.summaries {
+            if self.parts.len() > self.summaries() {
                 item.set("content", self.list(false, &[]));
             }
         }
@@ -374,7 +422,12 @@ impl NativeItem {
             item.set("content", self.list(false, unknown));
         } else if let Some(call) = call_kind(&self.kind) {
             item.set("name", quoted(&self.name));
-            item.set(call.spelling().member, quoted(&self.parts[0].text));
+            let mut arguments = Vec::new();
+            match status {
+                Status::InProgress => put!(&mut arguments, Text::default()),
+                _ => self.parts[0].put_text(&mut arguments),
+            }
+            item.set(call.spelling().member, arguments);
             if !self.namespace.is_empty() {
                 item.set("namespace", quoted(&self.namespace));
             }

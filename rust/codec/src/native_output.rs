@@ -4,17 +4,19 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 
-use crate::arguments::fingerprint;
+use crate::arguments::{fingerprint, is_far_shorter};
 use crate::builder::Builder;
-use crate::envelope::Status;
+use crate::envelope::{Envelope, Status};
 use crate::json::is_blank;
-use crate::native_item::{ItemAddress, NativeItem, item_text, type_of};
+use crate::native_item::{ItemAddress, NativeItem, identity, item_text, type_of};
 use crate::tape::{Document, Value};
 use crate::tool_names::ToolNames;
 use crate::tools::{ClientTool, ToolType, flat_name};
 
 /// Each of its tools gets a copy.
 const MAX_NAMESPACE: usize = 128;
+/// Each of the item's events gets a copy.
+const MAX_ID: usize = 4096;
 
 /// How an address compares with an item's own.
 struct AddressMatch {
@@ -110,6 +112,7 @@ impl NativeOutput {
         }
         lookup.by_index.extend(address.index.map(|index| (index, at)));
         self.items.push(NativeItem::new(kind, address));
+        builder.envelope.upstream_items = self.items.len();
         self.items[at].read_members(stated);
         if !self.items[at].is_call {
             self.announce(at, builder);
@@ -211,7 +214,7 @@ impl NativeOutput {
         }
         let (item, envelope) = (&mut self.items[at], &builder.envelope);
         let mut item_id = item.address.id.to_string();
-        if item_id.is_empty() || self.ids.contains(&item_id) {
+        if item_id.is_empty() || item_id.len() > MAX_ID || self.ids.contains(&item_id) {
             let prefix = match &*item.kind {
                 "message" => "msg",
                 "reasoning" => "rs",
@@ -296,10 +299,12 @@ impl NativeOutput {
             return false;
         }
         let (ours, theirs) = (first.text(), item.text());
-        if item.is_rebuilt && theirs.starts_with(&ours) {
+        if item.is_rebuilt && theirs.starts_with(&*ours) {
+            let theirs = theirs.into_owned();
             return self.items[owner].parts[0].restate(&theirs, &mut builder.envelope);
         }
-        ours.starts_with(&theirs) || fingerprint(&ours) == fingerprint(&theirs)
+        ours.starts_with(&*theirs)
+            || !is_far_shorter(&theirs, &ours) && fingerprint(&ours) == fingerprint(&theirs)
     }
 
     /// Ends every item but the calls that were cut. Returns whether the reply is incomplete.
@@ -310,8 +315,7 @@ impl NativeOutput {
             let (item, is_last) = (&mut self.items[at], is_incomplete && self.pending.is_empty());
             let is_unsure = || !item.ended || item.is_rebuilt && is_blank(&item.text());
             if item.is_call && (item.is_truncated() || is_last || is_incomplete && is_unsure()) {
-                builder.envelope.output[item.index.unwrap_or(0)] =
-                    json!(item.value(Status::Incomplete));
+                item.cut(&mut builder.envelope);
             } else {
                 let is_truncated = is_last && !item.ended;
                 item.deliver(
@@ -323,10 +327,14 @@ impl NativeOutput {
         is_incomplete
     }
 
-    /// What a failed response shows of the items that were never done, by their index.
-    pub fn unfinished(&self) -> impl Iterator<Item = (usize, Vec<u8>)> {
-        let items = self.pending.iter().map(|at| &self.items[*at]);
-        items.map(|item| (item.index.unwrap_or(0), json!(item.value(Status::Incomplete))))
+    /// Puts the items that were never done into the output of a failed response.
+    pub fn show_unfinished(&mut self, envelope: &mut Envelope) {
+        self.pending.iter().for_each(|at| self.items[*at].cut(envelope));
+    }
+
+    /// The output indexes of the items that are neither text nor calls of the client's tools.
+    pub fn hosted(&self) -> impl Iterator<Item = usize> {
+        self.items.iter().filter(|item| !item.is_rebuilt).filter_map(|item| item.index)
     }
 }
 
@@ -400,7 +408,8 @@ const MATCH_KEYS: [MatchKey; 5] = [
     (|item| filled(&item.given_call_id), |stated| filled(&stated.get("call_id").string())),
     (
         |item| {
-            text_key(&item.name, &item.whole_text).or_else(|| text_key(&item.name, &item.text()))
+            text_key(&item.name, &item.whole_text)
+                .or_else(|| text_key(&item.name, &identity(item.text())))
         },
         |stated| text_key(&stated.get("name").string(), &item_text(stated, &type_of(stated))),
     ),

@@ -2,12 +2,12 @@
 
 use std::borrow::Cow;
 
-use crate::arguments::{Arguments, fingerprint, remainder};
+use crate::arguments::{Arguments, fingerprint, is_far_shorter, remainder};
 use crate::envelope::Envelope;
 use crate::json::is_blank;
 use crate::shapes::{SHAPES, coerce};
 use crate::tape::{Document, Value};
-use crate::text::{Quoted, put_list};
+use crate::text::{Quoted, Text, put_list};
 
 /// A kind of text.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -105,6 +105,8 @@ pub struct NativePart {
     arguments: Option<Arguments>,
     annotations: Vec<Vec<u8>>,
     logprobs: Vec<u8>,
+    /// What stands for a long text that has ended.
+    placeholder: Option<Text<'static>>,
 }
 
 impl NativePart {
@@ -122,12 +124,13 @@ impl NativePart {
             arguments: (kind == DeltaKind::Arguments).then(Arguments::default),
             annotations: Vec::new(),
             logprobs: Vec::new(),
+            placeholder: None,
         }
     }
 
     /// Starts its events, with any text that has been waiting.
     pub fn announce(&mut self, item_id: &str, output_index: usize, envelope: &mut Envelope) {
-        self.output_index = output_index;
+        (self.output_index, self.placeholder) = (output_index, None);
         self.location =
             json!(r#","item_id":"#, Quoted(item_id), r#","output_index":"#, output_index);
         let waiting = std::mem::take(&mut self.text);
@@ -169,7 +172,7 @@ impl NativePart {
         envelope.output_bytes += text.len();
         if envelope.groups_deltas {
             let kind = self.kind.spelling().delta;
-            return envelope.emit_grouped(kind, self.output_index, &Quoted(text));
+            return envelope.emit_grouped_plain(kind, self.output_index, text);
         }
         let logprobs = (self.kind == DeltaKind::Text).then(|| logprobs_in(event));
         if let Some(more) = logprobs.as_ref().filter(|more| !more.is_empty()) {
@@ -200,7 +203,10 @@ impl NativePart {
         (self.opening, self.arguments) = (String::new(), None);
         if let Some(rest) = whole.strip_prefix(&self.text) {
             self.append(rest, Value::absent(), envelope);
-        } else if is_json && let Some(rest) = remainder(&self.text, &whole) {
+        } else if is_json
+            && !is_far_shorter(&whole, &self.text)
+            && let Some(rest) = remainder(&self.text, &whole)
+        {
             self.append(&rest, Value::absent(), envelope);
         } else if !(is_json && is_respelled(&self.text, &whole)) {
             if !self.location.is_empty() && envelope.stream {
@@ -261,6 +267,7 @@ impl NativePart {
         if self.kind == DeltaKind::Arguments && is_blank(&self.text) {
             self.append("{}", Value::absent(), envelope);
         }
+        self.shorten(envelope);
         if std::mem::replace(&mut self.closed, true) || self.location.is_empty() {
             return;
         }
@@ -270,13 +277,30 @@ impl NativePart {
             if self.kind == DeltaKind::Arguments {
                 put!(out, r#","name":"#, Quoted(name));
             }
-            put!(out, ",\"", spelling.member, "\":", Quoted(&self.text));
+            put!(out, ",\"", spelling.member, "\":");
+            self.put_text(out);
             if self.kind == DeltaKind::Text {
                 put!(out, r#","logprobs":["#, self.logprobs, "]");
             }
         });
         if !self.kind.is_call() {
             self.emit_part("done", envelope);
+        }
+    }
+
+    /// For a part that grows no more.
+    pub fn shorten(&mut self, envelope: &mut Envelope) {
+        if self.placeholder.is_none() && envelope.is_long(self.text.len()) {
+            self.placeholder = Some(envelope.shortened(&self.text));
+        }
+        envelope.shorten(&mut self.logprobs);
+    }
+
+    /// Writes its text as a JSON string.
+    pub fn put_text(&self, out: &mut Vec<u8>) {
+        match &self.placeholder {
+            Some(placeholder) => put!(out, placeholder),
+            None => put!(out, Quoted(&self.text)),
         }
     }
 
@@ -291,7 +315,8 @@ impl NativePart {
     /// The part as it stands in its item.
     pub fn value(&self) -> Vec<u8> {
         let Spelling { part, member, .. } = self.kind.spelling();
-        let mut out = json!(r#"{"type":""#, part, "\",\"", member, "\":", Quoted(&self.text));
+        let mut out = json!(r#"{"type":""#, part, "\",\"", member, "\":");
+        self.put_text(&mut out);
         if self.kind == DeltaKind::Text {
             let annotations = &self.annotations;
             put_list(&mut out, r#","annotations":["#, annotations, "]", |out, coerced| {
@@ -306,7 +331,11 @@ impl NativePart {
 
 /// Whether restated arguments only reorder or garble an object that was sent whole.
 fn is_respelled(sent: &str, whole: &str) -> bool {
-    let is_garbled = Document::object(whole).is_none() && Document::object(sent).is_some();
+    let is_broken = Document::object(whole).is_none();
+    if is_far_shorter(whole, sent) {
+        return is_broken;
+    }
+    let is_garbled = is_broken && Document::object(sent).is_some();
     is_garbled || fingerprint(sent) == fingerprint(whole)
 }
 

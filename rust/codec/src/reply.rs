@@ -7,12 +7,18 @@ use crate::envelope::{ErrorObject, Status};
 use crate::event_tape::EventTape;
 use crate::fields::Notes;
 use crate::json::replace_lone_surrogates;
-use crate::sse::{Splitter, is_ping};
+use crate::long_texts::LongTexts;
+use crate::sse::{LONG, Splitter, is_ping};
 use crate::tape::Value;
 use crate::usage::Usage;
 
 const MAX_EVENT: usize = 64 << 20;
 const MAX_REPLY: usize = 512 << 20;
+/// What a delta's event may have around its text, and what is kept of that.
+const FRAME: usize = 512;
+const KEPT_OF_FRAME: usize = 16;
+/// How often a native upstream repeats its output in closing events.
+const NATIVE_REPEATS: usize = 4;
 
 /// Reads one protocol's replies into a builder.
 pub trait ReplyReader: Send + Sync {
@@ -32,6 +38,33 @@ pub struct Outcome {
     pub usage: Option<Usage>,
     pub output_bytes: usize,
     pub report: Vec<u8>,
+}
+
+/// What a reply holds. See `codec/interface.py`.
+pub struct ReplySize {
+    pub output: usize,
+    pub other: usize,
+    pub pending: usize,
+    pub items: usize,
+    pub echo: usize,
+}
+
+impl ReplySize {
+    /// The most that one step may take, in bytes of plain text that take as long.
+    pub fn cost(&self) -> usize {
+        self.output + self.other / 8 + self.pending + self.items * 1024
+    }
+}
+
+/// Takes the place of a reader that has finished, whose memory is then free.
+struct Finished;
+
+impl ReplyReader for Finished {
+    fn event(&mut self, _: Value, _: &mut Builder) {}
+
+    fn whole(&mut self, _: Value, _: &mut Builder) {}
+
+    fn finish(&mut self, _: &mut Builder, _: bool) {}
 }
 
 /// Reads one upstream reply, and writes what the client gets. See `codec/interface.py`.
@@ -70,6 +103,7 @@ impl Decoder {
     }
 
     fn payload(&mut self, data: &[u8], is_error: bool, kind: Payload) -> ControlFlow<()> {
+        let output_before = self.builder.envelope.output_bytes;
         if data == b"[DONE]" {
             self.close(true);
         } else if !is_error && kind != Payload::Whole && is_padding(data) {
@@ -81,6 +115,14 @@ impl Decoder {
             let text = String::from_utf8_lossy(&repaired);
             let is_json = self.tape.index(text.as_bytes()).is_ok();
             self.dispatch(text.as_bytes(), is_json, is_error, kind);
+        }
+        let envelope = &mut self.builder.envelope;
+        envelope.other_bytes += match envelope.output_bytes.saturating_sub(output_before) {
+            0 => data.len(),
+            added => data.len().saturating_sub(added + FRAME) + KEPT_OF_FRAME,
+        };
+        if data.len() > LONG {
+            self.tape = EventTape::default();
         }
         if self.ended() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     }
@@ -101,7 +143,7 @@ impl Decoder {
             || !error.text().is_empty()
             || *name == *b"error"
         {
-            self.builder.abort(data.to_vec());
+            self.builder.abort(data);
         } else if kind == Payload::Whole {
             self.reader.whole(event, &mut self.builder);
         } else if !is_ping(&name) {
@@ -134,6 +176,12 @@ impl Reply {
         self.decoder.builder.envelope.cause.as_deref()
     }
 
+    /// Why it was cut short, if it was.
+    pub fn incomplete_reason(&self) -> &str {
+        let envelope = &self.decoder.builder.envelope;
+        if envelope.status == Status::Incomplete { &envelope.incomplete_reason } else { "" }
+    }
+
     /// The number of events sent so far.
     pub fn sequence(&self) -> u64 {
         self.decoder.builder.envelope.sequence
@@ -152,7 +200,15 @@ impl Reply {
         if last && !self.ended() {
             self.finish();
         }
+        if self.ended() {
+            self.stop_reading();
+        }
         self.decoder.builder.envelope.take()
+    }
+
+    fn stop_reading(&mut self) {
+        self.decoder.reader = Box::new(Finished);
+        (self.splitter, self.whole) = Default::default();
     }
 
     fn read(&mut self, mut data: &[u8]) {
@@ -169,10 +225,13 @@ impl Reply {
         } else if !data.is_empty() {
             self.split(data, Payload::Event);
         }
-        let held = self.splitter.held() + self.whole.as_ref().map_or(0, Vec::len);
-        if !self.ended() && (held > MAX_EVENT || self.received > MAX_REPLY) {
+        if !self.ended() && (self.pending() > MAX_EVENT || self.received > MAX_REPLY) {
             self.decoder.builder.abort_with_message("The upstream's reply is too large.");
         }
+    }
+
+    fn pending(&self) -> usize {
+        self.splitter.held() + self.whole.as_ref().map_or(0, Vec::len)
     }
 
     fn split(&mut self, data: &[u8], kind: Payload) {
@@ -208,9 +267,48 @@ impl Reply {
         self.decoder.builder.envelope.end()
     }
 
-    /// The response object, and its output items joined by commas.
-    pub fn snapshot(&mut self) -> (Vec<u8>, Vec<u8>) {
-        self.decoder.builder.envelope.snapshot()
+    /// Frees the output and the long texts. The response can then only fail, without them.
+    pub fn discard(&mut self) {
+        self.stop_reading();
+        self.decoder.builder.discard();
+    }
+
+    /// From this size of reply, long texts have placeholders in all that is returned.
+    pub fn use_placeholders(&mut self, threshold: usize) {
+        self.decoder.builder.envelope.long_texts.threshold = threshold;
+    }
+
+    /// What the placeholders stand for.
+    pub fn long_texts(&self) -> &LongTexts {
+        &self.decoder.builder.envelope.long_texts
+    }
+
+    /// The response object.
+    pub fn response(&mut self) -> Vec<u8> {
+        self.decoder.builder.envelope.body()
+    }
+
+    /// The items of the upstream's own tools, joined by commas, with their long texts left empty.
+    pub fn hosted_items(&self) -> Vec<u8> {
+        let envelope = &self.decoder.builder.envelope;
+        let indexes = envelope.native.iter().flat_map(|native| native.hosted());
+        let items = Vec::from_iter(indexes.map(|index| &*envelope.output[index])).join(&b',');
+        Vec::from_iter(items.split(|byte| *byte == 0).step_by(2)).concat()
+    }
+
+    /// What it holds.
+    #[inline]
+    pub fn size(&self) -> ReplySize {
+        let envelope = &self.decoder.builder.envelope;
+        let (output, native) = (envelope.output_bytes, envelope.native.as_ref());
+        let repeats = native.map_or(0, |_| NATIVE_REPEATS * output);
+        ReplySize {
+            output,
+            other: envelope.other_bytes.saturating_sub(repeats),
+            pending: self.pending(),
+            items: envelope.output.len().max(envelope.upstream_items),
+            echo: envelope.request_bytes,
+        }
     }
 
     /// The output items so far, joined by commas.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use aws_lc_rs::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, Nonce, UnboundKey};
 use aws_lc_rs::hmac;
 use aws_lc_rs::rand::{SecureRandom, SystemRandom};
-use base64_simd::URL_SAFE_NO_PAD;
+use base64_simd::{AsOut, URL_SAFE_NO_PAD};
 
 use crate::tape::Document;
 
@@ -13,6 +13,8 @@ pub const REASONING: &str = "rg1r.";
 pub const SUMMARY: &str = "rg1s.";
 pub const CHECKPOINT: &str = "rg1c.";
 const SALT: usize = 16;
+/// Base64 takes three bytes at a time.
+const STEP: usize = 3 << 20;
 
 /// Seals with the first key and opens with any.
 #[derive(Clone)]
@@ -34,9 +36,17 @@ impl Sealer {
         SystemRandom::new().fill(&mut salt).expect("the system has randomness");
         let (key, nonce) = cipher(&self.0[0], &salt);
         key.seal_in_place_append_tag(nonce, Aad::from(prefix), &mut payload).expect("below 256 GB");
-        let mut token = prefix.to_owned();
-        URL_SAFE_NO_PAD.encode_append([&salt[..], &payload].concat(), &mut token);
-        token
+        payload.splice(..0, salt);
+        let mut token = vec![0; prefix.len() + URL_SAFE_NO_PAD.encoded_length(payload.len())];
+        token[..prefix.len()].copy_from_slice(prefix.as_bytes());
+        // From the end, so that a long payload is freed as its token is written.
+        for start in (0..payload.len()).step_by(STEP).rev() {
+            let out = token[prefix.len() + start / 3 * 4..].as_out();
+            let _ = URL_SAFE_NO_PAD.encode(&payload[start..], out);
+            payload.truncate(start);
+            payload.shrink_to_fit();
+        }
+        String::from_utf8(token).expect("base64 is ASCII")
     }
 
     pub(crate) fn open(&self, prefix: &str, token: &str) -> Option<Document> {

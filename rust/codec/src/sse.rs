@@ -1,6 +1,10 @@
 //! Splits a server-sent event stream, wherever its reads are cut.
 
+use std::mem::take;
 use std::ops::ControlFlow;
+
+/// A buffer that has grown past this is not kept for the next event.
+pub const LONG: usize = 256 << 10;
 
 /// What upstreams call the events that only keep a connection open.
 pub fn is_ping(name: &[u8]) -> bool {
@@ -46,23 +50,30 @@ impl Splitter {
                 self.line.extend_from_slice(line);
                 line = &self.line;
             }
-            if let Some(data) = line.strip_prefix(b"data:") {
+            if self.data.is_empty() && line.len() > LONG && line.starts_with(b"data:") {
+                // Moved, so that it is not held twice.
+                self.data = if self.line.is_empty() { line.into() } else { take(&mut self.line) };
+                self.data[.."data:".len()].fill(b' ');
+                self.data.push(b'\n');
+            } else if let Some(data) = line.strip_prefix(b"data:") {
                 put!(&mut self.data, data, "\n");
             } else if let Some(name) = line.strip_prefix(b"event:") {
                 self.is_error = trim(name) == b"error";
                 self.is_ping = is_ping(trim(name));
             } else if line.is_empty() {
-                let (data, is_error) = (trim(&self.data), std::mem::take(&mut self.is_error));
+                let (data, is_error) = (trim(&self.data), take(&mut self.is_error));
                 // A name may outlive a ping that had no blank line, so objects always pass.
-                let is_padding = std::mem::take(&mut self.is_ping)
+                let is_padding = take(&mut self.is_ping)
                     && !data.starts_with(b"{")
                     && !data.starts_with(b"[DONE]");
                 if !data.is_empty() && !is_padding {
                     on_event(data, is_error)?;
                 }
                 self.data.clear();
+                self.data.shrink_to(LONG);
             }
             self.line.clear();
+            self.line.shrink_to(LONG);
             chunk = &chunk[end + if chunk[end..].starts_with(b"\r\n") { 2 } else { 1 }..];
         }
         self.line.extend_from_slice(chunk);

@@ -7,7 +7,7 @@ use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, Peek};
 
 use crate::limits::INDEXED_VALUES;
 use crate::string_end::string_end;
-use crate::text::Text;
+use crate::text::{PIECE, Text};
 
 const MAX_DEPTH: usize = 128;
 
@@ -372,6 +372,9 @@ impl<'a> Value<'a> {
         let [b'"', inner @ .., b'"'] = self.raw() else { return Cow::Borrowed("") };
         if memchr::memchr(b'\\', inner).is_none() {
             return Cow::Borrowed(std::str::from_utf8(inner).unwrap_or(""));
+        }
+        if inner.len() > PIECE {
+            return Cow::Owned(self.text().decode());
         }
         Cow::Owned(Jiter::new(self.raw()).next_str().unwrap_or("").to_owned())
     }

@@ -190,7 +190,26 @@ impl<'a> Text<'a> {
 
     /// The text that it stands for.
     pub fn decode(&self) -> String {
-        Jiter::new(&json!(self)).next_str().unwrap_or("").to_owned()
+        let mut decoded = String::with_capacity(self.0.len());
+        for piece in self.pieces() {
+            decoded.push_str(Jiter::new(&json!(piece)).next_str().unwrap_or(""));
+        }
+        decoded
+    }
+
+    /// In pieces of whole characters, each of about `PIECE` bytes at most.
+    pub fn pieces(&self) -> impl Iterator<Item = Text<'_>> {
+        let mut rest = self.bytes();
+        std::iter::from_fn(move || {
+            let piece;
+            (piece, rest) = rest.split_at(piece_end(rest));
+            (!piece.is_empty()).then(|| Text::escaped(piece))
+        })
+    }
+
+    /// The inside of the string, to be changed.
+    pub fn to_mut(&mut self) -> &mut Vec<u8> {
+        self.0.to_mut()
     }
 
     /// The first `count` characters that it stands for. The rest is not looked at.
@@ -221,6 +240,26 @@ impl<'a> Text<'a> {
             _ => rest.is_empty(),
         }
     }
+}
+
+/// The size at which a long text is cut, to be worked on with little extra memory.
+pub const PIECE: usize = 64 << 10;
+
+fn piece_end(escaped: &[u8]) -> usize {
+    if escaped.len() <= PIECE {
+        return escaped.len();
+    }
+    let mut end = 0;
+    while let Some(found) = escaped.get(end..PIECE).and_then(|rest| memchr::memchr(b'\\', rest)) {
+        end += found;
+        end += match escaped[end + 1..] {
+            [b'u', b'd' | b'D', b'8' | b'9' | b'a' | b'b' | b'A' | b'B', ..] => 12,
+            [b'u', ..] => 6,
+            _ => 2,
+        };
+    }
+    let starts_character = |at: &usize| escaped[*at] & 0xc0 != 0x80;
+    (end.max(PIECE)..escaped.len()).find(starts_character).unwrap_or(escaped.len())
 }
 
 impl Put for Text<'_> {

@@ -30,7 +30,9 @@ pub struct TextItem {
     location: Vec<u8>,
     has_part: bool,
     text: Text<'static>,
-    annotations: Vec<Vec<u8>>,
+    /// Joined by commas.
+    annotations: Vec<u8>,
+    annotation_count: usize,
 }
 
 impl TextItem {
@@ -41,8 +43,18 @@ impl TextItem {
             r#","content_index":0"#
         };
         let location = json!(r#","item_id":""#, item_id, r#"","output_index":"#, index, position);
-        let (state, text, annotations) = Default::default();
-        Self { kind, index, state, item_id, location, has_part: false, text, annotations }
+        let (state, has_part, text, annotations, annotation_count) = Default::default();
+        Self {
+            kind,
+            index,
+            state,
+            item_id,
+            location,
+            has_part,
+            text,
+            annotations,
+            annotation_count,
+        }
     }
 
     fn put_part(&self, out: &mut Vec<u8>) {
@@ -51,13 +63,7 @@ impl TextItem {
             TextKind::Refusal => put!(out, r#"{"type":"refusal","refusal":"#, self.text, "}"),
             TextKind::Text => {
                 put!(out, r#"{"type":"output_text","text":"#, self.text);
-                put_list(
-                    out,
-                    r#","annotations":["#,
-                    &self.annotations,
-                    r#"],"logprobs":[]}"#,
-                    |out, note| put!(out, note),
-                );
+                put!(out, r#","annotations":["#, self.annotations, r#"],"logprobs":[]}"#);
             }
         }
     }
@@ -109,12 +115,20 @@ impl TextItem {
                 out,
                 self.location,
                 r#","annotation_index":"#,
-                self.annotations.len(),
+                self.annotation_count,
                 r#","annotation":"#,
                 note
             );
         });
-        self.annotations.push(note);
+        let comma = if self.annotations.is_empty() { "" } else { "," };
+        put!(&mut self.annotations, comma, note);
+        self.annotation_count += 1;
+    }
+
+    /// For an item that grows no more, and has been sealed if it is to be.
+    pub fn shorten(&mut self, envelope: &mut Envelope) {
+        envelope.shorten(self.text.to_mut());
+        envelope.shorten(&mut self.annotations);
     }
 
     /// Sends the events that end the part.
@@ -134,28 +148,26 @@ impl TextItem {
         );
     }
 
-    /// What a reasoning item's seal holds, each member with a comma before it.
-    pub fn sealed_members(&self) -> Vec<u8> {
-        let (state, mut out) = (&self.state, json!(r#","text":"#, self.text));
+    /// Writes what a reasoning item's seal holds, each member with a comma before it.
+    pub fn put_sealed_members(&mut self, out: &mut Vec<u8>) {
+        let state = std::mem::take(&mut self.state);
+        put!(out, r#","text":"#, self.text);
         if let Some(kind) = state.kind {
-            put!(&mut out, r#","kind":""#, kind, "\"");
+            put!(out, r#","kind":""#, kind, "\"");
         }
         if !state.signature.is_empty() {
-            put!(&mut out, r#","signature":"#, state.signature);
+            put!(out, r#","signature":"#, state.signature);
         }
         if !state.details.is_empty() {
-            put_list(&mut out, r#","details":["#, &state.details, "]", |out, detail| {
-                put!(out, detail)
-            });
+            put_list(out, r#","details":["#, &state.details, "]", |out, detail| put!(out, detail));
         }
         if !state.extras.0.is_empty() {
-            put!(&mut out, r#","extras":"#, state.extras);
+            put!(out, r#","extras":"#, state.extras);
         }
-        out
     }
 
     /// The output item as it stands.
-    pub fn item(&self, status: Status, phase: &str, sealed: Option<&str>) -> Vec<u8> {
+    pub fn item(&self, status: Status, phase: &str, sealed: Option<&[u8]>) -> Vec<u8> {
         let mut out = Vec::with_capacity(self.text.bytes().len() + 256);
         if self.kind == TextKind::Reasoning {
             put!(&mut out, r#"{"type":"reasoning","id":""#, self.item_id, r#"","summary":["#);

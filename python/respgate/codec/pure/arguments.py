@@ -5,7 +5,7 @@ restate it, fragments are held until the reply ends, when the reading that gives
 """
 
 import re
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sized
 from typing import Any
 
 from respgate.codec.json import decode
@@ -137,6 +137,11 @@ class Arguments:
             else:
                 previous = fragment
                 yield fragment
+
+
+def is_far_shorter(text: Sized, other: Sized) -> bool:
+    """Whether a text is too short to restate another. Comparing them would not be linear."""
+    return len(other) > 16 * len(text) + 4096
 
 
 def remainder(start: bytes, whole: bytes) -> bytes | None:

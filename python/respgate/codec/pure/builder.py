@@ -4,9 +4,9 @@ Calls stay open until the reply's outcome is known, because a client runs a call
 A message's `phase` depends on whether a call follows, so reasoning that comes between them waits.
 """
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
-from respgate.codec.json import Object, encode, is_blank
+from respgate.codec.json import GrowingText, Object, encode, is_blank
 from respgate.codec.pure.calls import ID_PREFIXES, OutputCall
 from respgate.codec.pure.envelope import Envelope
 from respgate.codec.pure.seal import Sealer
@@ -14,6 +14,8 @@ from respgate.codec.pure.text_item import TextItem, TextKind
 from respgate.codec.pure.tool_names import ToolNames
 from respgate.codec.pure.tools import ClientTool
 from respgate.codec.vocabulary import CHECKPOINT, REASONING, SUMMARY
+
+_MAX_CAUSE = 1 << 20  # the client is told only the start of an error
 
 
 class QueuedReasoning(Struct):
@@ -97,7 +99,7 @@ class Builder:
     def _append(self, text_item: TextItem, text: str) -> None:
         if not text_item.has_part:
             self._open_part(text_item)
-        text_item.pieces.append(text)
+        text_item.text.extend(text)
         kind = f"response.{text_item.kind}.delta"
         if self.envelope.groups_deltas:
             self.envelope.emit_grouped(kind, text_item.index, text)
@@ -136,9 +138,10 @@ class Builder:
             return {}
         return (self._queued() or self._open("reasoning_summary_text")).state
 
-    def seal_reasoning(self, state: Object) -> str:
+    def seal_reasoning(self, state: Object) -> str | GrowingText | Raw:
         """The `encrypted_content` that brings this state back to the same issuer."""
-        return self._sealer.seal(REASONING, {"issuer": self._issuer, **state})
+        sealed = self._sealer.seal(REASONING, {"issuer": self._issuer, **state})
+        return self.envelope.shortened(sealed)
 
     def cite(self, url: str, title: str, start: int, end: int) -> None:
         """Adds a URL citation to the open message, if there is one."""
@@ -173,9 +176,9 @@ class Builder:
         text_item, self._text_item = self._text_item, None
         if not text_item:
             return
-        text = "".join(text_item.pieces)
+        text_item.shorten(self.envelope)
         if text_item.has_part:
-            whole = {"refusal" if text_item.kind == "refusal" else "text": text}
+            whole = {"refusal" if text_item.kind == "refusal" else "text": text_item.shown}
             self.envelope.emit(
                 f"response.{text_item.kind}.done", text_item.location | whole | text_item.logprobs
             )
@@ -185,7 +188,9 @@ class Builder:
             )
         item = text_item.item(status, self._phase())
         if text_item.is_reasoning and status == "completed":
-            item["encrypted_content"] = self.seal_reasoning({"text": text, **text_item.state})
+            item["encrypted_content"] = self.seal_reasoning(
+                {"text": text_item.text, **text_item.state}
+            )
         self._deliver(text_item.index, item)
 
     def claim_call_id(self, given: str) -> str:
@@ -230,7 +235,7 @@ class Builder:
         for call in self.calls:
             is_last = call.index == len(self.envelope.output) - 1
             if incomplete_reason and (is_last or call.is_truncated() or is_blank(call.arguments())):
-                self.envelope.output[call.index] = call.item("incomplete")
+                call.cut(self.envelope)
                 continue
             call.complete(self.envelope)
             self._deliver(call.index, call.item("completed"))
@@ -247,7 +252,7 @@ class Builder:
         if incomplete_reason or is_blank(summary):
             self.abort_with_message("The model's summary was cut short or empty.")
             return
-        sealed = self._sealer.seal(self._summary_prefix, {"text": summary})
+        sealed = self.envelope.shortened(self._sealer.seal(self._summary_prefix, {"text": summary}))
         item = {"type": "compaction", "id": self._item_id("cmp"), "encrypted_content": sealed}
         self._announce(item)
         self._deliver(len(self.envelope.output) - 1, item)
@@ -256,18 +261,25 @@ class Builder:
     def mark_failed(self) -> None:
         """Fails the response. Open items get no `done` event."""
         for call in self.calls:
-            self.envelope.output[call.index] = call.item("incomplete")
+            call.cut(self.envelope)
         if self._text_item:
+            self._text_item.shorten(self.envelope)
             self.envelope.output[self._text_item.index] = self._text_item.item(
                 "incomplete", self._phase()
             )
         self.calls, self._text_item = [], None
         self.envelope.finalize("failed")
 
+    def discard(self) -> None:
+        """Frees the output."""
+        self.calls, self._text_item, self._queue, self._summary = [], None, [], []
+        self._call_ids.clear()
+        self.envelope.discard()
+
     def abort(self, cause: bytes) -> None:
         """Fails the response. `cause` is an upstream-style error body."""
         self.mark_failed()
-        self.envelope.cause = cause
+        self.envelope.cause = cause[:_MAX_CAUSE]
 
     def abort_with_message(self, message: str) -> None:
         """Fails the response for a fault that the gateway found in the reply."""

@@ -121,6 +121,7 @@ class CallTracker:
         return call
 
     def _extend(self, call: UpstreamCall, fragment: Fragment, builder: Builder) -> None:
+        builder.envelope.upstream_items = len(self.calls)
         call.id = call.id or fragment.id
         call.default = fragment.default or call.default
         call.extra = fragment.extra or call.extra
@@ -169,6 +170,7 @@ class CallTracker:
                 and not call.call.rename(builder.tools.client_tool(call.name))
             ):
                 problem = "The upstream changed a tool call's name after its arguments."
+            call.arguments = Arguments()  # closing the call needs the room
         return problem
 
     def _distinct(self, tools: ToolNames) -> list[UpstreamCall]:

@@ -2,7 +2,9 @@
 
 import re
 
-from respgate.codec.json import Object, decode, decode_object, is_blank, is_truncated
+from msgspec import Raw
+
+from respgate.codec.json import GrowingText, Object, decode, decode_object, is_blank, is_truncated
 from respgate.codec.pure.envelope import Envelope
 from respgate.codec.pure.tools import ClientTool
 
@@ -67,8 +69,9 @@ class OutputCall:
         self.call_id = call_id
         self.client_tool = client_tool
         self.is_raw = is_raw  # the arguments are a custom tool's input itself
-        self._fragments: list[str] = []
-        self._unwrapped: list[str] = []
+        self._arguments = bytearray()
+        self._unwrapped = bytearray()
+        self._whole: str | GrowingText | Raw = ""  # its arguments or input, once they have ended
         self._input = InputStream()
 
     def _emit(self, step: str, fields: Object, envelope: Envelope) -> None:
@@ -82,10 +85,10 @@ class OutputCall:
 
     def extend(self, fragment: str, envelope: Envelope) -> None:
         """Adds a fragment of the arguments, and sends its delta."""
-        self._fragments.append(fragment)
+        self._arguments += fragment.encode()
         if self.client_tool.kind == "custom":
             fragment = fragment if self.is_raw else self._input.feed(fragment)
-            self._unwrapped.append(fragment)
+            self._unwrapped += fragment.encode()
         if fragment and self.client_tool.kind != "tool_search":
             self._emit("delta", {"delta": fragment}, envelope)
 
@@ -97,8 +100,7 @@ class OutputCall:
 
     def arguments(self) -> str:
         """The arguments so far."""
-        self._fragments = ["".join(self._fragments)]
-        return self._fragments[0]
+        return self._arguments.decode()
 
     def is_truncated(self) -> bool:
         """Whether the arguments stop inside a string or a bracket."""
@@ -109,7 +111,7 @@ class OutputCall:
 
     def _custom_input(self) -> str:
         """The whole input, which always starts with what was streamed."""
-        sent = "".join(self._unwrapped)
+        sent = self._unwrapped.decode()
         if self.is_raw:
             return sent
         values = decode_object(self.arguments())
@@ -122,19 +124,25 @@ class OutputCall:
     def complete(self, envelope: Envelope) -> None:
         """Sends the events that close the arguments."""
         if self.client_tool.kind == "custom":
-            text, sent = self._custom_input(), "".join(self._unwrapped)
-            if rest := text[len(sent) :]:
+            text = self._custom_input()
+            self._whole = envelope.shortened(text)
+            if rest := text[len(self._unwrapped.decode()) :]:
                 self._emit("delta", {"delta": rest}, envelope)
-            self._emit("done", {"input": text}, envelope)
+            self._emit("done", {"input": self._whole}, envelope)
         elif self.client_tool.kind == "function":
             if is_blank(self.arguments()):
                 self.extend("{}", envelope)
-            self._emit(
-                "done", {"name": self.client_tool.name, "arguments": self.arguments()}, envelope
-            )
+            self._whole = envelope.shortened(self.arguments())
+            self._emit("done", {"name": self.client_tool.name, "arguments": self._whole}, envelope)
+
+    def cut(self, envelope: Envelope) -> None:
+        """Leaves it in the output as incomplete, with no event."""
+        text = self._unwrapped if self.client_tool.kind == "custom" else self._arguments
+        self._whole = envelope.shortened(text.decode())
+        envelope.output[self.index] = self.item("incomplete")
 
     def item(self, status: str) -> Object:
-        """The output item as it stands."""
+        """The output item, which has its arguments once they have ended."""
         client_tool = self.client_tool
         item: Object = {"id": self.item_id, "status": status, "call_id": self.call_id}
         if client_tool.kind == "tool_search":
@@ -149,6 +157,5 @@ class OutputCall:
         if client_tool.namespace:
             item["namespace"] = client_tool.namespace
         if client_tool.kind == "custom":
-            text = self._custom_input() if status == "completed" else "".join(self._unwrapped)
-            return {"type": "custom_tool_call", **item, "input": text}
-        return {"type": "function_call", **item, "arguments": self.arguments()}
+            return {"type": "custom_tool_call", **item, "input": self._whole}
+        return {"type": "function_call", **item, "arguments": self._whole}

@@ -175,6 +175,7 @@ class ChatReader:
         for detail in array_of(message, "reasoning_details"):
             if type(detail) is dict:
                 self._saw_details = True
+                builder.envelope.other_bytes += len(text_of(detail, "text"))  # it is kept twice
                 if not key:
                     text = text_of(detail, "text") or text_of(detail, "summary")
                     builder.write_reasoning("details", self._reasoning.take(text, restates))
@@ -210,6 +211,7 @@ class ChatReader:
             for url in self._citations:
                 if type(url) is str:
                     builder.cite(url, url, 0, 0)
+            self._content = self._reasoning = self._refusal = StreamedText()  # frees their text
             self._ending.close(self._calls, builder)
 
 

@@ -4,6 +4,7 @@ from typing import assert_never
 
 from respgate.codec.dialect import Plan
 from respgate.codec.fields import Notes, unsupported
+from respgate.codec.json import encode
 from respgate.codec.pure import chat_writer, messages_writer, responses_writer
 from respgate.codec.pure.builder import Builder
 from respgate.codec.pure.chat_reader import ChatReader
@@ -31,6 +32,7 @@ class Convertible(Request):
         if self.had_lone_surrogates:
             notes.repair("lone_surrogate")
         stream = plan.stream or dialect.quirks.always_stream
+        envelope = Envelope(self, dialect.public_name, trace_id, now, plan)
         reader: ReplyReader
         match dialect.protocol:
             case "chat":
@@ -48,11 +50,13 @@ class Convertible(Request):
                 )
             case "responses":
                 body = responses_writer.write(self, dialect, sealer, stream, plan.checkpoint, notes)
-                client_tools, reader = {}, ResponsesReader(self)
+                input_tools = encode(self.input_tools())
+                client_tools, reader = {}, ResponsesReader(input_tools)
+                envelope.is_native = True
+                envelope.request_bytes += len(input_tools)
                 notes.output_limit = None if plan.checkpoint else self.max_output_tokens
             case _:
                 assert_never(dialect.protocol)
-        envelope = Envelope(self, dialect.public_name, trace_id, now, plan)
         builder = Builder(
             envelope, sealer, dialect.issuer, client_tools, self.compacts, plan.checkpoint
         )

@@ -7,12 +7,13 @@ from typing import Any
 from msgspec import Raw
 
 from respgate.codec.dialect import Plan
-from respgate.codec.json import Object, decode, encode, object_of, text_of
+from respgate.codec.json import GrowingText, Object, decode, encode, object_of, text_of
+from respgate.codec.pure.long_texts import LongTexts
 from respgate.codec.pure.request import Request
 from respgate.codec.pure.shapes import SHAPES, coerce
 from respgate.codec.usage import Meter
 
-_GROUP_END = b"]}\n\n"
+_GROUP_END = b"]}"
 _ECHO_DEFAULTS: Object = {
     "instructions": None,
     "tools": [],
@@ -95,19 +96,27 @@ class Envelope:
         self.failure: Object | None = None
         self.meter = Meter()
         self.output_bytes = 0
+        self.other_bytes = 0  # the upstream's bytes that were not output, but may have been kept
+        self.upstream_items = 0  # calls or native items, some of which may wait to be announced
+        self.is_native = False
+        self.hosted: list[int] = []  # the items that are neither text nor the client's calls
+        self.long_texts = LongTexts()
         self.output: list[Any] = [decode(plan.leading_item)] if plan.leading_item else []
         # A native reply's open items by index, for when it fails.
-        self.unfinished: Callable[[], dict[int, Object]] = dict
+        self.unfinished: Callable[[Envelope], dict[int, Object]] | None = None
         self._leading_item_due = bool(plan.leading_item)
         self.groups_deltas = plan.groups_deltas and plan.stream
         self._group: tuple[int, str] | None = None  # the index and name of the one that ends `_out`
         self.stream = plan.stream
         self._out: list[bytes] = []
         self._completed_at: int | None = None
-        self._echo = {
+        echo = {
             key: default if (given := request.root.get(key)) is None else _echo_of(key, given)
             for key, default in _ECHO_DEFAULTS.items()
         }
+        self._echo = {key: encode(value) for key, value in echo.items()}
+        self.requested_tools = self._echo["tools"]  # whatever the upstream has echoed since
+        self.request_bytes = sum(map(len, self._echo.values()))  # what is kept of the request
         self._head = {
             "id": f"resp_{trace_id}",
             "object": "response",
@@ -124,9 +133,39 @@ class Envelope:
             if shape := SHAPES.settings.properties.get(key):
                 value = coerce(value, shape)
             if key not in _GATEWAY_MEMBERS and value is not None:
-                self._echo[key] = _echo_of(key, value)
+                self._echo[key] = encode(_echo_of(key, value))
             elif key not in _GATEWAY_MEMBERS:
-                self._echo.setdefault(key, None)
+                self._echo.setdefault(key, b"null")
+
+    def is_long(self, size: int) -> bool:
+        """Whether a text of this size gets a placeholder."""
+        return self.long_texts.is_long(size, self.output_bytes + self.other_bytes)
+
+    def shortened(self, text: str | GrowingText) -> str | GrowingText | Raw:
+        """A text that grows no more, or its placeholder."""
+        if not self.is_long(len(text if isinstance(text, str) else text.escaped)):
+            return text
+        escaped = (GrowingText(text) if isinstance(text, str) else text).escaped
+        return Raw(b'"%b"' % self.long_texts.set_aside(escaped))
+
+    def shortened_list(self, entries: list[Any]) -> list[Any]:
+        """A list that grows no more, or one that holds its placeholder."""
+        inside = encode(entries)[1:-1] if entries and type(entries[0]) is not Raw else b""
+        return [Raw(self.long_texts.set_aside(inside))] if self.is_long(len(inside)) else entries
+
+    def _shorten_echo(self) -> None:
+        for key, value in self._echo.items():
+            if self.long_texts.is_long(len(value), self.request_bytes) and value[0]:
+                self._echo[key] = self.long_texts.set_aside(value)
+
+    def discard(self) -> None:
+        """Frees the output and the long texts. A setting that had one is left at its default."""
+        self._echo = {
+            key: self._echo[key] if self._echo[key][0] else encode(default)
+            for key, default in _ECHO_DEFAULTS.items()
+        }
+        self.output, self.hosted, self.long_texts = [], [], LongTexts()
+        self.requested_tools, self._leading_item_due = b"[]", False
 
     def emit(self, kind: str, fields: Object) -> None:
         """Queues an event of a stream, after the opening ones if it is the first."""
@@ -145,8 +184,8 @@ class Envelope:
     def emit_grouped(self, kind: str, index: int, text: str) -> None:
         """In place of a delta event, under `groups_deltas`."""
         if self._group == (index, kind):
-            self._out[-1] = self._out[-1].removesuffix(_GROUP_END)
-            self._out += b"," + encode(text), _GROUP_END
+            self._out[-2] = self._out[-2].removesuffix(_GROUP_END)
+            self._out[-1:] = b"," + encode(text), _GROUP_END, b"\n\n"
         else:
             self.emit(kind, {"output_index": index, "deltas": [text]})
             self._group = index, kind
@@ -154,7 +193,7 @@ class Envelope:
     def _write(self, kind: str, fields: Object) -> None:
         self._group = None
         event = encode({"type": kind, "sequence_number": self.sequence, **fields})
-        self._out.append(b"event: %s\ndata: %s\n\n" % (kind.encode(), event))
+        self._out += b"event: %b\ndata: " % kind.encode(), event, b"\n\n"
         self.sequence += 1
 
     def take(self) -> bytes:
@@ -174,8 +213,8 @@ class Envelope:
     def finalize(self, status: str) -> None:
         """Sets the final status. A failed response keeps its unfinished items."""
         self.status = status
-        if status == "failed":
-            for index, item in self.unfinished().items():
+        if status == "failed" and self.unfinished:
+            for index, item in self.unfinished(self).items():
                 self.output[index] = item
         self._completed_at = int(time.time()) if status == "completed" else None
 
@@ -191,9 +230,9 @@ class Envelope:
         self.emit(f"response.{self.status}", {"response": response})
         return self.take() + b"data: [DONE]\n\n"
 
-    def snapshot(self) -> tuple[bytes, bytes]:
-        """The response object, and its output items joined by commas."""
-        return encode(self._final()), encode(self.output)[1:-1]
+    def body(self) -> bytes:
+        """The response object."""
+        return encode(self._final())
 
     def _final(self) -> Object:
         if self.status == "in_progress":  # a warm-up, which asks no upstream
@@ -201,6 +240,7 @@ class Envelope:
         return self._response(final=True)
 
     def _response(self, final: bool) -> Object:
+        self._shorten_echo()
         incomplete = final and self.status == "incomplete"
         return {
             **self._head,
@@ -210,5 +250,5 @@ class Envelope:
             "error": self.failure if final else None,
             "output": self.output if final else [],
             "usage": self.meter.for_client() if final else None,
-            **self._echo,
+            **{key: Raw(value) for key, value in self._echo.items()},
         }

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from respgate.codec.json import Object, array_of, count_of, object_of, text_of
+from respgate.codec.json import GrowingText, Object, array_of, count_of, object_of, text_of
 from respgate.codec.pure.builder import Builder
 from respgate.codec.pure.call_tracker import CallTracker, Fragment, arguments_of
 from respgate.codec.pure.ending import Ending, fail_unreadable
@@ -100,5 +100,4 @@ class MessagesReader:
 
 def _sign(signature: str, builder: Builder) -> None:
     if signature:
-        state = builder.reasoning_state()
-        state["signature"] = state.get("signature", "") + signature
+        builder.reasoning_state().setdefault("signature", GrowingText()).extend(signature)

@@ -1,10 +1,14 @@
 """One output item of a native upstream, put together from everything that is said of it."""
 
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
-from respgate.codec.json import Object, is_truncated, text_of
+from respgate.codec.json import Object, encode, is_truncated, text_of
+from respgate.codec.placeholders import expanded
 from respgate.codec.pure.builder import Builder
 from respgate.codec.pure.envelope import Envelope
 from respgate.codec.pure.native_history import as_text
@@ -29,6 +33,7 @@ _BUILT_IN_CALLS = (
     "shell_call",
     "tool_search_call",
 )
+_LONG = 64 << 10
 _REBUILT = ("status", "role", "content", "summary", "encrypted_content", "arguments", "input")
 
 
@@ -52,8 +57,29 @@ def _parts_in(item: Object, name: str) -> list[Any]:
     return value if type(value) is list else [value] if value and type(value) in (str, dict) else []
 
 
+def identity(text: str) -> str:
+    """The text itself, or its digest if it is long."""
+    return text if len(text) <= _LONG else hashlib.sha256(text.encode()).hexdigest()
+
+
+def _begin_with(parts: Iterable[NativePart], text: bytes) -> bool:
+    """Whether the parts' texts, joined, begin with this one."""
+    at = 0
+    for part in parts:
+        if at >= len(text):
+            break
+        if not part.utf8.startswith(memoryview(text)[at : at + len(part.utf8)]):
+            return False
+        at += len(part.utf8)
+    return at >= len(text)
+
+
 def item_text(item: Object, kind: str) -> str:
-    """All the text of an item, by which it is known again under another id."""
+    """The `identity` of all the text of an item, by which it is known again under another id."""
+    return identity(_text_of_item(item, kind))
+
+
+def _text_of_item(item: Object, kind: str) -> str:
     if kind in _CALLS:
         return as_text(item.get(_CALLS[kind].member))
     if kind in ("message", "reasoning"):
@@ -70,7 +96,7 @@ class NativeItem:
         self.given_call_id = ""
         self.name = ""
         self.namespace = ""
-        self.whole_text = ""  # its text, when the upstream last gave it whole
+        self.whole_text = ""  # its `item_text`, when the upstream last gave it whole
         self.added = False  # by the upstream; otherwise a delta implied it
         self.ended = False  # the upstream has called it done
         self.conflicts = False  # the upstream gave a call two sets of arguments
@@ -86,7 +112,9 @@ class NativeItem:
         self._signed_id = ""
         self._unknown_parts: list[Any] = []
         self._numbered: dict[tuple[DeltaKind, int | None], NativePart] = {}
-        self._summaries = 0
+        self._by_kind: defaultdict[DeltaKind, list[NativePart]] = defaultdict(list)
+        self._current = self.parts[0] if self.parts else None  # it may have got text since
+        self._had_text = False
 
     def text(self) -> str:
         """The text of all its parts."""
@@ -95,7 +123,11 @@ class NativeItem:
     @property
     def is_empty(self) -> bool:
         """Whether none of its parts has text."""
-        return all(part.is_empty for part in self.parts)
+        return not self._had_text and (not self._current or self._current.is_empty)
+
+    def _turn_to(self, part: NativePart) -> None:
+        if part is not self._current:
+            self._had_text, self._current = not self.is_empty, part
 
     @property
     def is_truncated(self) -> bool:
@@ -118,13 +150,15 @@ class NativeItem:
             part = self._new_part(kind, given)
         if not part.location:
             self._announce_part(part, envelope)
+        self._turn_to(part)
         return part
 
     def _new_part(self, kind: DeltaKind, given: int | None) -> NativePart:
-        index = self._summaries if kind is SUMMARY else len(self.parts) - self._summaries
-        self._summaries += kind is SUMMARY
+        summaries = len(self._by_kind[SUMMARY])
+        index = summaries if kind is SUMMARY else len(self.parts) - summaries
         part = self._numbered[kind, given] = self._numbered[kind, None] = NativePart(kind, index)
         self.parts.append(part)
+        self._by_kind[kind].append(part)
         return part
 
     def _announce_part(self, part: NativePart, envelope: Envelope) -> None:
@@ -151,9 +185,9 @@ class NativeItem:
 
     def read_text(self, item: Object, is_whole: bool, envelope: Envelope) -> None:
         """Takes the text, which is only an opening unless the item is whole."""
-        whole_text = item_text(item, self.kind)
+        whole_text = _text_of_item(item, self.kind)
         if is_whole:
-            self.whole_text = whole_text
+            self.whole_text = identity(whole_text)
         if self.kind in _CALLS and is_whole:
             self.conflicts |= not self.parts[0].restate(whole_text, envelope)
         elif self.kind in _CALLS:
@@ -189,14 +223,14 @@ class NativeItem:
         announces: bool,
         envelope: Envelope,
     ) -> None:
-        parts = [part for part in self.parts if part.kind is kind]
-        if parts and len(parts) != len(stated):
-            sent = "".join(part.text() for part in parts)
-            if sent.startswith("".join(map(text_in, stated))):
-                return  # the same text, divided in another way
+        parts = self._by_kind[kind]
+        is_divided_otherwise = parts and len(parts) != len(stated)
+        if is_divided_otherwise and _begin_with(parts, "".join(map(text_in, stated)).encode()):
+            return
         for position, given in enumerate(stated):
             is_known = position < len(parts)
             part = parts[position] if is_known else self._new_part(kind, position)
+            self._turn_to(part)
             if announces and not part.closed:
                 self._announce_part(part, envelope)
             if is_whole:
@@ -212,6 +246,7 @@ class NativeItem:
         if self.kind in _CALLS:
             item[self.parts[0].kind.member] = ""
         envelope.output.append(item)
+        envelope.hosted += [] if self.is_rebuilt else [self.index]
         envelope.emit("response.output_item.added", {"output_index": self.index, "item": item})
         for part in self.parts:
             self._announce_part(part, envelope)
@@ -221,14 +256,30 @@ class NativeItem:
         envelope = builder.envelope
         for part in self.parts:
             part.close(self.name, envelope)
+        self.shorten(envelope)
         item = self.value("incomplete" if self.is_truncated else status)
         if self.kind == "reasoning":
-            sealed = {"signature": self._signature, "id": self._signed_id}
-            sealed |= {"summary": item["summary"], "content": item.get("content", [])}
+            sealed: Object = {"signature": self._signature, "id": self._signed_id}
+            for name in ("summary", "content"):
+                sealed[name] = Raw(expanded(encode(item.get(name, [])), envelope.long_texts.read))
             item["encrypted_content"] = builder.seal_reasoning(sealed)
         assert self.index is not None
         envelope.output[self.index] = item
         envelope.emit("response.output_item.done", {"output_index": self.index, "item": item})
+
+    def cut(self, envelope: Envelope) -> Object:
+        """The item as it is shown if it is never done."""
+        self.shorten(envelope)
+        return self.value("incomplete")
+
+    def shorten(self, envelope: Envelope) -> None:
+        """For an item that grows no more."""
+        for part in self.parts:
+            part.shorten(envelope)
+        self._members = {
+            name: envelope.shortened(value) if type(value) is str else value
+            for name, value in self._members.items()
+        }
 
     def value(self, status: str) -> Object:
         """The item as it stands, without a seal."""
@@ -248,7 +299,8 @@ class NativeItem:
             if self._status:
                 item["status"] = status
         elif self.kind in _CALLS:
-            item |= {"status": status, "name": self.name, self.parts[0].kind.member: self.text()}
+            arguments = self.parts[0]
+            item |= {"status": status, "name": self.name, arguments.kind.member: arguments.shown()}
             if self.namespace:
                 item["namespace"] = self.namespace
         elif self.is_call:

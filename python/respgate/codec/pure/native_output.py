@@ -7,15 +7,16 @@ from collections import deque
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
-from respgate.codec.json import Object, array_of, is_blank, text_of
-from respgate.codec.pure.arguments import fingerprint
+from respgate.codec.json import Object, array_of, decode, is_blank, text_of
+from respgate.codec.pure.arguments import fingerprint, is_far_shorter
 from respgate.codec.pure.builder import Builder
-from respgate.codec.pure.native_item import ItemAddress, NativeItem, item_text, type_of
-from respgate.codec.pure.request import Request
+from respgate.codec.pure.envelope import Envelope
+from respgate.codec.pure.native_item import ItemAddress, NativeItem, identity, item_text, type_of
 from respgate.codec.pure.tool_names import ToolNames
 from respgate.codec.pure.tools import ClientTool, flat_name
 
 _MAX_NAMESPACE = 128  # each of its tools gets a copy
+_MAX_ID = 4096  # each of the item's events gets a copy
 _ID_PREFIXES = {
     "message": "msg",
     "reasoning": "rs",
@@ -36,8 +37,8 @@ def _is_other_call(item: NativeItem, stated: Object) -> bool:
 class NativeOutput:
     """Every item so far. A call stays unannounced until it has a name and is known to be new."""
 
-    def __init__(self, request: Request) -> None:
-        self._request = request
+    def __init__(self, input_tools: bytes) -> None:
+        self._input_tools = input_tools
         self.items: list[NativeItem] = []
         self._pending: deque[NativeItem] = deque()  # announced, and not yet done
         self._ids: set[str] = set()
@@ -79,6 +80,7 @@ class NativeOutput:
         """Adds an item, and announces it unless it is a call."""
         item = NativeItem(kind, address)
         self.items.append(item)
+        builder.envelope.upstream_items = len(self.items)
         self._latest[kind] = item
         if address.id:
             self._by_id[kind, address.id] = item
@@ -165,14 +167,15 @@ class NativeOutput:
             if item.index is None:  # it turned out to run on the server
                 self._announce(item, builder)
             return
-        is_named = not item.is_rebuilt or self._name(item)
+        is_named = not item.is_rebuilt or self._name(item, builder)
         is_new = item.given_call_id not in self._by_call_id and (item.given_call_id or item.ended)
         if item.index is None and is_named and is_new:
             self._announce(item, builder)
 
-    def _name(self, item: NativeItem) -> bool:
+    def _name(self, item: NativeItem, builder: Builder) -> bool:
         """Whether the call's name is whole."""
-        names = self._names = self._names or _declared(self._request)
+        lists = builder.envelope.requested_tools, self._input_tools
+        names = self._names = self._names or _declared(*lists)
         flat = item.name and names.resolve(item.name)
         if flat and item.namespace in ("", (client_tool := names.client_tools[flat]).namespace):
             item.namespace, item.name = client_tool.namespace, client_tool.name
@@ -183,7 +186,7 @@ class NativeOutput:
         if builder.compacts:
             return
         envelope, item_id = builder.envelope, item.address.id
-        if not item_id or item_id in self._ids:
+        if not item_id or len(item_id.encode()) > _MAX_ID or item_id in self._ids:
             prefix = _ID_PREFIXES.get(item.kind, "item")
             item_id = f"{prefix}_{envelope.trace_id}{len(envelope.output):02x}"
         self._ids.add(item_id)
@@ -222,7 +225,7 @@ class NativeOutput:
             for part in item.parts:
                 part.flush(builder.envelope)
             if item.is_call and item.is_rebuilt:
-                self._name(item)
+                self._name(item, builder)
                 if not item.name:
                     return "The upstream sent a tool call with no name."
             if item.is_call and item.index is None:
@@ -245,29 +248,34 @@ class NativeOutput:
             is_last = is_incomplete and not self._pending
             is_unsure = not item.ended or item.is_rebuilt and is_blank(item.text())
             if item.is_call and (item.is_truncated or is_last or is_incomplete and is_unsure):
-                envelope.output[item.index or 0] = item.value("incomplete")
+                envelope.output[item.index or 0] = item.cut(envelope)
             else:
                 item.deliver("incomplete" if is_last and not item.ended else "completed", builder)
         return is_incomplete
 
-    def unfinished(self) -> dict[int, Object]:
+    def unfinished(self, envelope: Envelope) -> dict[int, Object]:
         """What a failed response shows of the items that were never done, by their index."""
-        return {item.index or 0: item.value("incomplete") for item in self._pending}
+        return {item.index or 0: item.cut(envelope) for item in self._pending}
 
 
 def _merge_duplicate(owner: NativeItem, item: NativeItem, builder: Builder) -> bool:
     """Whether a call only restates the one that has its `call_id`, which it may complete."""
     if (owner.kind, owner.namespace, owner.name) != (item.kind, item.namespace, item.name):
         return False
-    ours, theirs = owner.text(), item.text()
-    if item.is_rebuilt and theirs.startswith(ours):
-        return owner.parts[0].restate(theirs, builder.envelope)
-    return ours.startswith(theirs) or fingerprint(ours.encode()) == fingerprint(theirs.encode())
+    if not item.is_rebuilt:
+        return True
+    ours, theirs = owner.parts[0].utf8, item.parts[0].utf8
+    if theirs.startswith(ours):
+        return owner.parts[0].restate(item.text(), builder.envelope)
+    if ours.startswith(theirs):
+        return True
+    is_comparable = not is_far_shorter(theirs, ours)
+    return is_comparable and fingerprint(bytes(ours)) == fingerprint(bytes(theirs))
 
 
-def _declared(request: Request) -> ToolNames:
+def _declared(*lists: bytes) -> ToolNames:
     client_tools = {}
-    for entry in (*(request.fields.tools or []), *request.input_tools()):
+    for entry in (entry for tools in lists for entry in decode(tools)):
         namespace = text_of(entry, "name") if text_of(entry, "type") == "namespace" else ""
         if len(namespace.encode()) <= _MAX_NAMESPACE:
             for tool in array_of(entry, "tools") if namespace else [entry]:
@@ -295,7 +303,7 @@ _MATCH_KEYS = (
         lambda item: item.given_call_id or None, lambda stated: text_of(stated, "call_id") or None
     ),
     MatchKey(
-        lambda item: _text_key(item.name, item.whole_text or item.text()),
+        lambda item: _text_key(item.name, item.whole_text or identity(item.text())),
         lambda stated: _text_key(text_of(stated, "name"), item_text(stated, type_of(stated))),
     ),
     MatchKey(lambda item: item.address.id or None, lambda stated: text_of(stated, "id") or None),

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
-from respgate.codec.json import Object, array_of, decode_object, is_blank, text_of
-from respgate.codec.pure.arguments import Arguments, fingerprint, remainder
+from respgate.codec.json import GrowingText, Object, array_of, decode_object, is_blank, text_of
+from respgate.codec.pure.arguments import Arguments, fingerprint, is_far_shorter, remainder
 from respgate.codec.pure.envelope import Envelope
 from respgate.codec.pure.shapes import SHAPES, coerce
 
@@ -42,7 +42,8 @@ class NativePart:
         self.opening = ""  # text that came before any delta, which deltas may repeat
         self.ended = False  # the upstream has given the whole text
         self.closed = False  # so have we
-        self._pieces: list[str] = []
+        self.utf8 = bytearray()  # the text so far
+        self._ended_text: str | GrowingText | Raw | None = None
         self._arguments = Arguments() if kind is ARGUMENTS else None  # until they are whole
         self._annotations: list[Object] = []
         self._logprobs: list[Object] = []
@@ -50,18 +51,25 @@ class NativePart:
     @property
     def is_empty(self) -> bool:
         """Whether it has no text yet."""
-        return not self._pieces
+        return not self.utf8
 
     def text(self) -> str:
         """The text so far."""
-        if len(self._pieces) > 1:
-            self._pieces = ["".join(self._pieces)]
-        return self._pieces[0] if self._pieces else ""
+        return self.utf8.decode()
+
+    def shown(self) -> str | GrowingText | Raw:
+        """The text, or its placeholder."""
+        return self._ended_text or self.text()
+
+    def shorten(self, envelope: Envelope) -> None:
+        """For a part that grows no more."""
+        self._ended_text = self._ended_text or envelope.shortened(self.text())
+        self._logprobs = envelope.shortened_list(self._logprobs)
 
     def announce(self, item_id: str, output_index: int, envelope: Envelope) -> None:
         """Starts its events, with any text that has been waiting."""
         self.location = {"item_id": item_id, "output_index": output_index}
-        waiting, self._pieces = self.text(), []
+        waiting, self.utf8, self._ended_text = self.text(), bytearray(), None
         if self.kind.part:
             self.location["summary_index" if self.kind is SUMMARY else "content_index"] = self.index
             self._emit_part("added", envelope)
@@ -88,10 +96,10 @@ class NativePart:
     def _append(self, text: str, event: Object, envelope: Envelope) -> None:
         if not text:
             return
-        self._pieces.append(text)
+        self.utf8 += (encoded := text.encode())
         if not self.location:
             return
-        envelope.output_bytes += len(text.encode())
+        envelope.output_bytes += len(encoded)
         if envelope.groups_deltas:
             envelope.emit_grouped(f"{self.kind.stem}.delta", self.location["output_index"], text)
             return
@@ -104,24 +112,25 @@ class NativePart:
             fields["obfuscation"] = padding
         envelope.emit(f"{self.kind.stem}.delta", fields)
 
-    def restate(self, whole: str, envelope: Envelope) -> bool:
+    def restate(self, text: str, envelope: Envelope) -> bool:
         """Takes the upstream's word for the whole text. False if the deltas said otherwise."""
-        sent, is_json = self.text(), self.kind is ARGUMENTS
+        sent, whole, is_json = self.utf8, text.encode(), self.kind is ARGUMENTS
         if is_json and whole != sent:
             whole = _stated_once(whole)
         if self.closed or sent.startswith(whole) and (not whole or whole != sent):
             return True
         self.opening, self._arguments = "", None
+        is_comparable = is_json and not is_far_shorter(whole, sent)
         if whole.startswith(sent):
-            self._append(whole[len(sent) :], {}, envelope)
-        elif is_json and (rest := remainder(sent.encode(), whole.encode())) is not None:
+            self._append(whole[len(sent) :].decode(), {}, envelope)
+        elif is_comparable and (rest := remainder(bytes(sent), whole)) is not None:
             self._append(rest.decode(), {}, envelope)
         elif is_json and _is_respelled(sent, whole):
             pass
         elif self.location and envelope.stream:
             return False
         else:
-            self._pieces = [whole]
+            self.utf8 = bytearray(whole)
         return True
 
     def describe(self, part: Any) -> None:
@@ -158,9 +167,10 @@ class NativePart:
         self.flush(envelope)
         if self.kind is ARGUMENTS and is_blank(self.text()):
             self._append("{}", {}, envelope)
+        self.shorten(envelope)
         if self.location and not self.closed:
             fields = self.location | ({"name": name} if self.kind is ARGUMENTS else {})
-            fields[self.kind.member] = self.text()
+            fields[self.kind.member] = self.shown()
             if self.kind is TEXT:
                 fields["logprobs"] = self._logprobs
             envelope.emit(f"{self.kind.stem}.done", fields)
@@ -174,21 +184,24 @@ class NativePart:
 
     def value(self) -> Object:
         """The part as it stands in its item."""
-        part: Object = {"type": self.kind.part, self.kind.member: self.text()}
+        part: Object = {"type": self.kind.part, self.kind.member: self.shown()}
         if self.kind is TEXT:
             part |= {"annotations": self._annotations, "logprobs": self._logprobs}
         return part
 
 
-def _is_respelled(sent: str, whole: str) -> bool:
+def _is_respelled(sent: bytearray, whole: bytes) -> bool:
     """Whether restated arguments only reorder or garble an object that was sent whole."""
-    is_garbled = decode_object(whole) is None and decode_object(sent) is not None
-    return is_garbled or fingerprint(sent.encode()) == fingerprint(whole.encode())
+    is_broken = decode_object(whole.decode()) is None
+    if is_far_shorter(whole, sent):
+        return is_broken
+    is_garbled = is_broken and decode_object(sent.decode()) is not None
+    return is_garbled or fingerprint(bytes(sent)) == fingerprint(whole)
 
 
-def _stated_once(arguments: str) -> str:
+def _stated_once(arguments: bytes) -> bytes:
     """Whole arguments without the placeholders and repeats that an upstream has added up."""
     joined = Arguments()
-    joined.feed(arguments.encode())
+    joined.feed(arguments)
     joined.finish()
-    return joined.text.decode()
+    return bytes(joined.text)

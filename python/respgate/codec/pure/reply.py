@@ -4,14 +4,18 @@ from typing import Protocol
 
 from respgate.codec import json
 from respgate.codec.fields import Notes
-from respgate.codec.interface import Outcome
+from respgate.codec.interface import Outcome, ReplySize
 from respgate.codec.json import Object
+from respgate.codec.placeholders import expanded
 from respgate.codec.pure.builder import Builder
 from respgate.codec.pure.sse import Splitter
 from respgate.codec.vocabulary import PINGS
 
 _MAX_EVENT = 64 << 20
 _MAX_REPLY = 512 << 20
+# What a delta's event may have around its text, and what is kept of that.
+_FRAME, _KEPT_OF_FRAME = 512, 16
+_NATIVE_REPEATS = 4  # how often a native upstream repeats its output in closing events
 _PADDING = {b"null", b'""', b"[]", b"{}", *PINGS}
 _PING_TYPES = tuple(name.decode() for name in PINGS)
 
@@ -27,6 +31,16 @@ class ReplyReader(Protocol):
 
     def finish(self, builder: Builder, is_terminated: bool, /) -> None:
         """Closes the builder if the reply was whole. `is_terminated`: it was not just cut off."""
+
+
+class _Finished:
+    """Takes the place of a reader that has finished, whose memory is then free."""
+
+    def event(self, event: Object, builder: Builder) -> None: ...
+
+    def whole(self, body: Object, builder: Builder) -> None: ...
+
+    def finish(self, builder: Builder, is_terminated: bool) -> None: ...
 
 
 class Reply:
@@ -55,6 +69,10 @@ class Reply:
         return self._envelope.cause
 
     @property
+    def incomplete_reason(self) -> str:
+        return self._envelope.incomplete_reason
+
+    @property
     def sequence(self) -> int:
         return self._envelope.sequence
 
@@ -67,7 +85,17 @@ class Reply:
             self._read(data)
         if last and not self.ended:
             self._finish()
+        if self.ended:
+            self._stop_reading()
         return self._envelope.take()
+
+    def _stop_reading(self) -> None:
+        self._reader, self._splitter, self._whole = _Finished(), Splitter(), None
+        self._envelope.unfinished = None
+
+    @property
+    def _pending(self) -> int:
+        return self._splitter.held + len(self._whole or b"")
 
     def _read(self, data: bytes) -> None:
         if not self._received:
@@ -79,8 +107,7 @@ class Reply:
             self._whole += data
         elif data:
             self._split(data, at_end=False)
-        held = self._splitter.held + len(self._whole or b"")
-        if not self.ended and (held > _MAX_EVENT or self._received > _MAX_REPLY):
+        if not self.ended and (self._pending > _MAX_EVENT or self._received > _MAX_REPLY):
             self._builder.abort_with_message("The upstream's reply is too large.")
 
     def _split(self, data: bytes, at_end: bool) -> None:
@@ -88,11 +115,19 @@ class Reply:
             if payload == b"[DONE]":
                 self._close(is_terminated=True)
             elif is_error or payload not in _PADDING:
-                event = self._decode(payload, is_error, at_end)
+                event, size = self._decode(payload, is_error, at_end), len(payload)
+                output_before = self._envelope.output_bytes
+                del payload
                 if event is not None and event.get("type") not in _PING_TYPES:
                     self._reader.event(event, self._builder)
+                self._count(size, output_before)
             if self.ended:
                 return
+
+    def _count(self, size: int, output_before: int) -> None:
+        if (added := self._envelope.output_bytes - output_before) > 0:
+            size = max(size - added - _FRAME, 0) + _KEPT_OF_FRAME
+        self._envelope.other_bytes += size
 
     def _decode(self, payload: bytes, is_error: bool, may_be_cut: bool) -> Object | None:
         try:
@@ -117,10 +152,17 @@ class Reply:
     def _finish(self) -> None:
         if self._whole is None:
             self._split(b"\n\n", at_end=True)  # the last event may lack its blank line
-        elif (body := self._decode(bytes(self._whole), False, False)) is not None:
-            self._reader.whole(body, self._builder)
+        else:
+            self._read_whole(self._whole)
         if not self.ended:
             self._close(is_terminated=self._whole is not None)
+
+    def _read_whole(self, whole: bytearray) -> None:
+        size, body = len(whole), self._decode(bytes(whole), False, False)
+        whole.clear()
+        if body is not None:
+            self._reader.whole(body, self._builder)
+        self._count(size, 0)
 
     def _close(self, is_terminated: bool) -> None:
         self._reader.finish(self._builder, is_terminated)
@@ -139,10 +181,31 @@ class Reply:
         return self._envelope.end()
 
     def snapshot(self) -> tuple[bytes, bytes]:
-        return self._envelope.snapshot()
+        return expanded(self._envelope.body(), self.long_text), self.output()
 
     def output(self) -> bytes:
-        return json.encode(self._envelope.output)[1:-1]
+        return expanded(json.encode(self._envelope.output)[1:-1], self.long_text)
+
+    def hosted_items(self) -> bytes:
+        items = json.encode([self._envelope.output[index] for index in self._envelope.hosted])
+        return b"".join(items[1:-1].split(b"\0")[::2])
+
+    def use_placeholders(self, threshold: int) -> None:
+        self._envelope.long_texts.threshold = threshold
+
+    def long_text(self, number: int, start: int, size: int) -> bytes:
+        return self._envelope.long_texts.read(number, start, size)
+
+    def discard(self) -> None:
+        self._stop_reading()
+        self._builder.discard()
+
+    def size(self) -> ReplySize:
+        envelope = self._envelope
+        output = envelope.output_bytes
+        other = max(envelope.other_bytes - _NATIVE_REPEATS * output * envelope.is_native, 0)
+        items = max(len(envelope.output), envelope.upstream_items)
+        return ReplySize(output, other, self._pending, items, envelope.request_bytes)
 
     def outcome(self) -> Outcome:
         envelope, meter = self._envelope, self._envelope.meter

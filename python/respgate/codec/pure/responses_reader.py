@@ -18,7 +18,6 @@ from respgate.codec.pure.native_part import (
     DeltaKind,
     text_in,
 )
-from respgate.codec.pure.request import Request
 
 _STREAMS = {kind.stem: kind for kind in (TEXT, REFUSAL, REASONING, SUMMARY, ARGUMENTS, INPUT)} | {
     "response.reasoning": REASONING  # as Open Responses spells it
@@ -47,8 +46,8 @@ def _part_index(kind: DeltaKind, event: Object) -> int | None:
 class ResponsesReader:
     """Sorts events by what they say, and decides how the reply ended."""
 
-    def __init__(self, request: Request) -> None:
-        self._output = NativeOutput(request)
+    def __init__(self, input_tools: bytes) -> None:
+        self._output = NativeOutput(input_tools)
         self._missed_output = False  # something that may have been output was skipped
 
     def event(self, event: Object, builder: Builder) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from respgate.codec.vocabulary import PINGS
 
+_LONG = 256 << 10
 _BURST = 2048  # bytes; a smaller read holds too few events to gain
 
 
@@ -38,6 +39,10 @@ class Splitter:
                 ]
         return self._feed_lines(chunk)
 
+    def _add_data(self, line: bytes) -> None:
+        self._data.append(line)
+        self._data_size += len(line) + 1
+
     def _feed_lines(self, chunk: bytes) -> Iterator[tuple[bytes, bool]]:
         if self._after_cr:
             chunk = chunk.removeprefix(b"\n")
@@ -45,13 +50,18 @@ class Splitter:
         lines = chunk.splitlines()
         rest = lines.pop() if lines and not chunk.endswith((b"\n", b"\r")) else b""
         if lines and self._line:
-            lines[0] = bytes(self._line) + lines[0]
+            self._line += lines[0]
+            if len(self._line) > _LONG and self._line.startswith(b"data:"):
+                # Copied once, where the steps below would copy it three times.
+                self._add_data(bytes(memoryview(self._line)[5 + self._line.startswith(b" ", 5) :]))
+                del lines[0]
+            else:
+                lines[0] = bytes(self._line)
             self._line.clear()
         self._line += rest
         for line in lines:
             if line.startswith(b"data:"):
-                self._data.append(line[5:])
-                self._data_size += len(line)
+                self._add_data(line[5:])
             elif line.startswith(b"event:"):
                 self._name = line[6:].strip(b" \t")
             elif not line:

@@ -2,7 +2,10 @@
 
 from typing import Literal
 
-from respgate.codec.json import Object
+from msgspec import Raw
+
+from respgate.codec.json import GrowingText, Object
+from respgate.codec.pure.envelope import Envelope
 
 TextKind = Literal["output_text", "refusal", "reasoning_summary_text"]
 
@@ -20,13 +23,19 @@ class TextItem:
         self.location: Object = {"item_id": item_id, "output_index": index, position: 0}
         self.logprobs: Object = {"logprobs": []} if kind == "output_text" else {}
         self.has_part = False
-        self.pieces: list[str] = []
+        self.text = GrowingText()
+        self.shown: str | GrowingText | Raw = ""  # the text, once it has ended
         self.annotations: list[Object] = []
         self.state: Object = {}  # what the upstream needs back; sealed with the text
 
+    def shorten(self, envelope: Envelope) -> None:
+        """For an item that grows no more."""
+        self.shown = envelope.shortened(self.text)
+        self.annotations = envelope.shortened_list(self.annotations)
+
     def part(self) -> Object:
         """The content or summary part as it stands."""
-        text = "".join(self.pieces)
+        text = self.shown
         if self.kind == "output_text":
             return {
                 "type": self.kind,

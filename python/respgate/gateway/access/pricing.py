@@ -137,7 +137,7 @@ class Tariff:
             total += sum(self._tokens(side, {}, terms) for side in _side_requests(report))
         if terms.service_tier or not _TIER_MEMBERS.isdisjoint(report):
             total *= self._tier(report, terms)
-        if output or "server_tool_use" in report:
+        if output or "server_tool_use" in report or "tool_usage" in report:
             total += self._hosted(report, output)
         return total
 

@@ -5,23 +5,28 @@ closing braces, which wait until the reply's outcome is known.
 """
 
 import re
-from collections.abc import Callable, Collection
-from typing import Literal, Protocol
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import Any, Literal, Protocol
 
 import msgspec
-from msgspec import Struct
+from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from respgate.codec import json
-from respgate.codec.interface import Outcome, ResponsesReply, Usage
+from respgate.codec.interface import Outcome, ReplySize, ResponsesReply, Usage
 from respgate.codec.json import Object, array_of, text_of
+from respgate.codec.placeholders import MARK, expanded
+from respgate.gateway import large_json
 from respgate.gateway.access.billing import usage_of
 from respgate.gateway.clients.stop_sequences import StopMatcher, StopReport
+from respgate.gateway.offload import LARGE
 
 Reason = Literal["end", "calls", "stop_sequence", "length", "refusal"]
 
 _SAFE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}").fullmatch
 _MAX_HELD = 4096
+_LONG_TEXT = re.compile(rb'"(text|refusal|arguments)":"\0\d+\0"')
+_LONG_SEAL = re.compile(rb',"encrypted_content":("\0\d+\0")')
 _CALLS = ("function_call", "custom_tool_call")
 
 
@@ -34,7 +39,12 @@ class ToolCall(Struct):
     streamed: int = 0  # characters of its arguments that the client has
     held: str = ""
     is_waiting: bool = False  # the rest goes out at the end
-    arguments: str | None = None  # once the call is known to be whole
+    arguments: str | None = None  # those that the client lacks, once they are known to be whole
+
+    @property
+    def is_streaming(self) -> bool:
+        """Whether the client has all of its arguments so far, but for `held`."""
+        return self.streamed > 0 and not self.is_waiting
 
 
 class Ending(Struct):
@@ -44,6 +54,7 @@ class Ending(Struct):
     stop_sequence: str | None
     calls: list[ToolCall]  # those with no `arguments` were cut
     usage: Usage
+    size: int  # of the output
 
 
 class Writer(Protocol):
@@ -57,14 +68,17 @@ class Writer(Protocol):
 
     def thinking(self, *texts: str) -> None: ...
 
-    def end_thinking(self, sealed: str) -> None:
-        """`sealed` is empty if the reasoning was cut."""
+    def end_thinking(self, sealed: str | Raw) -> None:
+        """`sealed` is empty if the reasoning was cut, and a placeholder if it is long."""
 
     def arguments(self, call: ToolCall, text: str) -> bool:
         """False if the call cannot be streamed now, and is to be written whole at the end."""
 
     def take(self) -> bytes:
         """The events that are due."""
+
+    def held(self) -> int:
+        """The bytes of events that wait for the end."""
 
     def heartbeat(self) -> bytes: ...
 
@@ -92,10 +106,20 @@ _decode_deltas = msgspec.json.Decoder(_Deltas).decode
 _decode_item = msgspec.json.Decoder(_ItemEvent).decode
 
 
-def _incomplete_reason(response: bytes) -> str:
-    """Decodes nothing else of the response, which holds all of the output."""
-    details = msgspec.json.decode(response, type=dict[str, msgspec.Raw]).get("incomplete_details")
-    return text_of(json.decode_object(bytes(details or b"").decode()), "reason")
+def _decode_items(items: bytes) -> Any:
+    return large_json.decode(items, Any, "") if len(items) > LARGE else json.decode(items)
+
+
+def _split(events: bytes) -> Iterable[bytes]:
+    return events.split(b"\n\n") if len(events) <= LARGE else _one_by_one(events)
+
+
+def _one_by_one(events: bytes) -> Iterator[bytes]:
+    """With no copy of them all, and no long step that holds the GIL."""
+    start = 0
+    while (end := events.find(b"\n\n", start)) >= 0:
+        yield events[start:end]
+        start = end + 2
 
 
 class Adapter:
@@ -117,9 +141,10 @@ class Adapter:
         input_tokens: int,
         stop_report: StopReport | None = None,
     ) -> None:
-        self._seals: list[str] = []
+        self._seals: list[str | Raw] = []
         self._calls: dict[int, ToolCall] = {}  # by output index
         self._inner = inner
+        inner.use_placeholders(LARGE)
         self._writer = writer
         self._stream = stream
         self._stops = StopMatcher(stops) if stops else None
@@ -148,14 +173,15 @@ class Adapter:
         events = self._inner.feed(data, last)
         try:
             if self._stream:
-                for event in events.split(b"\n\n"):
+                for event in _split(events):
                     name, _, payload = event.partition(b"\ndata: ")
                     if handle := _HANDLERS.get(name):
                         handle(self, payload)
                         if self._was_stopped:
                             break
             elif self._inner.ended and not self._inner.error:
-                for index, item in enumerate(json.decode(b"[%b]" % self._inner.output())):
+                items = b"".join((b"[", self._inner.output(), b"]"))
+                for index, item in enumerate(_decode_items(items)):
                     if not self._was_stopped:
                         self._finish_item(index, item)
         except ValueError:  # a native route's events are the upstream's own
@@ -198,11 +224,11 @@ class Adapter:
         self._writer.thinking(*event.deltas)
 
     def _on_summary_part(self, payload: bytes) -> None:
-        if json.decode(payload).get("summary_index"):
+        if json.decode(self._expanded(payload)).get("summary_index"):
             self._writer.thinking("\n\n")
 
     def _on_item_added(self, payload: bytes) -> None:
-        event = _decode_item(payload)
+        event = _decode_item(self._expanded(payload))
         if text_of(event.item, "type") in _CALLS:
             self._call(event.output_index, event.item)
 
@@ -227,11 +253,13 @@ class Adapter:
                 self._write_arguments(call, fragment)
 
     def _write_arguments(self, call: ToolCall, fragment: str) -> None:
+        if call.is_waiting:
+            return
         text = call.held + fragment
         ready = text.rstrip("} \t\r\n")
         # Anything but an object could parse before it is whole.
         may_stream = call.streamed or ready.lstrip().startswith("{")
-        if call.is_waiting or not ready and len(text) > _MAX_HELD:
+        if not ready and len(text) > _MAX_HELD:
             call.is_waiting = True
         elif not ready:
             call.held = text
@@ -242,8 +270,25 @@ class Adapter:
             call.is_waiting = True
 
     def _on_item_done(self, payload: bytes) -> None:
-        event = _decode_item(payload)
+        if MARK not in payload:
+            event = _decode_item(payload)
+        elif seal := _LONG_SEAL.search(payload):  # it is passed on without being read
+            event = _decode_item(self._without_streamed(payload.replace(seal[0], b"")))
+            event.item["encrypted_content"] = Raw(seal[1])
+        else:
+            event = _decode_item(self._without_streamed(payload))
         self._finish_item(event.output_index, event.item)
+
+    def _without_streamed(self, payload: bytes) -> bytes:
+        """A finished item's event, without the long texts that the client has had as deltas."""
+        index = int(payload.partition(b'"output_index":')[2].partition(b",")[0])
+        call = self._calls.get(index)
+        if index in self._streamed_items or call and call.is_streaming:
+            payload = _LONG_TEXT.sub(rb'"\1":""', payload)
+        return self._expanded(payload)
+
+    def _expanded(self, payload: bytes) -> bytes:
+        return expanded(payload, self._inner.long_text)
 
     def _finish_item(self, index: int, item: Object) -> None:
         was_streamed = index in self._streamed_items
@@ -255,7 +300,7 @@ class Adapter:
                     parts = array_of(item, "summary") or array_of(item, "content")
                     if text := "\n\n".join(text_of(part, "text") for part in parts):
                         self._writer.thinking(text)
-                self._writer.end_thinking(sealed := text_of(item, "encrypted_content"))
+                self._writer.end_thinking(sealed := item.get("encrypted_content", ""))
                 self._seals += [sealed] if sealed else []
             case "function_call" | "custom_tool_call":
                 self._finish_call(self._call(index, item), item)
@@ -266,7 +311,8 @@ class Adapter:
         if call.streamed and call.name != text_of(item, "name"):
             self._fail("The upstream changed a tool call's name after its arguments began.")
         call.name = text_of(item, "name")
-        call.arguments = text_of(item, "input" if call.is_custom else "arguments")
+        whole = text_of(item, "input" if call.is_custom else "arguments")
+        call.arguments = call.held if call.is_streaming else whole[call.streamed :]
 
     def _finish_message(self, item: Object, was_streamed: bool) -> None:
         for part in array_of(item, "content"):
@@ -287,7 +333,10 @@ class Adapter:
         return next((call.id for call in seen), "")
 
     def sealed_reasoning(self) -> list[str]:
-        return self._seals
+        return [
+            seal if isinstance(seal, str) else self._expanded(bytes(seal)[1:-1]).decode()
+            for seal in self._seals
+        ]
 
     def heartbeat(self) -> bytes:
         return self._writer.heartbeat()
@@ -299,13 +348,15 @@ class Adapter:
         reason, stop = self._reason(outcome), self._stops.matched if self._stops else None
         if reason == "end" and self._stop_report and (stop := self._stop_report.matched()):
             reason = "stop_sequence"
-        return self._writer.end(Ending(reason, stop, [*self._calls.values()], usage))
+        return self._writer.end(
+            Ending(reason, stop, [*self._calls.values()], usage, outcome.output_bytes)
+        )
 
     def _reason(self, outcome: Outcome) -> Reason:
         if self._was_stopped:
             return "stop_sequence"
         if outcome.status == "incomplete":
-            is_filtered = _incomplete_reason(self._inner.snapshot()[0]) == "content_filter"
+            is_filtered = self._inner.incomplete_reason == "content_filter"
             return "refusal" if is_filtered else "length"
         if any(call.arguments is None for call in self._calls.values()):
             return "length"
@@ -322,8 +373,20 @@ class Adapter:
         )
         return replace(outcome, status="completed", usage=usage)
 
-    def output(self) -> bytes:
-        return self._inner.output()
+    def hosted_items(self) -> bytes:
+        return self._inner.hosted_items()
+
+    def long_text(self, number: int, start: int, size: int) -> bytes:
+        return self._inner.long_text(number, start, size)
+
+    def size(self) -> ReplySize:
+        size = self._inner.size()
+        size.other += self._writer.held()
+        return size
+
+    def discard(self) -> None:
+        self._inner.discard()
+        self._calls, self._seals = {}, []
 
 
 _HANDLERS: dict[bytes, Callable[[Adapter, bytes], None]] = {

@@ -1,6 +1,7 @@
 """A route of the client's own protocol: the request and the reply pass with few changes."""
 
 import abc
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -8,8 +9,9 @@ import msgspec
 from msgspec import Raw
 
 from respgate.codec import engine, json
-from respgate.codec.interface import Outcome, Sealer
+from respgate.codec.interface import Outcome, ReplySize, Sealer
 from respgate.codec.json import Object
+from respgate.codec.refusal import Refusal
 from respgate.codec.usage import Meter
 from respgate.codec.vocabulary import PINGS, Vocabulary
 from respgate.gateway import large_json
@@ -17,7 +19,7 @@ from respgate.gateway.clients.adapter import Adapter
 from respgate.gateway.clients.pivot import fit_marker
 from respgate.gateway.clients.request import ClientRequest, is_given
 from respgate.gateway.large_json import decode
-from respgate.gateway.offload import MAX_BODY
+from respgate.gateway.offload import LARGE, MAX_BODY
 from respgate.gateway.routing.route import Route
 
 _LINE_FEED = ord("\n")
@@ -150,6 +152,7 @@ class DirectReply(abc.ABC):
         self._opening: bytearray | None = bytearray()  # events held until the first output
         self._has_output = False
         self._output_bytes = 0
+        self._kept_bytes = 0  # of the events that have been forwarded
         self._status = ""  # until the upstream gives a reason for stopping
         self._last = b""
 
@@ -180,10 +183,10 @@ class DirectReply(abc.ABC):
             self._finish_stream(has_marker=False)
         if self._opening is None:
             return events
-        self._opening += events
         if not (self._has_output or self.ended and not self.error):
+            self._opening += events
             return b""
-        events, self._opening = bytes(self._opening), None
+        events, self._opening = b"".join((bytes(self._opening), events)), None
         return events
 
     def _feed_stream(self, data: bytes, last: bool) -> bytes:
@@ -211,17 +214,17 @@ class DirectReply(abc.ABC):
         return b"".join((first, run, b"" if self.ended else self._read_each(payloads[-_EDGE:])))
 
     def _finish_whole(self) -> None:
-        text, self._whole = _text(self._whole), bytearray()
-        if (body := json.decode_object(text)) is None:
-            body = json.decode_object(json.replace_lone_surrogates(text.encode(), b"")[0].decode())
-        if body is None:
+        body = _decode_repaired(self._whole)
+        self._whole = bytearray()
+        if type(body) is not dict:
             self._fail("The upstream sent something that is not a JSON object.")
         elif body.get("error") or body.get("type") == "error":
             self._fail_with(json.encode(body))
         elif self._stream or not self._read_whole(body):
             self._fail("The upstream's reply is not in the form that was asked for.")
         elif not self.error:
-            self.ended, self._last = True, json.encode(body | {"model": self._public_name})
+            body["model"] = self._public_name
+            self.ended, self._last = True, large_json.encode(body, self._received)
 
     def _record_reason(self, reason: str) -> None:
         """A reason that is not known to mean success is never traced as one."""
@@ -232,14 +235,14 @@ class DirectReply(abc.ABC):
     def _count_output(self, text: Raw) -> None:
         if len(text) > len('""') and is_given(text):
             self._has_output = True
-            self._output_bytes += json.unescaped_size(bytes(text)) - len('""')
+            self._output_bytes += _unescaped_size(text) - len('""')
 
     def _fail(self, message: str) -> None:
         self._fail_with(json.encode({"error": {"message": message}}))
 
     def _fail_with(self, body: bytes) -> None:
         if not self.ended:
-            self.ended, self.error = True, body
+            self.ended, self.error = True, body[:LARGE]
 
     def end(self) -> bytes:
         return self.adapter.end() if self.adapter else self._last
@@ -250,9 +253,24 @@ class DirectReply(abc.ABC):
         status = "failed" if self.error else self._status if self.ended else "in_progress"
         return Outcome(status, self._meter.usage, self._output_bytes, self._meter.report())
 
-    def output(self) -> bytes:
+    def hosted_items(self) -> bytes:
         """Hosted tools are billed from the usage report here, not from items."""
         return b""
+
+    def long_text(self, number: int, start: int, size: int) -> bytes:
+        assert self.adapter, "only the codec writes placeholders"
+        return self.adapter.long_text(number, start, size)
+
+    def size(self) -> ReplySize:
+        if self.adapter:
+            return self.adapter.size()
+        other = len(self._opening or b"") + len(self._last)
+        return ReplySize(self._kept_bytes, other, self._splitter.held + len(self._whole))
+
+    def discard(self) -> None:
+        if self.adapter:
+            self.adapter.discard()
+        self._splitter, self._whole, self._last = engine.make_splitter(), bytearray(), b""
 
     @abc.abstractmethod
     def _read_each(self, payloads: list[bytes]) -> bytes:
@@ -276,6 +294,21 @@ class DirectReply(abc.ABC):
 
 def _text(data: bytes | bytearray) -> str:
     return data.decode(errors="replace")
+
+
+def _unescaped_size(text: Raw) -> int:
+    if len(text) <= LARGE:
+        return json.unescaped_size(bytes(text))
+    steps = (memoryview(text)[start : start + LARGE] for start in range(0, len(text), LARGE))
+    return sum(json.unescaped_size(bytes(step)) for step in steps)
+
+
+def _decode_repaired(data: bytearray) -> Any:
+    """None if it is not JSON."""
+    with contextlib.suppress(ValueError, RecursionError, Refusal):
+        is_large_object = len(data) > LARGE and data.startswith(b"{")
+        return decode(Raw(data), Any, "") if is_large_object else json.decode(data)
+    return json.decode_object(json.replace_lone_surrogates(_text(data).encode(), b"")[0].decode())
 
 
 def decode_event(decoder: msgspec.json.Decoder[Any], payload: bytes) -> Any:

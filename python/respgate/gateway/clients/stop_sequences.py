@@ -1,5 +1,7 @@
 """Finds the stop sequence that ends a reply: in its text, or in the upstream's own report."""
 
+import bisect
+
 from respgate.codec import engine
 from respgate.codec.json import array_of, decode_object, text_of
 
@@ -11,7 +13,7 @@ class StopMatcher:
 
     def __init__(self, stops: list[str]) -> None:
         self.matched: str | None = None
-        self._stops = stops
+        self._stops = sorted(stops)
         self._longest = max(map(len, stops))
         self._first_characters = frozenset(stop[0] for stop in stops)
         self._held = ""
@@ -28,7 +30,8 @@ class StopMatcher:
         for start in range(max(0, len(text) - self._longest + 1), len(text)):
             if text[start] in self._first_characters:
                 tail = text[start:]
-                if any(stop.startswith(tail) for stop in self._stops):
+                following = bisect.bisect_left(self._stops, tail)
+                if following < len(self._stops) and self._stops[following].startswith(tail):
                     self._held = tail
                     return text[:start]
         return text

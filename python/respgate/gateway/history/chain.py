@@ -5,7 +5,7 @@ import functools
 from typing import NamedTuple
 
 from respgate.codec import engine
-from respgate.codec.interface import Request, ResponsesReply
+from respgate.codec.interface import Request
 from respgate.codec.vocabulary import CHECKPOINT
 from respgate.errors import ApiError, invalid, not_found
 from respgate.gateway import request_work
@@ -264,12 +264,9 @@ class Chain:
         live = await self._live_items(whole) if has_summary else None
         return live or whole
 
-    async def save(self, reply: ResponsesReply, is_native: bool) -> None:
+    async def save(self, snapshot: tuple[bytes, bytes], is_native: bool) -> None:
         """Once this returns the response can be continued, whatever became of its ancestors."""
-        if not (self._stores or self._socket):
-            return
-        response, output = reply.snapshot()
-        self._memory.hold("snapshot", len(response) + len(output))
+        response, output = snapshot
         restart = await self._restart(output)
         if self._stores:
             if self._early:

@@ -8,8 +8,9 @@ from msgspec import Raw, Struct
 
 from respgate.codec import json
 from respgate.codec.dialect import Quirks
-from respgate.codec.json import Object, array_of, object_of, text_of
+from respgate.codec.json import GrowingText, Object, array_of, object_of, text_of
 from respgate.codec.reasoning_details import merge_detail
+from respgate.gateway import large_json
 from respgate.gateway.clients.chat.request import ChatRequest, Message, parts_of
 from respgate.gateway.clients.chat.writer import DONE, KEEP_ALIVE
 from respgate.gateway.clients.direct import (
@@ -181,11 +182,11 @@ class ChatDirectReply(DirectReply):
         self._last_choice = b""  # the latest chunk that had one
         self._has_sent_seal = False
         self._tier: str | None = None
-        self._reasoning: list[str] = []
+        self._reasoning = GrowingText()
         self._spelling = ""
         self._details: list[Object] = []
         self._extras: Object = {}
-        self._arguments: list[str] = []  # of all the calls
+        self._arguments = bytearray()  # of all the calls
         self._call_ids: dict[str, str] = {}  # by index
 
     def _read_text_run(self, payloads: list[bytes]) -> bytes | None:
@@ -288,18 +289,21 @@ class ChatDirectReply(DirectReply):
             self._has_output = True
             self._output_bytes += len(reasoning.encode())
             if self._needs_text:
-                self._reasoning.append(reasoning)
+                self._reasoning.extend(reasoning)
+                self._kept_bytes += len(reasoning)
                 self._spelling = "reasoning_content" if delta.reasoning_content else "reasoning"
         if type(delta.reasoning_details) is list:
             self._has_output = True
             for detail in delta.reasoning_details:
                 if type(detail) is dict:
                     merge_detail(self._details, detail)
+                    self._kept_bytes += len(json.encode(detail))
         for call in delta.tool_calls or ():
             self._has_output = True
             arguments, index = text_of(call.get("function"), "arguments"), str(call.get("index"))
-            self._output_bytes += len(arguments.encode())
-            self._arguments.append(arguments)
+            self._output_bytes += len(encoded := arguments.encode())
+            self._arguments += encoded
+            self._kept_bytes += len(encoded if len(call) <= 2 else json.encode(call))
             call_id = self._call_ids[index] = text_of(call, "id") or self._call_ids.get(index, "")
             self.first_call_id = self.first_call_id or call_id
             if extra := object_of(call, "extra_content"):
@@ -315,8 +319,8 @@ class ChatDirectReply(DirectReply):
 
     def _finishing_chunk(self) -> bytes:
         """Snowflake gives no `finish_reason`, without which clients take a stream for cut."""
-        reason = "tool_calls" if self._arguments else "stop"
-        reason = "length" if json.is_truncated("".join(self._arguments)) else reason
+        reason = "tool_calls" if self._call_ids else "stop"
+        reason = "length" if json.is_truncated(self._arguments.decode()) else reason
         self._record_reason(reason)
         last = decode_event(_MEMBERS, self._last_choice)
         chunk = {name: last[name] for name in ("id", "object", "created") if name in last}
@@ -329,7 +333,7 @@ class ChatDirectReply(DirectReply):
         return b"data: %b\n\n" % json.encode(chunk)
 
     def _read_whole(self, body: Object) -> bool:
-        payload = json.encode(body)
+        payload = large_json.encode(body, self._received)
         if chunk := decode_event(_CHUNK, payload):
             self._read(chunk, payload)
         self._status = self._status or "completed"
@@ -342,9 +346,9 @@ class ChatDirectReply(DirectReply):
 
     def sealed_reasoning(self) -> list[str]:
         """In the form in which the codec seals it, so that either can restore it."""
-        if not (self._details or self._extras or self._reasoning):
+        if not (self._details or self._extras or self._reasoning.escaped):
             return []
-        text = {"text": "".join(self._reasoning), "kind": self._spelling}
+        text = {"text": self._reasoning, "kind": self._spelling}
         try:
             return [self._seals.seal(text | {"details": self._details, "extras": self._extras})]
         except (ValueError, RecursionError):  # it nests too deeply

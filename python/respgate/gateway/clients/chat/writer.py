@@ -1,7 +1,10 @@
 """Writes a reply as Chat Completions chunks, or as one completion."""
 
+from msgspec import Raw
+
 from respgate.codec.interface import Usage
 from respgate.codec.json import Object, count_of, encode, text_of
+from respgate.gateway import large_json
 from respgate.gateway.clients.adapter import Ending, Reason, ToolCall, events_of
 
 KEEP_ALIVE = b": keep-alive\n\n"
@@ -43,11 +46,14 @@ class _Writer:
         cited |= {name: count_of(annotation, name) or 0 for name in ("start_index", "end_index")}
         self._annotations.append({"type": "url_citation", "url_citation": cited})
 
-    def end_thinking(self, sealed: str) -> None:
+    def end_thinking(self, sealed: str | Raw) -> None:
         """Each seal is one whole entry, since clients merge fragments in different ways."""
         if sealed:
             entry = {"type": "reasoning.encrypted", "data": sealed, "index": len(self._details)}
             self._details.append(entry)
+
+    def held(self) -> int:
+        return 0
 
     def heartbeat(self) -> bytes:
         return KEEP_ALIVE
@@ -127,7 +133,7 @@ class StreamWriter(_Writer):
             self._chunk(members)
         for call in sorted(ending.calls, key=lambda call: not call.streamed):
             if call.arguments is not None:
-                self._fragment(call, call.arguments[call.streamed :])
+                self._fragment(call, call.arguments)
         self._chunk({}, encode(self._finish_reason(ending)))
         if self._wants_usage:
             last = self._head | {"choices": [], "usage": _usage(ending.usage)}
@@ -174,4 +180,4 @@ class WholeWriter(_Writer):
             "choices": [choice],
             "usage": _usage(ending.usage),
         }
-        return encode(self._head | completion)
+        return large_json.encode(self._head | completion, ending.size)

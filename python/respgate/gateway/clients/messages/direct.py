@@ -179,6 +179,7 @@ class MessagesDirectReply(DirectReply):
                         self._count_output(text)
                 if delta.signature is not None:
                     self._signatures.setdefault(found.index, []).append(delta.signature)
+                    self._kept_bytes += len(payload)
                     if not is_string(delta.thinking):
                         return b""
                     thinking = {"type": "thinking_delta", "thinking": delta.thinking}
@@ -187,6 +188,7 @@ class MessagesDirectReply(DirectReply):
                 self._has_output = True
                 if block.get("type") == "thinking":
                     self._signatures[found.index] = [text_of(block, "signature")]
+                    self._kept_bytes += len(payload)
                     block["signature"] = ""
                 elif not self._read_block(block):
                     return None
@@ -219,7 +221,11 @@ class MessagesDirectReply(DirectReply):
 
     def _note_container(self, container: Any) -> None:
         if container:
-            self._hosted.append({"container": container})
+            self._keep_hosted({"container": container})
+
+    def _keep_hosted(self, value: Any) -> None:
+        self._hosted.append(value)
+        self._kept_bytes += len(json.encode(value))
 
     def hosted_output(self) -> bytes:
         """What may name the containers and files that the provider's tools made."""
@@ -229,7 +235,7 @@ class MessagesDirectReply(DirectReply):
         """Seals its signature. False if it has none."""
         kind = text_of(block, "type")
         if kind.endswith("code_execution_tool_result") or kind == "container_upload":
-            self._hosted.append(block)
+            self._keep_hosted(block)
         if member := _SIGNATURE_MEMBERS.get(kind):
             block[member] = self._seals.seal({"signature": text_of(block, member)})
         return bool(member)

@@ -1,8 +1,11 @@
 """Writes a reply as Messages events, or as one message."""
 
+from msgspec import Raw
+
 from respgate.codec import json
 from respgate.codec.interface import Usage
 from respgate.codec.json import Object, encode, text_of
+from respgate.gateway import large_json
 from respgate.gateway.clients.adapter import Ending, Reason, ToolCall, events_of
 
 PING = b'event: ping\ndata: {"type":"ping"}\n\n'
@@ -85,6 +88,7 @@ class StreamWriter:
         self._open = ""  # the type of the open block, unless that is the streamed call's
         self._call: ToolCall | None = None
         self._call_index = 0
+        self._queued_count = self._queued_bytes = 0  # as of the last `held`
 
     def _start(self, block: Object) -> None:
         self._close()
@@ -117,7 +121,7 @@ class StreamWriter:
                 events_of(_DELTA % (self._index, b"thinking", b"thinking", b"%b"), texts)
             )
 
-    def end_thinking(self, sealed: str) -> None:
+    def end_thinking(self, sealed: str | Raw) -> None:
         if sealed:
             self.thinking()
             self._out.append(_DELTA % (self._index, b"signature", b"signature", encode(sealed)))
@@ -144,6 +148,12 @@ class StreamWriter:
         self._due.clear()
         return due
 
+    def held(self) -> int:
+        if self._out is not self._due:
+            self._queued_bytes += sum(map(len, self._out[self._queued_count :]))
+            self._queued_count = len(self._out)
+        return self._queued_bytes
+
     def heartbeat(self) -> bytes:
         return PING
 
@@ -151,7 +161,7 @@ class StreamWriter:
         self._close()
         streamed, queued, self._out = self._call, self._out, self._due
         if streamed and streamed.arguments is not None:
-            if rest := streamed.arguments[streamed.streamed :]:
+            if rest := streamed.arguments:
                 self._due.append(self._json_delta(self._call_index, rest))
             self._due += event("content_block_stop", index=self._call_index), *queued
         # A cut call's block is left open, which is what keeps a client from running it.
@@ -193,7 +203,7 @@ class WholeWriter:
     def thinking(self, *texts: str) -> None:
         self._thinking = "".join(texts) if self._shows_thinking else ""
 
-    def end_thinking(self, sealed: str) -> None:
+    def end_thinking(self, sealed: str | Raw) -> None:
         if sealed or self._thinking:
             block = {"type": "thinking", "thinking": self._thinking, "signature": sealed}
             self._blocks.append(block)
@@ -205,6 +215,9 @@ class WholeWriter:
     def take(self) -> bytes:
         return b""
 
+    def held(self) -> int:
+        return 0
+
     def heartbeat(self) -> bytes:
         return b""
 
@@ -214,4 +227,5 @@ class WholeWriter:
                 block["text"] = "".join(block["text"])
         calls = [_tool_use(c, _input(c.arguments)) for c in ending.calls if c.arguments is not None]
         message = _message(self._trace_id, self._model, ending.usage)
-        return encode(message | {"content": self._blocks + calls} | _stop(ending))
+        message |= {"content": self._blocks + calls} | _stop(ending)
+        return large_json.encode(message, ending.size)

@@ -1,0 +1,98 @@
+"""What each shape of reply costs at one size and at ten times that, and whom it holds up.
+
+python -m benches.scaling_replies [--megabytes 2] [--engine respgate] [SHAPE ...]
+"""
+
+import argparse
+import http.client
+import json
+import threading
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from benches.rig import Rig
+from tests.support.long_replies import SHAPES
+from tests.support.processes import memory_mb, worker_pids
+
+_MOST_GROWTH = 12
+_HEADERS = {"authorization": "Bearer sk-bench"}
+
+
+class Cost(NamedTuple):
+    cpu_ms: float
+    megabytes: float  # the rise of the worker's peak
+    pause_ms: float  # the longest wait for /healthz meanwhile
+
+
+def _fetch(server, shape):
+    path, body = shape.request()
+    connection = http.client.HTTPConnection("127.0.0.1", server.port, timeout=600)
+    connection.request("POST", path, json.dumps(body), _HEADERS)
+    reply, tail = connection.getresponse(), b""
+    while piece := reply.read(1 << 20):
+        tail = tail[-4096:] + piece
+    assert reply.status == 200 and b"gateway_overloaded" not in tail, tail[-500:]
+    assert b'"status":"failed"' not in tail and b"event: error" not in tail, tail[-500:]
+
+
+def _probe(server, waits, done):
+    connection = http.client.HTTPConnection("127.0.0.1", server.port, timeout=600)
+    while not done.wait(0.005):
+        started = time.monotonic()
+        connection.request("GET", "/healthz")
+        connection.getresponse().read()
+        waits.append(time.monotonic() - started)
+
+
+def measure(rig, server, shape, size):
+    """One reply's cost. The pause comes from a second reply, so that probing is not counted."""
+    [worker] = worker_pids(server.process.pid)
+    rig.script(b"".join(shape.pieces(size)))
+    Path(f"/proc/{worker}/clear_refs").write_text("5")  # resets the peak
+    cpu, memory = server.cpu_seconds(), memory_mb(worker)
+    _fetch(server, shape)
+    cpu, memory = server.cpu_seconds() - cpu, memory_mb(worker, "VmHWM") - memory
+    waits, done = [0], threading.Event()
+    probe = threading.Thread(target=_probe, args=(server, waits, done))
+    probe.start()
+    try:
+        _fetch(server, shape)
+    finally:
+        done.set()
+        probe.join()
+    return Cost(cpu * 1000, memory * 1.048576, max(waits) * 1000)
+
+
+def _row(rig, engine, name, size):
+    shape, server = SHAPES[name], rig.start(engine)  # anew, so that it has no freed memory to reuse
+    try:
+        measure(rig, server, shape, 8000)
+        small, large = (measure(rig, server, shape, size * factor) for factor in (1, 10))
+    finally:
+        server.process.terminate()
+    growth = large.cpu_ms / small.cpu_ms
+    copies = f"{large.megabytes * 1e5 / size:.1f}" if shape.is_text else ""
+    return (
+        f"| {name} | {small.cpu_ms:.0f} | {large.cpu_ms:.0f} "
+        f"| {growth:.1f}{' (over)' * (growth > _MOST_GROWTH)} | {small.megabytes:.0f} "
+        f"| {large.megabytes:.0f} | {copies} | {large.pause_ms:.0f} |"
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("shapes", nargs="*", default=[*SHAPES])
+    parser.add_argument("--megabytes", type=float, default=2, help="the smaller size")
+    parser.add_argument("--engine", choices=("respgate", "fallback"))
+    options = parser.parse_args()
+    with Rig() as rig:
+        for engine in [options.engine] if options.engine else ["respgate", "fallback"]:
+            print(f"\n| {engine} | CPU ms | at 10x | growth | MB | at 10x | copies | pause ms |")
+            print("|---" * 8 + "|")
+            for name in options.shapes:
+                print(_row(rig, engine, name, int(options.megabytes * 1e6)), flush=True)
+
+
+if __name__ == "__main__":
+    main()

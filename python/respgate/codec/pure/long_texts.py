@@ -1,0 +1,26 @@
+"""The texts that one reply's placeholders stand for. See `codec/placeholders.py`."""
+
+import sys
+
+_SHORTEST = 256  # a shorter text takes little more room than its placeholder and its entry here
+
+
+class LongTexts:
+    """JSON fragments, by their number."""
+
+    def __init__(self) -> None:
+        self.threshold = sys.maxsize  # the size of reply from which its texts are set aside
+        self._texts: list[bytes | bytearray] = []
+
+    def is_long(self, size: int, reply_size: int) -> bool:
+        """Whether a text of this size is set aside, in a reply that has `reply_size` so far."""
+        return max(size, reply_size) >= self.threshold and size >= min(_SHORTEST, self.threshold)
+
+    def set_aside(self, fragment: bytes | bytearray) -> bytes:
+        """Returns its placeholder."""
+        self._texts.append(fragment)
+        return b"\0%d\0" % (len(self._texts) - 1)
+
+    def read(self, number: int, start: int, size: int) -> bytes:
+        """Part of the text with this number."""
+        return bytes(self._texts[number][start : start + size])
