@@ -148,7 +148,8 @@ class RequestContext(OpenRequest):
         if not self._received_at or self._is_settling:
             return
         super().tick(now)
-        if downstream.is_stalled(now, self.gateway.drain.has_begun):
+        is_writing = downstream.is_writing
+        if is_writing and downstream.is_stalled(now, self.gateway.drain.has_begun):
             self.cancellation.cancel(Reason.CLIENT_GONE)
         next_heartbeat = math.inf
         if self.trace.stream and not self._is_answered:
@@ -156,5 +157,5 @@ class RequestContext(OpenRequest):
             if now - downstream.sent_at >= interval:
                 downstream.send_heartbeat()
             next_heartbeat = downstream.sent_at + interval
-        wait = 0 if downstream.is_writing else min(downstream.patience, 1)
+        wait = 0 if is_writing else min(downstream.patience, 1)
         self._next_tick = min(next_heartbeat, now + wait)

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import io
-import math
 from collections.abc import Callable, Iterator
 from typing import Protocol, TypeVar, TypeVarTuple, cast
 
@@ -70,7 +69,7 @@ class Downstream:
         self._heartbeat: asyncio.Task[None] | None = None
         self._withheld = b""
         self._is_offloaded = False
-        self._evicted_at = math.inf
+        self._evicted_at: float | None = None
 
     def attach(self, reply: Reply) -> None:
         """From now on `reply` writes the heartbeats and any failure, numbered after the last."""
@@ -106,7 +105,7 @@ class Downstream:
             await self._client.send(events, True)
         self.is_sending = False
         self.sent_at = self._clock.now
-        if self._evicted_at != math.inf:
+        if self._evicted_at:
             raise overloaded()
 
     async def _send_in_pieces(self, *runs: bytes, more: bool) -> None:
@@ -154,10 +153,12 @@ class Downstream:
         self._evicted_at = self._clock.now
 
     def is_stalled(self, now: float, is_draining: bool) -> bool:
-        """Whether the client has kept a write waiting for too long."""
+        """Whether the client has kept the current write waiting for too long."""
         patience = min(self.patience, drain.PATIENCE) if is_draining else self.patience
-        deadline = min(self.sent_at + patience, self._evicted_at + _EVICTION_PATIENCE)
-        return now >= deadline and self.is_writing
+        deadline = self.sent_at + patience
+        if self._evicted_at:
+            deadline = min(deadline, self._evicted_at + _EVICTION_PATIENCE)
+        return now >= deadline
 
     def is_in_band(self, error: ApiError) -> bool:
         """Whether the error can end a begun stream. If not, it needs a status."""
