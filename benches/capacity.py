@@ -11,6 +11,7 @@ import time
 
 import httpx
 
+from benches import neighbour
 from benches.rig import Rig
 from benches.workloads import Workload, agent, chat_stream, image_request, tokens, workloads
 from tests.support import wire
@@ -125,6 +126,16 @@ def stalls(rig):
         print(f"{size:.0f} MB of {label}, again and again: longest gap {gap:.0f} ms")
 
 
+def noisy_neighbour(rig):
+    """What a quiet key sees while another sends every costly input."""
+    neighbour.run(rig, "rust")
+
+
+def noisy_neighbour_fallback(rig):
+    """The same on the pure-Python engine."""
+    neighbour.run(rig, "python")
+
+
 def endurance(rig):
     """A million requests; a tenth of them fail, in the request or in the upstream's reply."""
     gateway, worker = _warmed(rig)
@@ -156,9 +167,8 @@ def endurance(rig):
 
 
 if __name__ == "__main__":
-    parts = {
-        part.__name__: part for part in (start, latency, streams, large_streams, stalls, endurance)
-    }
+    every = (start, latency, streams, large_streams, stalls, endurance)
+    parts = {part.__name__: part for part in (*every, noisy_neighbour, noisy_neighbour_fallback)}
     for chosen in sys.argv[1:] or parts:
         with Rig() as running:
             parts[chosen](running)

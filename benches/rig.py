@@ -160,6 +160,13 @@ class Rig(contextlib.ExitStack):
         """Sets what the upstream answers, and its pause between events."""
         self.http.put(f"http://127.0.0.1:{self.upstream.port}/{pause_ms}", content=reply)
 
+    def second_upstream(self, reply):
+        """Starts another mock upstream, which always gives this reply, and returns its URL."""
+        port = free_port()
+        self._start("second", 1, port, [LOAD, "upstream", port])
+        self.http.put(f"http://127.0.0.1:{port}/0", content=reply)
+        return f"http://127.0.0.1:{port}/v1"
+
     def _start(self, name, core, port, command, **environment):
         process = subprocess.Popen(
             ["taskset", "-c", str(core), *map(str, command)],
