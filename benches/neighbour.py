@@ -8,6 +8,7 @@ import itertools
 import json
 import multiprocessing
 import os
+import re
 import socket
 import time
 from collections import Counter
@@ -216,10 +217,11 @@ def run(rig, engine, only=""):
     for url, queue in zip((f"{gateway.url}/v1", rig.url), queues, strict=True):
         processes.Process(target=_listen, args=(f"{url}/responses", stop, queue)).start()
     time.sleep(2)
+    os.nice(10)  # the noisy client would be on another machine
     periods = []
     try:
         for name, step in Neighbour(gateway, scripted).steps():
-            if only in name:
+            if re.search(only, name):
                 began, statuses = time.monotonic(), Counter(step())
                 time.sleep(0.3)  # for what it leaves to be freed
                 periods.append((name, began, time.monotonic(), dict(statuses)))

@@ -15,8 +15,7 @@ else:
     from backports import zstd
 
 
-_FIRST_STEP = 512 << 10  # an agent's turn fits
-_LARGEST_STEP = 8 << 20
+_STEP = 1 << 20
 
 
 def joined(pieces: list[bytes]) -> Awaitable[bytes]:
@@ -31,18 +30,17 @@ async def decompress(body: bytes, encoding: bytes, reserve: Callable[[int], None
         return body
     if name not in (b"gzip", b"x-gzip", b"zstd"):
         raise ApiError(415, "unsupported_encoding", "Content-Encoding must be gzip or zstd.")
-    pieces, size, step = [], 0, _FIRST_STEP
+    pieces, size = [], 0
     try:
         with (zstd.ZstdFile if name == b"zstd" else _gzip_file)(io.BytesIO(body)) as reader:
             while True:
-                pieces.append(await offload(reader.read, step))
+                pieces.append(await offload(reader.read, _STEP))
                 size += len(pieces[-1])
                 if size > MAX_BODY:
                     raise too_large("The decompressed request body", MAX_BODY)
                 reserve(max(size, len(body)))
-                if len(pieces[-1]) < step:
+                if len(pieces[-1]) < _STEP:
                     return await joined(pieces)
-                step = min(2 * step, _LARGEST_STEP)
     except (OSError, EOFError, zlib.error, zstd.ZstdError):
         raise ApiError(
             400, "invalid_encoding", f"The request body is not valid {name.decode()}."

@@ -10,11 +10,14 @@ from starlette.types import Receive, Scope, Send
 from respgate.api.exchange import Exchange
 from respgate.codec import BUGS
 from respgate.errors import ApiError, as_api_error
+from respgate.gateway.offload import take_turn_in_crowd
 from respgate.gateway.open_request import OpenRequest
 from respgate.protocols import Protocol
 from respgate.telemetry.trace import milliseconds
 
 Handler = Callable[[Exchange], Awaitable[None]]
+
+_CROWD = 500  # open requests
 
 
 def require_admin(exchange: Exchange) -> None:
@@ -61,9 +64,12 @@ class Endpoint:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         exchange = Exchange(scope["app"].gateway, scope, receive, send, self._protocol)
+        slots = exchange.gateway.slots.holders
         try:
             if self._who != "anyone":
                 await exchange.authenticate()
+                if len(slots) > _CROWD:
+                    await take_turn_in_crowd()
                 if self._who == "admin":
                     require_admin(exchange)
             await self._handler(exchange)

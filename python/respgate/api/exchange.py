@@ -22,7 +22,7 @@ from respgate.gateway.clients.errors import error_reply
 from respgate.gateway.connections import Peer
 from respgate.gateway.gateway import Gateway
 from respgate.gateway.memory import Reservation
-from respgate.gateway.offload import MAX_BODY
+from respgate.gateway.offload import MAX_BODY, take_turn_in_crowd
 from respgate.gateway.timeouts import Cancellation, Reason
 from respgate.ids import new_id
 from respgate.protocols import Protocol
@@ -31,7 +31,6 @@ from respgate.telemetry.trace import Trace
 Headers = list[tuple[bytes, bytes]]
 
 SLICE = 64 << 10  # Granian copies what it is given, and queues four sends before one waits
-_WHOLE = 4 * SLICE  # a model's events up to this size, as of an agent's turn, take one send
 _LINGER_SECONDS, _LINGER_PAUSE = 30, 5  # as nginx's
 _MOST_LINGERING = 64  # for each key, and for having none
 
@@ -118,6 +117,7 @@ class Exchange:
     async def read_piece(self) -> tuple[bytes, bool]:
         message = await self.receive()
         if message["type"] != "http.request":
+            await take_turn_in_crowd()
             raise client_gone()
         self._has_more_body = more = message.get("more_body", False)
         return message.get("body", b""), more
@@ -163,6 +163,7 @@ class Exchange:
     async def disconnected(self) -> None:
         while (await self.receive())["type"] != "http.disconnect":
             pass
+        await take_turn_in_crowd()
 
     def set_headers(self, headers: dict[str, str]) -> None:
         self._upstream_headers = headers
@@ -183,14 +184,8 @@ class Exchange:
         try:
             if not self.has_sent:
                 kind = _EVENT_STREAM if self.trace.stream else [JSON]
-                headers = [*kind, REASONING_INCLUDED]
-                if len(data) > _WHOLE and not (more or self.trace.stream):
-                    headers.append((b"content-length", b"%d" % len(data)))
-                await self.open(200, headers)
-            if len(data) > _WHOLE:
-                await self.write(data, more, math.inf)
-            else:
-                await self.transmit({"type": "http.response.body", "body": data, "more_body": more})
+                await self.open(200, [*kind, REASONING_INCLUDED])
+            await self.transmit({"type": "http.response.body", "body": data, "more_body": more})
         except OSError:
             raise client_gone() from None
         except asyncio.CancelledError:

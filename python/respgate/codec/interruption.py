@@ -28,6 +28,11 @@ def run_until(stop: threading.Event, work: Callable[[*Args], T], *args: *Args) -
         _current.stop = None
 
 
+def is_possible() -> bool:
+    """Whether this work is on a thread, and so under `run_until`."""
+    return _current.stop is not None
+
+
 def check() -> None:
     """For loops whose length a client decides."""
     if _current.stop and _current.stop.is_set():

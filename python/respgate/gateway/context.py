@@ -74,11 +74,9 @@ class RequestContext(OpenRequest):
                 raise error from None
             raise
         finally:
-            # Both come before the last bytes, which may prompt the next request.
-            self._free_slot()
             self._record_overhead()
             self._is_answered = self._is_settling = True
-            await self.bill.settle()
+            await self.bill.settle()  # before the last bytes, which may prompt the next request
             self._is_settling = False
 
     def _evict(self) -> None:

@@ -1,9 +1,11 @@
 """Decodes and encodes large JSON in steps, between which other threads can run.
 
 msgspec holds the GIL for a whole call, which for one request could pause every stream for 200 ms.
+On the event loop itself, steps would help nobody.
 """
 
 import functools
+import io
 import types
 import typing
 from collections.abc import Iterator
@@ -28,7 +30,7 @@ def _decoder(shape: Any) -> msgspec.json.Decoder[Any]:
 
 def decode(raw: Raw | bytes, shape: Any, param: str, depth: int = 0) -> Any:
     """Valid JSON as a `shape`, or a refusal that names the place under `param`."""
-    is_large = len(raw) > STEP and depth < _MAX_DEPTH
+    is_large = len(raw) > STEP and depth < _MAX_DEPTH and interruption.is_possible()
     if is_large and (value := _in_steps(memoryview(raw), shape, param, depth + 1)) is not None:
         return value
     try:
@@ -127,7 +129,17 @@ def _struct(members: dict[str, Raw], shape: type[Struct], param: str, depth: int
 def encode(value: Any, size: int) -> bytes:
     """`size` is about that of the result."""
     # `join` releases the GIL, if each piece is `bytes`.
-    return b"".join(_pieces(value, 0)) if size > 4 * STEP else json.encode(value)
+    is_large = size > 4 * STEP and interruption.is_possible()
+    return b"".join(_pieces(value, 0)) if is_large else json.encode(value)
+
+
+def prefixed(prefix: str, text: Raw) -> Raw:
+    """A JSON string with more text at its start."""
+    whole, view = io.BytesIO(), memoryview(text)
+    whole.write(json.encode(prefix)[:-1])
+    for start in range(1, len(view), STEP):
+        whole.write(view[start : start + STEP])
+    return Raw(whole.getvalue())
 
 
 def _pieces(value: Any, depth: int) -> Iterator[bytes]:

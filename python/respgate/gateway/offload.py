@@ -20,6 +20,7 @@ LARGE = 1 << 20  # above this, the extension also releases the GIL
 
 # Costs, in bytes of plain text that take as long to convert.
 _TRIVIAL = 16 << 10
+_REQUEST = 64 << 10  # to open or to close one
 MOST_ON_LOOP = 3 << 20  # a few milliseconds; threads would add a fifth to its CPU
 
 _THREADS = FairExecutor(4, "respgate-work")
@@ -92,6 +93,11 @@ async def offload(work: Callable[[*Args], T], *args: *Args) -> T:
         raise
     finally:
         del job  # an error's traceback holds this frame
+
+
+async def take_turn_in_crowd() -> None:
+    """For one of thousands of requests that may all arrive, or leave, at the same moment."""
+    await _pacer_of(asyncio.get_running_loop()).take_turn(_REQUEST)
 
 
 async def offload_if_costly(cost: int, work: Callable[[*Args], T], *args: *Args) -> T:

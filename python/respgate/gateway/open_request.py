@@ -33,14 +33,10 @@ class OpenRequest:
             self.memory = gateway.memory.open(name, self._evict)
         gateway.inflight.requests.add(self)
 
-    def _free_slot(self) -> None:
-        if self._has_slot:
-            self._has_slot = False
-            self.gateway.slots.free(self._client)
-
     def _leave(self) -> None:
         self.gateway.inflight.requests.remove(self)
-        self._free_slot()
+        if self._has_slot:
+            self.gateway.slots.free(self._client)
         if self.on_leave:
             self.on_leave()
             self.on_leave = None

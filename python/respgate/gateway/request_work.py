@@ -41,7 +41,7 @@ class Rates(NamedTuple):
 
 
 # One emoji makes Python keep four bytes for each letter of a string.
-IN_PYTHON = Rates(time=400, held=100, working=500, copies=3, wide_copies=4)
+IN_PYTHON = Rates(time=200, held=100, working=500, copies=3, wide_copies=4)
 IN_ENGINE = Rates(time=100, held=24, working=400, copies=2, wide_copies=0) if NATIVE else IN_PYTHON
 
 
@@ -50,7 +50,7 @@ async def parse(memory: Reservation, rates: Rates, text: bytes, read: Callable[[
     size = len(text)
     if size < MOST_ON_LOOP:
         try:
-            parsed = await offload_if_costly(size, read, (MOST_ON_LOOP - size) // rates.time)
+            parsed = await offload_if_costly(size, read, MOST_ON_LOOP // rates.time)
         except Refusal as refusal:
             if refusal.code != TOO_MANY_VALUES:
                 raise
@@ -101,7 +101,7 @@ def run(
 ) -> Awaitable[T]:
     """Calls `work(*args)`, which goes through the whole request."""
     size, values = request.size, request.values
-    if (cost := size + values * rates.time) > MOST_ON_LOOP:
+    if (cost := max(size, values * rates.time)) > MOST_ON_LOOP:
         return on_thread(memory, _working(rates, size, values), work, *args)
     return offload_if_costly(cost, work, *args)
 

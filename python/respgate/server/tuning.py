@@ -12,7 +12,11 @@ if sys.platform != "win32":
 
 READ_BUFFER = 128 << 10  # the most that Granian keeps of a connection's input
 _SPARE_FILES = 128
-_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(8 << 20), "MALLOC_TRIM_THRESHOLD_": str(32 << 20)}
+_ALLOCATOR = {
+    "MALLOC_ARENA_MAX": "2",
+    "MALLOC_MMAP_THRESHOLD_": str(8 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(32 << 20),
+}
 
 
 def raise_file_limit() -> None:
@@ -37,7 +41,10 @@ def fit_to_file_limit(config: Config) -> Config:
 
 
 def tune_allocator() -> None:
-    """The workers' glibc would return each large buffer to the kernel and fault it in again."""
+    """The workers' glibc would return each large buffer to the kernel and fault it in again.
+
+    With an arena each, every thread would keep spare memory of its own.
+    """
     os.environ.update(_ALLOCATOR | os.environ)
 
 
@@ -52,4 +59,4 @@ def tune_scheduling() -> None:
 def tune_collector() -> None:
     """Requests make few cycles, and start-up's objects need never be looked at again."""
     gc.freeze()
-    gc.set_threshold(20_000)
+    gc.set_threshold(20_000, 1, 100)  # a middle generation of 200,000 objects would take 40 ms

@@ -118,7 +118,7 @@ pub fn cut_points(view: Bound<PyMemoryView>, step: usize) -> PyResult<Vec<(usize
         let start = (number * STEP) as isize;
         let slice = PySlice::new(py, start, start + piece.len() as isize, 1);
         PyBuffer::<u8>::get(&view.get_item(slice)?)?.copy_to_slice(py, piece)?;
-        py.detach(|| ());
+        crate::let_others_run(py);
     }
     Ok(py.detach(move || codec::cut_points(&text, step)))
 }

@@ -8,7 +8,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
 /// As much as is copied without letting other threads run.
-const STEP: usize = 8 << 20;
+const STEP: usize = 1 << 20;
 
 #[pymodule]
 mod _native {
@@ -32,13 +32,18 @@ fn detach_if_large<T: Send>(py: Python, size: usize, work: impl FnOnce() -> T + 
     if size > 1 << 20 { py.detach(work) } else { work() }
 }
 
+/// Without the pause, this thread would have the GIL back before a waiting one had woken.
+fn let_others_run(py: Python) {
+    py.detach(|| std::thread::sleep(std::time::Duration::from_micros(10)));
+}
+
 /// Copies a large text in steps, between which other threads run. So do they during `join`.
 fn to_bytes(py: Python<'_>, text: impl AsRef<[u8]>) -> PyResult<Bound<'_, PyBytes>> {
-    if text.as_ref().len() <= STEP {
+    if text.as_ref().len() <= 4 * STEP {
         return Ok(PyBytes::new(py, text.as_ref()));
     }
     let copy = |piece| {
-        py.detach(|| ());
+        let_others_run(py);
         PyBytes::new(py, piece)
     };
     let pieces: Vec<_> = text.as_ref().chunks(STEP).map(copy).collect();

@@ -9,6 +9,7 @@ from respgate.codec.fields import required, unknown, unsupported
 from respgate.codec.json import Object, text_of
 from respgate.codec.prompts import Prompts
 from respgate.codec.refusal import Refusal
+from respgate.gateway import large_json
 from respgate.gateway.clients.direct import Seals
 from respgate.gateway.clients.messages.request import (
     THINKING_BLOCKS,
@@ -62,8 +63,8 @@ def _data_url(source: Source) -> Raw:
     """Joined as JSON text, so that megabytes of base64 are not decoded."""
     if not is_string(source.data):
         raise unsupported("source.data", "must be a string")
-    head = json.encode(f"data:{required(source.media_type, 'source.media_type')};base64,")
-    return Raw(b"".join((head[:-1], memoryview(source.data)[1:])))
+    media_type = required(source.media_type, "source.media_type")
+    return large_json.prefixed(f"data:{media_type};base64,", source.data)
 
 
 def _thinking_first(blocks: list[Block]) -> list[Block]:
