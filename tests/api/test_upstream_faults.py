@@ -202,4 +202,4 @@ def test_failed_requests_do_not_keep_their_bodies(start, upstream):
                 gateway.post(input=text, **fields)
         return memory_mb(gateway.workers[0])
 
-    assert -memory_after(2) + memory_after(10) < 60
+    assert -memory_after(2) + memory_after(10) < 25

@@ -198,6 +198,7 @@ class Chain:
             self._prompt.close()
         if self._early:
             self._early.cancel()
+            self._early = None  # its error's frames hold the input, and this chain
         if not self._stores:
             return
         deletion = self._responses.drafts.discard(self._id)
