@@ -234,8 +234,8 @@ def test_a_slow_reader_is_not_dropped(start, upstream):
     assert eventually(lambda: outcomes(gateway)) == ["completed"]
 
 
-def test_unread_output_holds_no_slot_and_gives_way_to_another_key(start, upstream):
-    limits = {"max_buffered_bytes": 100 * MB, "max_requests": 1}
+def test_unread_output_is_no_open_stream_and_gives_way_to_another_key(start, upstream):
+    limits = {"max_buffered_bytes": 100 * MB}
     gateway = start(server=limits, keys={"alice": {"open_streams": 1}})
     upstream.script(Send(chat_whole(12 * MB)), chat_stream("ok"))
     with connect(gateway) as client:
@@ -244,3 +244,12 @@ def test_unread_output_holds_no_slot_and_gives_way_to_another_key(start, upstrea
         gateway.configure(gateway.config | {"server": limits | {"max_buffered_bytes": MB}})
         gateway.process.send_signal(signal.SIGHUP)
         eventually(lambda: gateway.post(key="bob") and "client_disconnected" in outcomes(gateway))
+
+
+def test_unread_output_keeps_its_slot(start, upstream):
+    gateway = start(server={"max_requests": 2})
+    upstream.script(Send(chat_whole(12 * MB)))
+    with connect(gateway) as client:
+        client.recv(1)
+        assert [gateway.post(key=key).status_code for key in ("alice", "bob")] == [503, 200]
+    eventually(lambda: gateway.post().status_code == 200)

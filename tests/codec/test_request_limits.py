@@ -4,7 +4,7 @@ from typing import Any
 
 import pytest
 
-from respgate.codec import schema_repairs, schemas
+from respgate.codec import interruption, schema_repairs, schemas
 from respgate.codec.json import decode_counted
 from respgate.codec.refusal import Refusal
 from respgate.gateway import large_json
@@ -112,6 +112,7 @@ def small_steps(monkeypatch):
     """Returns a function after whose call every text is large."""
 
     def apply():
+        monkeypatch.setattr(interruption, "is_possible", lambda: True)
         monkeypatch.setattr(large_json, "STEP", 12)
         monkeypatch.setattr(large_json, "_BATCH", 2)
 

@@ -8,6 +8,7 @@ import sys
 from respgate.config import Config
 
 if sys.platform != "win32":
+    import fcntl
     import resource
 
 READ_BUFFER = 128 << 10  # the most that Granian keeps of a connection's input
@@ -38,6 +39,13 @@ def fit_to_file_limit(config: Config) -> Config:
     """A request takes two sockets. Refusing one with a 503 is better than failing to accept it."""
     most = min(config.server.max_requests, (file_limit() - _SPARE_FILES) // 2)
     return config.with_server(max_requests=most)
+
+
+def grow_descriptor_table() -> None:
+    """Once there are threads, Linux stops all that open a socket while it doubles the table."""
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):
+            os.close(fcntl.fcntl(2, fcntl.F_DUPFD, min(file_limit(), 1 << 16) - 1))
 
 
 def tune_allocator() -> None:

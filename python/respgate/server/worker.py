@@ -32,6 +32,7 @@ def load_app(pipe: Connection) -> "App":
     from respgate.server.reaper import Reaper
 
     tuning.tune_scheduling()
+    tuning.grow_descriptor_table()
     granian_internals.stop_on_first_signal()
     snapshot = _receive(pipe) or sys.exit()
 
