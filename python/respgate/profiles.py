@@ -1,8 +1,10 @@
 """Reads `profiles.toml`: which quirks a route has, and how it is sent each reasoning effort."""
 
 import functools
+import itertools
 import re
 import tomllib
+from collections.abc import Iterator
 from importlib.resources import files
 from typing import Any, Literal
 from urllib.parse import urlsplit
@@ -55,16 +57,30 @@ def key_header(profile: str) -> str:
     return str(table()["profiles"].get(profile, {}).get("key_header", ""))
 
 
+def _rules(protocol: Protocol, profile: str, model: str) -> Iterator[dict[str, Any]]:
+    """The first rule of each group that matches the model."""
+    for group in table()["models"]:
+        if protocol in group["protocols"] and profile in group.get("profiles", [profile]):
+            matching = (r for r in group["rules"] if re.search(r["match"], model, re.IGNORECASE))
+            yield from itertools.islice(matching, 1)
+
+
 def quirk_names(protocol: Protocol, profile: str, model: str) -> list[str]:
     """A route's quirks, in the order in which they apply."""
     found = [*table()["profiles"][profile].get("quirks", ())]
     # Profiles describe Chat endpoints; on the others the protocol's own shape has the last word.
     found += table()["protocols"][protocol]
-    for group in table()["models"]:
-        if protocol in group["protocols"] and profile in group.get("profiles", [profile]):
-            matching = (r for r in group["rules"] if re.search(r["match"], model, re.IGNORECASE))
-            found += next(matching, {"quirks": []})["quirks"]
+    for rule in _rules(protocol, profile, model):
+        found += rule["quirks"]
     return list(dict.fromkeys(found))
+
+
+def sources(protocol: Protocol, profile: str, model: str) -> dict[str, str]:
+    """Where a route's profile, model rules and quirks come from."""
+    entries = {f"profile {profile}": table()["profiles"][profile]}
+    entries |= {f"models {rule['match']}": rule for rule in _rules(protocol, profile, model)}
+    entries |= {name: table()["quirks"][name] for name in quirk_names(protocol, profile, model)}
+    return {name: entry["source"] for name, entry in entries.items() if "source" in entry}
 
 
 def resolve(named: list[str], overrides: dict[str, Any]) -> Quirks:

@@ -69,6 +69,7 @@ def test_explain_prints_what_would_be_sent(gateway, upstream, tmp_path):
     explained = json.loads(printed)
     assert (explained["body"], explained["dropped"]) == (upstream.last, ["text.verbosity"])
     assert "thinking-budget" in explained["quirks"]
+    assert explained["quirks"].keys() <= explained["sources"].keys()
 
 
 def test_codex_configuration(gateway, monkeypatch):

@@ -21,6 +21,15 @@ def test_every_quirk_has_a_reason_and_a_user():
         assert quirk["reason"] and profiles.resolve([name], {})
 
 
+def test_every_quirk_cites_a_source_or_says_that_it_has_none():
+    table = profiles.table()
+    holders = (*table["profiles"].values(), *(r for g in table["models"] for r in g["rules"]))
+    cited = {name: quirk.get("source", "") for name, quirk in table["quirks"].items()}
+    cited |= {str(holder): holder["source"] for holder in holders if "source" in holder}
+    one = r"(cited:)?(https://\S+|[\w@./-]+:\S+)"
+    assert not {k: v for k, v in cited.items() if not re.fullmatch(f"none|{one}( {one})*", v)}
+
+
 def test_inference():
     assert profiles.by_host("api.deepseek.com") == "deepseek"
     assert profiles.by_host("me.openai.azure.com") == "azure"
