@@ -5,6 +5,7 @@ import itertools
 import re
 import tomllib
 from collections.abc import Iterator
+from fnmatch import fnmatchcase
 from importlib.resources import files
 from typing import Any, Literal
 from urllib.parse import urlsplit
@@ -33,7 +34,7 @@ def names() -> list[str]:
 def by_host(host: str) -> str:
     """The profile whose domain this host is in, or an empty string."""
     for name, profile in table()["profiles"].items():
-        if any(f".{host}".endswith(f".{suffix}") for suffix in profile.get("hosts", ())):
+        if any(fnmatchcase(f".{host}", f"*.{suffix}") for suffix in profile.get("hosts", ())):
             return str(name)
     return ""
 
@@ -52,13 +53,29 @@ def reports_cost(upstream: UpstreamSettings) -> bool:
     return bool(table()["profiles"].get(profile, {}).get("reports_cost"))
 
 
-def key_header(profile: str) -> str:
-    """The header in which the provider takes a key; empty for a bearer token."""
-    return str(table()["profiles"].get(profile, {}).get("key_header", ""))
+class Endpoint(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """How a provider serves one protocol, whatever the model."""
+
+    key_header: str = ""  # the only one that may hold a key; in `authorization`, as a bearer token
+    may_lack_list: bool = False  # so a missing or forbidden /models is no sign of a mistake
+    raw_predict: bool = False  # Vertex's form of Messages
+
+
+def endpoint(profile: str, protocol: Protocol) -> Endpoint:
+    """The defaults, for a profile that is unknown."""
+    known = table()["profiles"].get(profile, {}).get("endpoints", {})
+    return msgspec.convert(known.get("all", {}) | known.get(protocol, {}), Endpoint)
+
+
+def _for_model(profile: str, model: str) -> str:
+    """The profile that has a model's quirks. On a cloud it may be that of the model's maker."""
+    like = table()["profiles"][profile].get("like", {})
+    return next((like[match] for match in like if re.search(match, model, re.IGNORECASE)), profile)
 
 
 def _rules(protocol: Protocol, profile: str, model: str) -> Iterator[dict[str, Any]]:
     """The first rule of each group that matches the model."""
+    profile = _for_model(profile, model)
     for group in table()["models"]:
         if protocol in group["protocols"] and profile in group.get("profiles", [profile]):
             matching = (r for r in group["rules"] if re.search(r["match"], model, re.IGNORECASE))
@@ -67,7 +84,7 @@ def _rules(protocol: Protocol, profile: str, model: str) -> Iterator[dict[str, A
 
 def quirk_names(protocol: Protocol, profile: str, model: str) -> list[str]:
     """A route's quirks, in the order in which they apply."""
-    found = [*table()["profiles"][profile].get("quirks", ())]
+    found = [*table()["profiles"][_for_model(profile, model)].get("quirks", ())]
     # Profiles describe Chat endpoints; on the others the protocol's own shape has the last word.
     found += table()["protocols"][protocol]
     for rule in _rules(protocol, profile, model):

@@ -65,13 +65,14 @@ class Upstream:
         self._known_profile = settings.profile or profiles.by_host(
             urlsplit(settings.base_url).hostname or ""
         )
+        self.endpoint = profiles.endpoint(self._known_profile, settings.protocol)
         key = (
             secret_from(settings.api_key_env, f"upstreams.{name}.api_key_env")
             if settings.api_key_env
             else ""
         )
         extra = {header.lower(): value for header, value in settings.headers.items()}
-        self.pool = Pool(settings, self._credentials(key) | extra)
+        self.pool = Pool(settings, self.traits.headers | self._key_headers(key) | extra)
         self.head = self.pool.head("POST", self.traits.path)
         # Short values, such as a version number, would blot out innocent text.
         others = [
@@ -88,15 +89,11 @@ class Upstream:
         self.listing_fault = ""  # what /models answered, if it was a success but no model list
         self._url_review: asyncio.Task[bool] | None = None
 
-    def _credentials(self, key: str) -> dict[str, str]:
-        headers = dict(self.traits.headers)
-        own_header = self.traits.key_header or profiles.key_header(self._known_profile)
-        if key and own_header:
-            headers[own_header] = key
-        # Other servers of the Messages protocol may take only a bearer token.
-        if key and not (own_header and self._known_profile in ("anthropic", "azure")):
-            headers["authorization"] = f"Bearer {key}"
-        return headers
+    def _key_headers(self, key: str) -> dict[str, str]:
+        # An unknown server of the Messages protocol may take only a bearer token, so it gets both.
+        only = self.endpoint.key_header
+        names = [only] if only else filter(None, (self.traits.key_header, "authorization"))
+        return {name: f"Bearer {key}" if name == "authorization" else key for name in names if key}
 
     def head_with(self, passed: dict[str, str]) -> RequestHead:
         """With a client's headers. Its betas join those that the configuration sets."""
@@ -138,7 +135,7 @@ class Upstream:
             self._review_url()
 
     def _review_url(self) -> None:
-        if self._is_unlisted and not self._url_review:
+        if self._is_unlisted and not (self._url_review or self.endpoint.may_lack_list):
             self._url_review = asyncio.create_task(self._warn_of_wrong_url())
 
     async def has_wrong_url(self) -> bool:
@@ -190,7 +187,7 @@ class Upstream:
             self.was_reached = True
             if status == 200:
                 self._adopt(body)
-            elif status not in (404, 405):
+            elif status not in (404, 405) and (status >= 500 or not self.endpoint.may_lack_list):
                 self.failure = from_reply(status, body, self.secrets)
         is_temporary = self.failure and self.failure.is_retryable
         self._discovery, self._due = (
@@ -200,6 +197,8 @@ class Upstream:
 
     def _adopt(self, body: bytes) -> None:
         listing = _models_in(body)
+        if listing is None and self.endpoint.may_lack_list:
+            return
         if listing is None:
             is_page = body.lstrip().startswith(b"<")
             self.listing_fault = f"/models is {'an HTML page' if is_page else 'not a model list'}"
