@@ -64,6 +64,8 @@ class UpstreamSettings(Struct):
     connect_timeout: Positive = 10
     first_byte_timeout: Positive = 1200
     idle_timeout: Positive = IDLE_TIMEOUT
+    max_concurrency: Count | None = None
+    queue_timeout: Amount = 300
 
 
 class LongContext(Struct):

@@ -68,7 +68,8 @@ export function showTrace(trace) {
   byId(`row-${chosen}`)?.classList.add("chosen");
   const { usage, total_ms: total, first_token_ms: first } = trace;
   const spans = [span(`${trace.method} ${trace.path}: ${trace.status}`, 0, total, total, tone(trace.outcome))];
-  for (const { upstream, outcome, start_ms, duration_ms } of trace.attempts) {
+  for (const { upstream, outcome, start_ms, duration_ms, queued_ms } of trace.attempts) {
+    if (queued_ms) spans.push(span(`${upstream}: queued`, start_ms - queued_ms, queued_ms, total));
     spans.push(span(`${upstream}: ${outcome}`, start_ms, duration_ms, total, tone(outcome)));
   }
   if (first != null) spans.push(span("until the first token", 0, first, total));

@@ -51,6 +51,9 @@ class Attempt:
         self._connection: Connection | None = None
         self._first_events = b""
         self._record = AttemptRecord(route.name, route.upstream.name, route.model, ctx.elapsed_ms())
+        if queued_ms := ctx.trace.queued_ms:
+            earlier = sum(attempt.queued_ms for attempt in ctx.trace.attempts)
+            self._record.queued_ms = round(queued_ms - earlier, 3)
         ctx.trace.attempts.append(self._record)
         ctx.downstream.patience = route.upstream.settings.idle_timeout
         self._until_count = STEP  # bytes that may be read before the reply's memory is counted
@@ -189,8 +192,11 @@ class Attempt:
         record.outcome = failure or outcome.status
         record.duration_ms = round(ctx.elapsed_ms() - record.start_ms, 3)
         if self._connection:
-            self._upstream.pool.release(self._connection, finished=not failure)
+            free, ctx.place = ctx.place.free if ctx.place else None, None
+            self._upstream.pool.release(self._connection, finished=not failure, then=free)
             self._connection = None
+        else:
+            ctx.free_place(was_cut=failure != "upstream_unreachable")
         if is_billable or outcome.output_bytes or outcome.usage:
             items = self.reply.hosted_items() if self._upstream.traits.is_native else b""
             ctx.bill.charge(self.route.tariff, self._request.terms, outcome, items, bool(failure))

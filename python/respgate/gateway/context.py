@@ -14,6 +14,7 @@ from respgate.gateway.gateway import Gateway
 from respgate.gateway.memory import BODY_COPIES
 from respgate.gateway.open_request import OpenRequest
 from respgate.gateway.reply_memory import ReplyMemory
+from respgate.gateway.routing.concurrency import Places
 from respgate.gateway.timeouts import Reason, Timeout
 from respgate.telemetry.trace import milliseconds
 
@@ -32,6 +33,7 @@ class RequestContext(OpenRequest):
         self.timeout = Timeout(gateway.inflight)
         self.downstream = Downstream(client, gateway.inflight)
         self.reply_memory: ReplyMemory | None = None  # once a reply is large enough to count
+        self.place: Places | None = None  # where it holds one, until an attempt ends
         self._is_answered = False  # only the last bytes remain
         self._is_settling = False  # which nothing may interrupt
         self._paused_seconds = 0.0
@@ -74,6 +76,7 @@ class RequestContext(OpenRequest):
                 raise error from None
             raise
         finally:
+            self.free_place()
             self._record_overhead()
             self._is_answered = self._is_settling = True
             await self.bill.settle()  # before the last bytes, which may prompt the next request
@@ -93,6 +96,7 @@ class RequestContext(OpenRequest):
     def _record_overhead(self) -> None:
         if self._received_at and self.trace.attempts:
             own = time.monotonic() - self._received_at - self._paused_seconds
+            own -= self.trace.queued_ms / 1000
             for attempt in self.trace.attempts:
                 own -= attempt.duration_ms / 1000
             self.trace.overhead_ms = milliseconds(own)
@@ -122,6 +126,18 @@ class RequestContext(OpenRequest):
         """Once there is output, the request is not needed for another route."""
         self.memory.hold("input", 0)
         self.memory.hold("files", 0)
+
+    def take_place(self, upstream: str) -> bool:
+        """False if the upstream is at its `max_concurrency`."""
+        places = self.gateway.concurrency.places[upstream]
+        self.place = places if places.take(self.caller.name) else None
+        return self.place is not None
+
+    def free_place(self, was_cut: bool = False) -> None:
+        """Gives back the place that it holds, if any."""
+        if place := self.place:
+            self.place = None
+            place.free(was_cut)
 
     def elapsed_ms(self) -> float:
         return milliseconds(time.monotonic() - self.started)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import AsyncIterator, Iterator
 
 PATIENCE = 5  # seconds for which a draining worker waits on a client that does nothing
@@ -12,6 +13,7 @@ class Drain:
 
     def __init__(self) -> None:
         self.has_begun = False
+        self.began_at: float | None = None
         self._open = 0
         self._idle = asyncio.Event()
         self._idle.set()
@@ -43,7 +45,7 @@ class Drain:
 
     async def begin(self) -> None:
         """Returns once no WebSocket is in the middle of a request."""
-        self.has_begun = True
+        self.has_begun, self.began_at = True, time.monotonic()
         latest = asyncio.get_running_loop().time() + PATIENCE
         for timeout in self._timeouts:
             if (timeout.when() or 0) > latest:

@@ -10,6 +10,7 @@ from respgate.gateway.attempt import Attempt, UpstreamRequest
 from respgate.gateway.context import RequestContext
 from respgate.gateway.routing.failures import Failure
 from respgate.gateway.routing.route import Route
+from respgate.gateway.waiting import busy, wait_for_place
 from respgate.telemetry.trace import SkipRecord
 
 _FIRST_BACKOFF = 0.25
@@ -38,18 +39,24 @@ class Failover:
         self._retryable: list[tuple[Route, Failure]] = []
         self._error: ApiError | None = None
         self._may_fall_back = False
+        self._waits_until: dict[str, float] = {}  # by model
+        self._translated: UpstreamRequest | None = None  # before a wait
 
     async def first_output(self, for_client: bool = True) -> Attempt:
         """Returns the attempt that gave it. From then on there is no other, for better or worse."""
         ctx, rounds = self._ctx, 0
         ctx.gateway.retry_budget.earn(ctx.gateway.config.retries.budget)
         while self._pending:
-            if attempt := await self._try(self._next_route(), for_client):
+            route: Route | None = self._next_route()
+            if route and not ctx.take_place(route.upstream.name):
+                route = await self._find_place(route, for_client)
+            if route and (attempt := await self._try(route, for_client)):
                 attempt.route.health.record_success()
                 ctx.trace.model = attempt.route.name
                 if for_client:
                     ctx.trace.first_token_ms = ctx.elapsed_ms()
                 return attempt
+            ctx.free_place()
             if not self._pending:
                 await self._back_off(rounds)
                 rounds += 1
@@ -77,7 +84,41 @@ class Failover:
             self._record_skip(route, "cooling_down")
         return pending.pop(position)
 
-    async def _try(self, route: Route, for_client: bool) -> Attempt | None:
+    async def _find_place(self, full: Route, for_client: bool) -> Route | None:
+        """Another of the same model's routes, or the first to have room. None: choose again."""
+        ctx, pending = self._ctx, self._pending
+        pending.insert(0, full)
+        routes = [route for route in pending if route.name == full.name]
+        cooling = [] if full.health.is_cooling else [r for r in routes if r.health.is_cooling]
+        routes = [route for route in routes if route not in cooling]
+        for route in routes[1:]:
+            if ctx.take_place(route.upstream.name):
+                self._record_skip(full, "upstream_busy")
+                pending.remove(route)
+                return route
+        # A request that would be refused does not wait, and heartbeats need a reply.
+        self._translated = await self._request_for(full)
+        if not self._translated:
+            pending.remove(full)
+            return None
+        if for_client:
+            ctx.downstream.attach(self._translated.reply)
+        now, timeout = time.monotonic(), max(r.upstream.settings.queue_timeout for r in routes)
+        deadline = self._waits_until.setdefault(full.name, now + timeout)
+        until = min([deadline, *(now + route.health.cooling_seconds for route in cooling)])
+        if found := await wait_for_place(ctx, routes, until):
+            pending.remove(found)
+        elif until == deadline:
+            for route in routes:
+                self._record_skip(route, "upstream_busy")
+                pending.remove(route)
+            self._error = busy(full.name, f"no place came free in {timeout:g} s")
+        return found
+
+    async def _request_for(self, route: Route) -> UpstreamRequest | None:
+        translated, self._translated = self._translated, None
+        if translated and translated.route is route:
+            return translated
         if route.name != self._translator.model and not self._may_fall_back:
             # Fallbacks are for failures: the model itself must be able to take the request.
             await self.dry_run()
@@ -85,6 +126,11 @@ class Failover:
         request = await self._translate(route)
         if isinstance(request, ApiError):
             self._error = self._error or request  # it matters only if no other route will do
+            return None
+        return request
+
+    async def _try(self, route: Route, for_client: bool) -> Attempt | None:
+        if not (request := await self._request_for(route)):
             return None
         await self._ctx.bill.hold(route.tariff, request.terms)
         if for_client:
@@ -120,6 +166,7 @@ class Failover:
     async def _on_failure(self, route: Route, failure: Failure) -> None:
         """Decides what is tried next. Raises the failure if nothing should be."""
         self._may_fall_back = True
+        self._waits_until.clear()
         if await self._translator.repair(failure):
             self._pending.insert(0, route)
             return
@@ -157,7 +204,7 @@ class Failover:
             return
         soonest = min(failure.retry_after or 0 for _, failure in failed)
         wait = soonest + _FIRST_BACKOFF * 2**rounds * random.uniform(0.5, 1)
-        if time.monotonic() + wait > ctx.started + policy.deadline:
+        if time.monotonic() + wait > ctx.started + ctx.trace.queued_ms / 1000 + policy.deadline:
             return
         self._pending = [route for route, failure in failed if (failure.retry_after or 0) <= wait]
         budget.spend(len(self._pending))

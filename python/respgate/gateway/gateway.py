@@ -15,6 +15,7 @@ from respgate.gateway.drain import Drain
 from respgate.gateway.inflight import TICK, Connected, InFlight, Slots
 from respgate.gateway.memory import MemoryBudget, Reservation
 from respgate.gateway.routing.catalog import Catalog
+from respgate.gateway.routing.concurrency import Concurrency
 from respgate.gateway.routing.health import RetryBudget
 from respgate.store.drafts import RENEW_SECONDS
 from respgate.store.store import Store
@@ -33,6 +34,7 @@ class Gateway:
         self.store = Store(config)
         self.authenticator = Authenticator(config, self.store)
         self.catalog = Catalog(config)
+        self.concurrency = Concurrency(config)
         self.limits = Limits(self.store)
         self.recorder = Recorder(config, self.store)
         self.store.cap.report = self.recorder.report
@@ -91,12 +93,13 @@ class Gateway:
     async def publish_metrics(self) -> None:
         """Makes this worker's latest totals visible to a scrape."""
         self.recorder.process_finished()
-        await self.recorder.metrics.publish(len(self.inflight))
+        await self.recorder.metrics.publish(len(self.inflight), self.concurrency.waiting())
 
     def reconfigure(self, config: Config) -> None:
         """Requests that are under way keep the routes that they have."""
         catalog = Catalog(config)
         self.authenticator.configure(config)
+        self.concurrency.configure(config)
         self.memory.limit = config.server.max_buffered_bytes
         self.store.cap.limit = config.storage.response_bytes_per_key
         self.catalog.close()
@@ -108,6 +111,7 @@ class Gateway:
             task.cancel()
         await self.recorder.close()
         self.catalog.close()
+        self.concurrency.close()
         await self.store.close()
 
 

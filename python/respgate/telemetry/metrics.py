@@ -11,7 +11,7 @@ import operator
 import os
 import time
 from bisect import bisect_right
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -47,6 +47,7 @@ _HISTOGRAMS = {
     "request": "From a request's start to its end.",
     "first_token": "From a request's start to its first output.",
     "overhead": "The part of a request not spent on an upstream.",
+    "queue": "The wait for a place, of the requests that had to wait.",
 }
 
 
@@ -76,6 +77,7 @@ class _Snapshot(Struct):
     open_requests: int
     counters: dict[str, list[tuple[Labels, float]]]
     histograms: dict[str, dict[str, _Histogram]]
+    queued: dict[str, int] = {}  # by upstream
 
 
 class _Totals:
@@ -83,19 +85,22 @@ class _Totals:
 
     def __init__(self) -> None:
         self.open_requests = 0
+        self.queued = Counter[str]()
         self.counters = {name: defaultdict[Labels, float](float) for name in _COUNTERS}
         self.histograms: dict[str, dict[str, _Histogram]] = {
             name: defaultdict(_Histogram) for name in _HISTOGRAMS
         }
 
-    def snapshot(self, open_requests: int) -> _Snapshot:
+    def snapshot(self, open_requests: int, queued: dict[str, int]) -> _Snapshot:
         """The totals in the form that a worker publishes."""
         counters = {name: [*series.items()] for name, series in self.counters.items()}
-        return _Snapshot(open_requests, counters, self.histograms)
+        return _Snapshot(open_requests, counters, self.histograms, queued)
 
     def add(self, snapshot: _Snapshot, is_live: bool) -> None:
         """Adds one worker's file. A dead worker's open requests do not count."""
         self.open_requests += snapshot.open_requests if is_live else 0
+        for upstream, count in snapshot.queued.items():
+            self.queued[upstream] += count if is_live else 0
         for name, series in snapshot.counters.items():
             for labels, value in series:
                 self.counters[name][labels] += value
@@ -142,6 +147,8 @@ class Metrics:
                 [trace.first_token_ms or trace.total_ms for trace in group]
             )
             histograms["overhead"][model].observe([trace.overhead_ms or 0 for trace in group])
+            if waits := [trace.queued_ms for trace in group if trace.queued_ms]:
+                histograms["queue"][model].observe(waits)
 
     def _count_usage(self, key: str, model: str, traces: list[Trace]) -> None:
         tokens = self._totals.counters["tokens"]
@@ -157,10 +164,10 @@ class Metrics:
         labels = eviction.kind, eviction.reason, eviction.key
         self._totals.counters["evictions"][labels] += eviction.count
 
-    async def publish(self, open_requests: int) -> None:
+    async def publish(self, open_requests: int, queued: dict[str, int]) -> None:
         """Writes this worker's file, if it has changed or its gauge must be kept fresh."""
         async with self._publishing:
-            snapshot = msgspec.json.encode(self._totals.snapshot(open_requests))
+            snapshot = msgspec.json.encode(self._totals.snapshot(open_requests, queued))
             if snapshot != self._published or open_requests:
                 with contextlib.suppress(OSError):  # on a full disk the last totals stand
                     await asyncio.to_thread(self._write, snapshot)
@@ -199,6 +206,12 @@ class Metrics:
         yield GaugeMetricFamily(
             "respgate_open_requests", "Model requests under way.", totals.open_requests
         )
+        queued = GaugeMetricFamily(
+            "respgate_queued_requests", "Requests waiting for a place.", labels=("upstream",)
+        )
+        for upstream, count in totals.queued.items():
+            queued.add_metric((upstream,), count)
+        yield queued
         bounds = [*(str(bound / 1000) for bound in _BOUNDS_MS), "+Inf"]
         for name, meaning in _HISTOGRAMS.items():
             timings = HistogramMetricFamily(f"respgate_{name}_seconds", meaning, labels=("model",))

@@ -215,7 +215,7 @@ class Recorder:
         """Saves what is left, to disk if the database is down."""
         await self._save_or_spool()
         self._report_dropped()
-        await self.metrics.publish(0)
+        await self.metrics.publish(0, {})
         for sink in (self._log, self._exporter):
             if sink:
                 await asyncio.to_thread(sink.close)

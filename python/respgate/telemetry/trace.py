@@ -22,10 +22,11 @@ class AttemptRecord(Struct, gc=False):
     duration_ms: float = 0
     status: int = 0  # the upstream's; zero if it never answered
     outcome: str = "cancelled"
+    queued_ms: float = 0  # before `start_ms`
 
 
 class SkipRecord(Struct, gc=False):
-    """A route that was passed over: it was cooling down, or could not carry the request."""
+    """A route that was passed over: it was cooling down or full, or could not carry the request."""
 
     model: str
     upstream: str
@@ -53,6 +54,7 @@ class Trace(Struct, gc=False):
     total_ms: float = 0
     first_token_ms: float | None = None
     overhead_ms: float | None = None
+    queued_ms: float = 0  # in all, for a place under `max_concurrency`
     attempts: list[AttemptRecord] = []
     skipped: list[SkipRecord] = []
     usage: Usage | None = None

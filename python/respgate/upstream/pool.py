@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import time
+from collections.abc import Callable
 from urllib.parse import SplitResult, quote, urlencode, urlsplit
 from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
 
@@ -14,7 +15,7 @@ from respgate.upstream.connection import Connection, Connector, NoResponse, Orig
 
 _IDLE_SECONDS = 50  # below the 60 of common load balancers
 _DRAIN_SECONDS = 2
-_CLOSE_SECONDS = 0.25  # for a close that is under way to pass through the server and any proxy
+CLOSE_SECONDS = 0.25  # for a close that is under way to pass through the server and any proxy
 _MAX_ROUND_TRIP = 0.5
 _PLAIN = ("identity", "none", "utf-8")  # servers misuse Content-Encoding for the last two
 
@@ -43,7 +44,7 @@ def _connector(origin: Origin) -> Connector:
 
 def _was_stale(connection: Connection) -> bool:
     """Whether the server's close crossed the request in transit, and so was no reaction to it."""
-    window = min(connection.connect_seconds, _MAX_ROUND_TRIP) + _CLOSE_SECONDS
+    window = min(connection.connect_seconds, _MAX_ROUND_TRIP) + CLOSE_SECONDS
     return not connection.sent_at or time.monotonic() - connection.sent_at < window
 
 
@@ -129,24 +130,34 @@ class Pool:
         finally:
             self.release(connection, finished=False)
 
-    def release(self, connection: Connection, finished: bool) -> None:
-        """`finished`: the reply is over, though the end of its HTTP body may be on its way."""
+    def release(
+        self, connection: Connection, finished: bool, then: Callable[[bool], None] | None = None
+    ) -> None:
+        """`finished`: the reply is over, though the end of its HTTP body may be on its way.
+
+        `then` is called once the connection is done with, and told whether its response was cut.
+        """
         if type(connection) is Decompressed:
             connection = connection.inner
         if connection.reusable and not self._closed:
             self._idle[connection] = time.monotonic()
         elif finished and not connection.done:
-            task = asyncio.create_task(self._drain(connection))
+            task = asyncio.create_task(self._drain(connection, then))
             self._draining.add(task)
             task.add_done_callback(self._draining.discard)
+            return
         else:
             connection.close()
+        if then:
+            then(not connection.done)
 
-    async def _drain(self, connection: Connection) -> None:
-        with contextlib.suppress(OSError):
-            async with asyncio.timeout(_DRAIN_SECONDS):
-                await read_up_to(connection, 4096)
-        self.release(connection, finished=False)
+    async def _drain(self, connection: Connection, then: Callable[[bool], None] | None) -> None:
+        try:
+            with contextlib.suppress(OSError):
+                async with asyncio.timeout(_DRAIN_SECONDS):
+                    await read_up_to(connection, 4096)
+        finally:
+            self.release(connection, finished=False, then=then)
 
     def trim(self, idle_seconds: float = _IDLE_SECONDS) -> int:
         """Closes the connections that have been idle too long, and returns how many."""
