@@ -11,24 +11,8 @@ from typing import Any
 import orjson
 
 from respgate.errors import ApiError
+from respgate.gateway.routing import wordings
 
-_OVERFLOW = re.compile(
-    r"context[_ ]length[_ ]exceeded|exceed_context_size|(prompt|input) is too long"
-    r"|maximum (context|prompt) length"
-    r"|exceeds? (the |this )?(model's |available )?(context|maximum number of tokens)"
-    r"|context (window|size|limit|length) (is |has been )?exceeded|exceeded model token limit"
-    r"|reduce the length of the messages|range of input length"
-    r"|longer than the (maximum model|model's context) length"
-    r"|too large for model with",
-    re.IGNORECASE,
-)
-_BAD_SIGNATURE = re.compile(
-    r"signature|encrypted[_ -]?(content|reasoning|payload)|`?(redacted_)?thinking`? blocks?"
-    r"|(not|n't|unable to|failed to|fail to)( be)? decrypt|decryption (failed|error)"
-    # OpenAI, of reasoning that it cannot find or place
-    r"|of type 'reasoning' was provided without|item with id 'rs_",
-    re.IGNORECASE,
-)
 _SECRET_SHAPED = re.compile(
     r"\b(sk-|gsk_|xai-|AIza)[\w*.-]{8,}|(?<=[?&]key=)[^\s&\"']+|(?<=Bearer )[\w.-]{8,}"
 )
@@ -50,6 +34,10 @@ _STATUS_OF_KIND = {
 _TOKEN = re.compile(r"[a-z][a-z_]{0,47}")
 _PARAM = re.compile(r"[\w.\[\]]{1,100}")
 _MAX_MESSAGE = 1000
+_MAX_WAIT = 86400
+_NUMBER = r"\d{1,9}(?:\.\d{1,12})?"
+_DURATION = re.compile(rf"(?:({_NUMBER})h)?(?:({_NUMBER})m(?!s))?(?:({_NUMBER}) ?(ms|s))?")
+_WAIT_ADVICE = re.compile(r"(?:try again|retry) (?:in|after) ", re.IGNORECASE)
 
 
 class Failure(ApiError):
@@ -59,6 +47,7 @@ class Failure(ApiError):
     is_retryable = False  # so may this one, later
     cools_route = False  # the fault is the route's, not the request's
     rejects_signature = False
+    unsupported: wordings.Unsupported | None = None  # the one setting that it blames
 
 
 def _temporary(code: str, message: str, status: int = 502) -> Failure:
@@ -97,11 +86,16 @@ def _details(body: bytes) -> dict[str, Any]:
         return {}
     error = found.get("error") or found
     details = error if isinstance(error, dict) else found | {"message": error}
-    message = details.get("message") or details.get("detail") or ""
+    message = details.get("message") or details.get("detail") or details.get("Message") or ""
     text = message if isinstance(message, str) else _as_text(message)
-    # OpenRouter keeps the provider's own words here.
-    raw = details["metadata"].get("raw") if isinstance(details.get("metadata"), dict) else None
-    return details | {"message": f"{text}: {raw}" if isinstance(raw, str) else text}
+    return details | {"message": text}
+
+
+def _further(details: dict[str, Any], *names: str) -> list[Any]:
+    """These members of an error, and of its `details`: Anthropic's object or Google's list."""
+    inner = details.get("details")
+    holders = [details, *(inner[:8] if isinstance(inner, list) else [inner])]
+    return [h[name] for h in holders if isinstance(h, dict) for name in names if name in h]
 
 
 def _as_text(value: Any) -> str:
@@ -120,7 +114,23 @@ def _retry_after(header: Callable[[str], str]) -> float | None:
             wait = parsedate_to_datetime(seconds).timestamp() - time.time()
     except (ValueError, OverflowError):
         return None
-    return min(max(wait, 0), 86400) if math.isfinite(wait) else None
+    return min(max(wait, 0), _MAX_WAIT) if math.isfinite(wait) else None
+
+
+def _wait_in_body(details: dict[str, Any], message: str) -> float | None:
+    """From a member such as Gemini's `retryDelay`, else from words such as "try again in 1m2s"."""
+    given = _further(details, "retryDelay", "retry_after", "resets_in_seconds")
+    texts = [value if isinstance(value, str) else f"{value}s" for value in given]
+    for text in (*texts, *_WAIT_ADVICE.split(message)[1:]):
+        if (found := _DURATION.match(text)) and found[0]:
+            hours, minutes, rest = (float(number or 0) for number in found.groups()[:3])
+            seconds = rest / 1000 if found[4] == "ms" else rest
+            return min(hours * 3600 + minutes * 60 + seconds, _MAX_WAIT)
+    return None
+
+
+def _shown(message: str, secrets: list[str]) -> str:
+    return redact(message[: 8 * _MAX_MESSAGE], secrets)[:_MAX_MESSAGE].strip()
 
 
 def from_reply(
@@ -128,7 +138,13 @@ def from_reply(
 ) -> Failure:
     """`status` is None for an error that came inside a 200. `header` looks up a response header."""
     details = _details(body)
-    message = redact(details.get("message", "")[: 8 * _MAX_MESSAGE], secrets)[:_MAX_MESSAGE]
+    message, cause = details.get("message", ""), details
+    # OpenRouter keeps the provider's own error here.
+    raw = details["metadata"].get("raw") if isinstance(details.get("metadata"), dict) else None
+    if isinstance(raw, str):
+        message, cause = f"{message}: {raw}", _details(raw.encode())
+    message, cause_text = _shown(message, secrets), _shown(cause.get("message", ""), secrets)
+    codes = [c for c in _further(cause, "code", "type", "error_code", "reason") if type(c) is str]
     words = [w for w in (details.get("code"), details.get("type")) if isinstance(w, str)]
     in_band = status is None
     if status is None:
@@ -139,20 +155,31 @@ def from_reply(
         status = next((n for n in numbers if 400 <= n < 600), None) or next(kinds, 502)
     message = message or f"The upstream answered with status {status}."
     described = " ".join((*words, message))
-    rejects_signature = bool(_BAD_SIGNATURE.search(f"{described} {details.get('param')}"))
-    if rejects_signature and (status == 404 or in_band and status == 502):
+    rejects_signature = wordings.mentions("bad_signature", f"{described} {details.get('param')}")
+    unsupported = wordings.unsupported(cause_text, codes, str(cause.get("param") or ""))
+    is_unstated = in_band and status == 502
+    if rejects_signature and status == 404 or (rejects_signature or unsupported) and is_unstated:
         status = 400  # it is the request that is at fault, whatever the code
-    if status != 429 and _OVERFLOW.search(described):
+    fault, is_certain = wordings.route_fault(cause_text, [*words, *codes])
+    if status == 402 or fault == "spent_credit":
+        # The upstream's own words are about the operator's account.
+        message = "The upstream's account is out of credit, or at its spending limit."
+        failure = Failure(429, "insufficient_quota", message)
+        failure.cools_route = status == 402 or is_certain
+    elif fault == "capacity" and status in (400, 413):
+        message = "The request is over the upstream's rate limit. A smaller one may fit."
+        failure = Failure(429, "rate_limit_exceeded", message)
+        failure.cools_route = is_certain
+    elif status != 429 and wordings.mentions("overflow", described):
         failure = Failure(400, "context_length_exceeded", message, "input")
         failure.fails_over = False
-    elif status == 402 or "insufficient_quota" in words:
-        failure = Failure(429, "insufficient_quota", message)
-        failure.cools_route = True
-    elif status in (401, 403, 407):
-        reason = f": {message}" if status == 403 else ": it did not accept the gateway's key."
+    elif status in (401, 403, 407) or fault == "bad_key":
+        is_key = status != 403 or fault == "bad_key"
+        reason = ": it did not accept the gateway's key." if is_key else f": {message}"
         failure = Failure(502, "upstream_denied", f"The upstream answered {status}{reason}")
-        failure.cools_route, failure.should_retry = status != 403, False
-    elif status == 404:
+        failure.cools_route = status in (401, 407) or is_key and is_certain
+        failure.should_retry = False
+    elif status == 404 or fault == "unknown_model":
         failure = Failure(404, "model_not_found", message, "model")
     elif status == 429:
         failure = _temporary("rate_limit_exceeded", message, 429)
@@ -164,6 +191,7 @@ def from_reply(
         if _PARAM.fullmatch(str(details.get("param") or "")):
             failure.param = redact(str(details["param"]), secrets)
         failure.rejects_signature = rejects_signature
+        failure.unsupported = unsupported if status in (400, 422) else None
     else:
         ours = {408: 504, 529: 503}.get(status, status if 500 <= status < 600 else 502)
         failure = _temporary("server_error", message, ours)
@@ -173,4 +201,6 @@ def from_reply(
         failure.fails_over |= failure.is_retryable
     if header and (failure.is_retryable or failure.status == 429):
         failure.retry_after = _retry_after(header)
+    if failure.retry_after is None and status in (429, 503):
+        failure.retry_after = _wait_in_body(cause, cause_text)
     return failure
