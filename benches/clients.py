@@ -22,9 +22,11 @@ PATHS = {
     "responses": "/v1/responses",
     "messages": "/v1/messages?beta=true",
     "chat": "/v1/chat/completions",
+    "embeddings": "/v1/embeddings",
 }
 HEADERS = {
     "responses": {},
+    "embeddings": {},
     "messages": {
         "accept": "application/json",
         "user-agent": "claude-cli/2.1.358 (external, cli)",

@@ -110,7 +110,9 @@ class Server:
         self.rig.script(workload.reply, workload.pause_ms)
         mode = "websocket" if workload.websocket else "http"
         only_forwards = self.name in ("nginx", "upstream")
-        protocol = workload.route if only_forwards else workload.client
+        protocol = (
+            workload.route if only_forwards or workload.client == "embeddings" else workload.client
+        )
         command = (
             LOAD,
             mode,

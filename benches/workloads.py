@@ -75,7 +75,7 @@ class Workload:
     reply: bytes
     connections: int = 16
     route: str = "chat"  # chat, tls, messages or responses
-    client: str = "responses"  # or messages, chat
+    client: str = "responses"  # or messages, chat, embeddings
     pause_ms: int = 0
     per: int = 1  # the cost is divided by this many tokens
     mark: str = MARK
@@ -191,6 +191,18 @@ def image_request(size):
     }
 
 
+def _embeddings(inputs, dimensions, connections):
+    rng = random.Random(inputs)
+    vector = [rng.uniform(-0.1, 0.1) for _ in range(dimensions)]
+    data = [{"object": "embedding", "index": n, "embedding": vector} for n in range(inputs)]
+    usage = {"prompt_tokens": 125 * inputs, "total_tokens": 125 * inputs}
+    reply = compact({"object": "list", "data": data, "model": "m", "usage": usage}).encode()
+    request = {"input": [prose(rng, 500) for _ in range(inputs)]}
+    return Workload(
+        request, reply, connections, client="embeddings", mark="total_tokens", peers=("nginx",)
+    )
+
+
 def _other_clients(calls, deltas, connections, suffix=""):
     """The agent turn from a Messages and from a Chat client, on each protocol of upstream."""
     request, found = agent(calls), {}
@@ -275,6 +287,8 @@ def workloads():
         "agent-stored": Workload(agent_request | {"store": True}, burst, peers=("relay",)),
         "chain-inline": Workload(agent(200), burst, 8),
         "chain": Workload(agent(200), burst, 8, setup="with_stored_chain", peers=()),
+        "embeddings": _embeddings(1, 1536, 32),
+        "embeddings-batch": _embeddings(256, 1536, 2),
         **_other_clients(60, 200, 16),
         **_other_clients(600, 2000, 4, "-x10"),
         **_from_shared(burst),

@@ -11,7 +11,16 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from respgate.api import console, files, messages_and_chat, models, operations, responses, traces
+from respgate.api import (
+    console,
+    embeddings,
+    files,
+    messages_and_chat,
+    models,
+    operations,
+    responses,
+    traces,
+)
 from respgate.api.endpoint import Endpoint, admitted
 from respgate.api.hints import refuse_path
 from respgate.api.websocket import ResponsesSocket
@@ -36,6 +45,7 @@ def _routes() -> list[routing.BaseRoute]:
             "/v1/responses/input_tokens",
             Endpoint(responses.count_tokens, protocol="responses"),
         ),
+        ("POST", "/v1/embeddings", Endpoint(embeddings.create, protocol="responses")),
         ("GET", "/v1/responses/{id}", Endpoint(admitted(responses.retrieve))),
         ("DELETE", "/v1/responses/{id}", Endpoint(responses.delete)),
         ("GET", "/v1/responses/{id}/input_items", Endpoint(admitted(responses.input_items))),

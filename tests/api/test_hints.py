@@ -44,7 +44,7 @@ def test_a_wrong_path_names_the_right_one(gateway, method, path, meant):
 
 
 def test_a_path_that_is_like_none_gets_no_hint(gateway):
-    assert words(gateway.http.post("/v1/embeddings")) == "There is no POST /v1/embeddings."
+    assert words(gateway.http.post("/v1/rerank")) == "There is no POST /v1/rerank."
     assert words(gateway.http.put("/v1/files")) == "There is no PUT /v1/files."
 
 

@@ -17,8 +17,7 @@ pytestmark = pytest.mark.model
 GET_WEATHER = {"name": "get_weather", "description": "Get the weather for a city"}
 
 
-@pytest.fixture(scope="session")
-def llama():
+def serve_smollm2(*options):
     port = free_port()
     command = [
         TOOLS / "llama/bin/llama-server",
@@ -30,13 +29,23 @@ def llama():
         "127.0.0.1",
     ]
     command += ["--port", port, "-c", 2048, "-np", 1, "-t", 1, "-tb", 1, "-n", 200, "--jinja"]
-    command += ["--chat-template-file", ROOT / "tests/real/tools.jinja"]
+    command += ["--chat-template-file", ROOT / "tests/real/tools.jinja", *options]
     server = Service(
         port, command, env=os.environ | {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
     ).start()
     eventually(lambda: httpx.get(f"http://127.0.0.1:{port}/health", trust_env=False).is_success, 90)
     yield f"http://127.0.0.1:{port}/v1"
     server.stop()
+
+
+@pytest.fixture(scope="session")
+def llama():
+    yield from serve_smollm2()
+
+
+@pytest.fixture(scope="session")
+def embedder():
+    yield from serve_smollm2("--embeddings", "--pooling", "mean")
 
 
 @pytest.fixture
@@ -142,3 +151,19 @@ def test_a_compaction_round_trip(responses):
     # The model is too small to summarise well, so its own count shows that it got the summary.
     assert summary.type == "compaction" and resumed.output_text
     assert resumed.usage.input_tokens - alone.usage.input_tokens > compacted.usage.output_tokens > 1
+
+
+def test_embeddings_are_the_servers_own(start, llama, embedder):
+    gateway = start(upstreams={"chat": {"base_url": embedder}, "responses": {"base_url": llama}})
+    direct, ours = openai.OpenAI(base_url=embedder, api_key="none"), gateway.sdk()
+    for given in ("A cat.", ["A cat.", "A kitten.", "Tax law."], [5, 6, 7], [[5, 6], [7]]):
+        for options in ({}, {"encoding_format": "float"}):
+            made = ours.embeddings.create(model="chat", input=given, **options)
+            theirs = direct.embeddings.create(model="smollm2", input=given, **options)
+            assert (made.model, made.usage) == ("chat", theirs.usage)
+            for entry, expected in zip(made.data, theirs.data, strict=True):
+                assert entry.embedding == pytest.approx(expected.embedding, abs=1e-3)
+    ignored = ours.embeddings.with_raw_response.create(model="chat", input="A cat.", dimensions=8)
+    assert ignored.headers["x-gateway-dropped"] == "dimensions"
+    with pytest.raises(openai.BadRequestError, match="--embeddings"):
+        ours.embeddings.create(model="responses", input="A cat.")

@@ -47,6 +47,7 @@ class ReplySize(Struct, gc=False):
     pending: int = 0  # an event or a body that is not yet whole
     items: int = 0  # a count
     echo: int = 0  # of the request
+    uncopied: int = 0  # set aside as it came, to be sent in pieces
 
     @property
     def cost(self) -> int:

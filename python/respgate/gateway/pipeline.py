@@ -15,6 +15,7 @@ from respgate.errors import invalid
 from respgate.gateway import request_work
 from respgate.gateway.access.ownership import claim_ids
 from respgate.gateway.attempt import UpstreamRequest
+from respgate.gateway.clients.embeddings import EmbeddingsRequest, EmbeddingsTranslator
 from respgate.gateway.clients.responses import ResponsesTranslator, split_at_calls
 from respgate.gateway.clients.table import TRANSLATORS
 from respgate.gateway.clients.translator import ClientTranslator
@@ -144,6 +145,23 @@ async def compact(ctx: RequestContext) -> bytes:
     """Answers `POST /v1/responses/compact`."""
     request, routes = await _resolve_unstored(ctx)
     return await compacted(ctx, routes, request)
+
+
+async def embed(ctx: RequestContext) -> bytes:
+    """Answers `POST /v1/embeddings`. A fallback's vectors would not match, so none is tried."""
+    body = await ctx.read_body()
+    read = functools.partial(EmbeddingsRequest, body)
+    request = await request_work.parse(ctx.memory, request_work.IN_PYTHON, body, read)
+    if metadata := request.metadata:
+        ctx.trace.metadata = Raw(metadata)
+    await _admit(ctx, request.model, request.estimate)
+    # With no prompt cache to stay near, each request draws its route afresh.
+    routes = ctx.gateway.catalog.order(request.model, ctx.caller, lambda: ctx.trace.id)
+    own = [route for route in routes if route.name == request.model]
+    attempt = await Failover(ctx, own, EmbeddingsTranslator(ctx, request)).first_output()
+    ctx.release_body()
+    await attempt.relay()
+    return attempt.reply.end()
 
 
 async def dry_run(ctx: RequestContext, headers: dict[str, str] | None = None) -> UpstreamRequest:

@@ -41,7 +41,7 @@ class ReplyMemory:
         if last or b"\n" in data or b"\r" in data:  # the pending event may now be decoded
             held = _COPIES * max(size.output, pending) + min(size.output, pending) + self._decoded
         held += _OTHER_COPIES * size.other + _ITEM_SIZE * size.items + self.transport
-        held += _ECHO_COPIES * size.echo * self.counts_echo
+        held += _ECHO_COPIES * size.echo * self.counts_echo + size.uncopied
         self._memory.hold("reply", held)
         self._held = held
         return size.cost + len(data) + self._decoded // 4
@@ -49,5 +49,5 @@ class ReplyMemory:
     def count_closed(self) -> None:
         """For a reply that has only to be sent."""
         size = self._reply.size()
-        held = _COPIES_ONCE_CLOSED * (size.output + size.other + size.echo)
+        held = _COPIES_ONCE_CLOSED * (size.output + size.other + size.echo) + size.uncopied
         self._memory.hold("reply", min(held + _ITEM_SIZE * size.items, self._held))

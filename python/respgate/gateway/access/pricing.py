@@ -127,7 +127,7 @@ class Tariff:
     def estimate(self, terms: Terms) -> float:
         """What a request costs if nothing of it is cached and it uses all its output."""
         writes = terms.input_tokens if terms.cache_ttl else 0
-        output = terms.output_limit or _EXPECTED_OUTPUT
+        output = _EXPECTED_OUTPUT if terms.output_limit is None else terms.output_limit
         return self.cost(Usage(terms.input_tokens, 0, writes, output), {}, b"", terms)
 
     def cost(self, usage: Usage, report: Object, output: bytes, terms: Terms) -> float:
