@@ -24,6 +24,10 @@ from respgate.telemetry.metrics import metrics_folder
 
 __all__ = ["check_exposure", "serve"]
 
+# Granian's wait for a head also ends idle connections. A load balancer must be the first to close
+# one, or it may send a request as we do; Google Cloud's keeps them for 600 seconds.
+_IDLE_SECONDS = 620
+
 _LOGGING = {
     "formatters": {"plain": {"format": "%(levelname)s %(message)s"}},
     "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
@@ -43,7 +47,9 @@ def _granian_options(address: str, settings: Server) -> dict[str, Any]:
         "runtime_mode": RuntimeModes.st,
         "backlog": 8192,
         # Each connection keeps its read buffer for as long as its stream lasts.
-        "http1_settings": HTTP1Settings(max_buffer_size=tuning.READ_BUFFER),
+        "http1_settings": HTTP1Settings(
+            max_buffer_size=tuning.READ_BUFFER, header_read_timeout=_IDLE_SECONDS * 1000
+        ),
         # For each stream. By default a head, which needs no key, may be 16 MiB.
         "http2_settings": HTTP2Settings(
             max_headers_size=tuning.READ_BUFFER, max_send_buffer_size=64 << 10

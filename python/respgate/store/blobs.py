@@ -66,7 +66,15 @@ class Bucket:
         from botocore.exceptions import BotoCoreError, ClientError
 
         self.errors: tuple[type[Exception], ...] = (OSError, Boto3Error, BotoCoreError, ClientError)
-        config = Config(connect_timeout=3, read_timeout=30, retries={"total_max_attempts": 2})
+        # Some stores other than S3 refuse the checksum headers that boto3 adds by default.
+        checksums = "when_required" if endpoint else None
+        config = Config(
+            connect_timeout=3,
+            read_timeout=30,
+            retries={"total_max_attempts": 2},
+            request_checksum_calculation=checksums,
+            response_checksum_validation=checksums,
+        )
         self._client = boto3.client("s3", endpoint_url=endpoint or None, config=config)
         self._one_part_at_a_time = TransferConfig(use_threads=False)
         self._bucket = bucket
