@@ -231,7 +231,10 @@ def keys() -> None:
 @_stored
 @click.argument("name")
 @click.option(
-    "--model", "models", multiple=True, help="Repeat for each allowed model. Default: all."
+    "--model",
+    "models",
+    multiple=True,
+    help="Repeat for each allowed model or pattern. Default: all.",
 )
 @click.option("--requests-per-minute", type=int)
 @click.option("--tokens-per-minute", type=int)

@@ -101,9 +101,14 @@ class RouteSettings(Struct):
     price: Price | None = None
     quirks: dict[str, Any] = {}
 
+    @property
+    def is_open(self) -> bool:
+        """Under a pattern: whether the upstream's model follows the name that was asked for."""
+        return not self.model or "*" in self.model
+
 
 class ModelSettings(Struct):
-    """`[models.NAME]`: a name that clients ask for."""
+    """`[models.NAME]`: a name that clients ask for, or a pattern of names."""
 
     routes: Annotated[list[RouteSettings], Meta(min_length=1)]
     fallbacks: list[str] = []
@@ -174,6 +179,11 @@ class Config(Struct):
     retries: Retries = field(default_factory=Retries)
     storage: Storage = field(default_factory=Storage)
     traces: Traces = field(default_factory=Traces)
+
+    @property
+    def served_models(self) -> dict[str, ModelSettings]:
+        """With no `[models]`, every name goes to the one upstream."""
+        return self.models or {"*": ModelSettings([RouteSettings(next(iter(self.upstreams)))])}
 
     def with_server(self, **changes: Any) -> "Config":
         """A copy with other values for some of `[server]`."""

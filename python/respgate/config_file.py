@@ -20,6 +20,7 @@ from respgate.codec.dialect import Quirks
 from respgate.config import Config, Grant, ModelSettings, UpstreamSettings
 from respgate.data_dir import DataDir
 from respgate.errors import ConfigError
+from respgate.model_names import allows, longest_match, overlap
 from respgate.protocols import PROTOCOLS
 
 T = TypeVar("T")
@@ -215,12 +216,32 @@ def _check_models(config: Config) -> None:
     if not config.models and len(config.upstreams) > 1:
         raise ConfigError("models: with several upstreams, say which models each one serves")
     for name, model in config.models.items():
+        _check_stars(name, f"models.{name}")
         for index, route in enumerate(model.routes):
             path = f"models.{name}.routes[{index}]"
             _choose(route.upstream, config.upstreams, f"{path}.upstream", "upstream")
             convert_table(route.quirks, Quirks, f"{path}.quirks")
+            if "*" in name:
+                _check_stars(route.model, f"{path}.model")
         for fallback in model.fallbacks:
-            _choose(fallback, config.models, f"models.{name}.fallbacks", "model")
+            path = f"models.{name}.fallbacks"
+            _check_served(fallback, config, path)
+            if "*" in fallback and "*" not in name:
+                pattern = longest_match(config.models, fallback)
+                if not pattern or any(route.is_open for route in config.models[pattern].routes):
+                    raise ConfigError(f"{path}: '{fallback}' is a pattern; name one of its models")
+
+
+def _check_stars(name: str, path: str) -> None:
+    if name.count("*") > 1:
+        raise ConfigError(f"{path}: '{name}' may have only one *")
+
+
+def _check_served(name: str, config: Config, path: str) -> None:
+    """Refuses a name or a pattern that fits no model."""
+    _check_stars(name, path)
+    if not any(overlap(name, served) for served in config.served_models):
+        _choose(name, config.models, path, "model")
 
 
 def check_key(name: str, grant: Grant, config: Config) -> None:
@@ -228,17 +249,17 @@ def check_key(name: str, grant: Grant, config: Config) -> None:
     path = f"keys.{name}"
     if not _KEY_NAME.fullmatch(name):
         raise ConfigError(f"{path}: a key's name is up to 64 letters, digits and . _ @ + -")
-    for allowed in grant.models or [] if config.models else []:
-        _choose(allowed, config.models, f"{path}.models", "model")
+    for allowed in grant.models or []:
+        _check_served(allowed, config, f"{path}.models")
     if grant.monthly_budget is None:
         return
     reporting = {name for name, u in config.upstreams.items() if profiles.reports_cost(u)}
-    if not (config.models or reporting):
-        raise ConfigError(f"{path}.monthly_budget needs [models] with prices")
-    for allowed, model in config.models.items():
-        is_priced = model.price or all(r.price or r.upstream in reporting for r in model.routes)
-        if not is_priced and (grant.models is None or allowed in grant.models):
-            raise ConfigError(f"{path}.monthly_budget needs models.{allowed}.price")
+    for served, model in config.models.items():
+        # A pattern's prices may come from its upstream's list, so requests are checked instead.
+        if "*" in served or not allows(grant.models, served):
+            continue
+        if not (model.price or all(r.price or r.upstream in reporting for r in model.routes)):
+            raise ConfigError(f"{path}.monthly_budget needs models.{served}.price")
 
 
 def _check_keys(config: Config) -> None:

@@ -127,9 +127,10 @@ def effort_for_budget(tokens: int) -> str:
     return next((e for e in ("low", "medium") if tokens <= _BUDGETS[_EFFORTS.index(e)]), "high")
 
 
-def states_output_limit(named: list[str]) -> bool:
-    """Whether one of these quirks gives the model's own `max_tokens`."""
-    return any("max_tokens" in table()["quirks"][name]["set"] for name in named)
+def stated_output_limit(named: list[str]) -> int | None:
+    """The model's own `max_tokens`, if one of these quirks gives it."""
+    stated = (table()["quirks"][name]["set"].get("max_tokens") for name in reversed(named))
+    return next(filter(None, stated), None)
 
 
 def nearest_effort(name: str, offered: tuple[str, ...]) -> str:

@@ -129,7 +129,11 @@ def test_codex_is_given_no_guessed_window(start):
             UPSTREAM + "[models.gpt-5.5]\nroutes = [{ upstream = 'local' }]",
             r'\[models\."gpt-5\.5"\]',
         ),
-        (UPSTREAM + "[keys.a]\nkey_env = 'HOME'\nmonthly_budget = 1", "prices"),
+        (
+            UPSTREAM + "[models.m]\nroutes = [{ upstream = 'local' }]\n"
+            "[keys.a]\nkey_env = 'HOME'\nmonthly_budget = 1",
+            "needs models.m.price",
+        ),
         ("", "upstreams"),
         ("[server", "not valid TOML"),
     ],

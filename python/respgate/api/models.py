@@ -1,12 +1,14 @@
 """`/v1/models`, in a shape that suits OpenAI's and Anthropic's SDKs, and Codex's catalog."""
 
-from collections.abc import Iterable
+import asyncio
 from typing import Any
 
 from respgate.api.exchange import Exchange
 from respgate.errors import invalid
+from respgate.gateway.routing.catalog import Catalog
 
 _MAX_PAGE = 1000
+_STEP = 50  # models described in one turn of the loop
 _CODEX_INSTRUCTIONS = (
     "You are a coding agent working in the user's repository through the tools you are given. "
     "Read the relevant code before you change it, make the smallest change that does the job, and "
@@ -15,12 +17,8 @@ _CODEX_INSTRUCTIONS = (
 )
 
 
-async def _described(exchange: Exchange, name: str) -> dict[str, Any]:
-    routes = exchange.gateway.catalog.routes_of(name, exchange.caller)
-    for route in routes:
-        if route.is_stale and route.upstream.was_reached:
-            await route.prepare()
-    window = _smallest(route.context_window for route in routes)
+def _described(catalog: Catalog, name: str) -> dict[str, Any]:
+    window, max_tokens = catalog.limits(name)
     return {
         "id": name,
         "context_window": window,
@@ -34,13 +32,8 @@ async def _described(exchange: Exchange, name: str) -> dict[str, Any]:
         "created_at": "1970-01-01T00:00:00Z",
         "lifecycle": "active",
         "max_input_tokens": window,
-        "max_tokens": _smallest(route.max_output_tokens for route in routes),
+        "max_tokens": max_tokens,
     }
-
-
-def _smallest(limits: Iterable[int | None]) -> int | None:
-    """Of those that are known. A conversation may land on any route, so it must fit them all."""
-    return min(filter(None, limits), default=None)
 
 
 def _position(names: list[str], exchange: Exchange, cursor: str) -> int:
@@ -70,14 +63,18 @@ def _for_codex(model: dict[str, Any], priority: int) -> dict[str, Any]:
 
 async def index(exchange: Exchange) -> None:
     """Answers `GET /v1/models`. Without `limit` it lists all, since OpenAI's SDKs do not page."""
-    names = await exchange.gateway.catalog.names(exchange.caller)
+    catalog = exchange.gateway.catalog
+    names = await catalog.names(exchange.caller)
     query = exchange.query
     limit = exchange.limit(_MAX_PAGE, _MAX_PAGE) if "limit" in query else len(names)
     start = _position(names, exchange, "after_id") + 1 if "after_id" in query else 0
     end = _position(names, exchange, "before_id") if "before_id" in query else len(names)
     between = names[start:end]
     page = between[-limit:] if "before_id" in query else between[:limit]
-    models = [await _described(exchange, name) for name in page]
+    models = []
+    for first in range(0, len(page), _STEP):
+        models += [_described(catalog, name) for name in page[first : first + _STEP]]
+        await asyncio.sleep(0)
     listing: dict[str, Any] = {
         "object": "list",
         "data": models,
@@ -94,5 +91,7 @@ async def index(exchange: Exchange) -> None:
 
 async def retrieve(exchange: Exchange) -> None:
     """Answers `GET /v1/models/{id}`."""
-    await exchange.gateway.catalog.names(exchange.caller)
-    await exchange.json(await _described(exchange, exchange.path_param("id")))
+    catalog, name = exchange.gateway.catalog, exchange.path_param("id")
+    await catalog.names(exchange.caller)
+    catalog.routes_of(name, exchange.caller)
+    await exchange.json(_described(catalog, name))

@@ -9,6 +9,7 @@ from respgate.config import Config
 from respgate.errors import Unavailable
 from respgate.gateway.routing.catalog import Catalog
 from respgate.gateway.routing.upstream import Upstream, similar_urls
+from respgate.model_names import matched
 from respgate.server import check_exposure
 from respgate.store.store import Store
 
@@ -80,7 +81,7 @@ async def run(config: Config) -> bool:
         listed = f"{len(upstream.listing)} models listed" if upstream.has_listing else "no /models"
         verdict = f"FAILED: {problem}" if problem else f"ok, profile {upstream.profile}, {listed}"
         print(f"upstream {name}: {verdict}")
-    for routes in catalog.models.values():
+    for routes in (*catalog.models.values(), *(p.routes for p in catalog.patterns.values())):
         for route in routes:
             listing = route.upstream.listing
             note = (
@@ -88,6 +89,9 @@ async def run(config: Config) -> bool:
                 if listing and route.model not in listing
                 else ""
             )
+            if route.is_open and listing:
+                fitting = sum(1 for model in listing if matched(route.model, model))
+                note = f", which fits {fitting} listed models"
             print(f"model {route.name}: {route.upstream.name}/{route.model}{note}")
     catalog.close()
     await store.close()

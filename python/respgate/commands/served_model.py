@@ -1,13 +1,20 @@
 """What a running gateway says of a model, for the commands that set up a client."""
 
 import ssl
+import sys
+from typing import TypeVar
+from urllib.parse import quote
 
 import httpx
 import msgspec
 
 from respgate.errors import ConfigError
+from respgate.model_names import allows
+
+T = TypeVar("T")
 
 KEY_VARIABLE = "RESPGATE_API_KEY"
+_MAX_SHOWN = 10
 
 
 class ServedModel(msgspec.Struct):
@@ -28,24 +35,38 @@ def root_url(url: str) -> str:
 
 
 def find_model(url: str, key: str | None, name: str | None) -> ServedModel:
-    """The model of that name, or else the first. A gateway that lists none may take any name."""
-    models = {model.id: model for model in _list_models(f"{root_url(url)}/v1", key)}
-    name = name or next(iter(models), None)
-    if name is None or models and name not in models:
-        raise ConfigError(f"pass --model with one that the gateway serves: {', '.join(models)}")
-    return models.get(name, ServedModel(name))
+    """The model of that name, or else the first. A pattern serves unlisted names too."""
+    base = f"{root_url(url)}/v1"
+    listing = _get(base, "/models", key, _Listing)
+    if listing is None:
+        raise ConfigError(f"{base}/models answered 404")
+    models = {model.id: model for model in listing.data}
+    name = name or next(iter(models), "")
+    if name in models:
+        return models[name]
+    names = [*models]
+    shown = ", ".join(names[:_MAX_SHOWN]) + (", ..." if len(names) > _MAX_SHOWN else "")
+    found = _get(base, f"/models/{quote(name, safe='')}", key, ServedModel) if name else None
+    if not found:
+        raise ConfigError(f"pass --model with one that the gateway serves: {shown}")
+    if names and not allows(names, name):
+        print(f"The gateway takes '{name}', but lists only: {shown}", file=sys.stderr)
+    return found
 
 
-def _list_models(base: str, key: str | None) -> list[ServedModel]:
+def _get(base: str, path: str, key: str | None, shape: type[T]) -> T | None:
+    """None for a 404."""
     try:
         headers = {"authorization": f"Bearer {key}"} if key else {}
         response = httpx.get(
-            f"{base}/models", headers=headers, verify=ssl.create_default_context(), trust_env=False
+            base + path, headers=headers, verify=ssl.create_default_context(), trust_env=False
         )
         if response.status_code == 200:
-            return msgspec.json.decode(response.content, type=_Listing).data
+            return msgspec.json.decode(response.content, type=shape)
     except (httpx.HTTPError, httpx.InvalidURL, msgspec.DecodeError, ValueError):
         raise ConfigError(f"no gateway answers at {base}; start one, or pass --url") from None
     if response.status_code == 401:
         raise ConfigError(f"the gateway needs a key; put yours in {KEY_VARIABLE}")
-    raise ConfigError(f"{base}/models answered {response.status_code}")
+    if response.status_code != 404:
+        raise ConfigError(f"{base}{path} answered {response.status_code}")
+    return None

@@ -52,7 +52,7 @@ class Failover:
                 route = await self._find_place(route, for_client)
             if route and (attempt := await self._try(route, for_client)):
                 attempt.route.health.record_success()
-                ctx.trace.model = attempt.route.name
+                ctx.trace.model, ctx.trace.pattern = attempt.route.name, attempt.route.counted_as
                 if for_client:
                     ctx.trace.first_token_ms = ctx.elapsed_ms()
                 return attempt
@@ -182,14 +182,14 @@ class Failover:
                 # A typing mistake must not send all of a model's traffic to its fallback.
                 self._pending = [other for other in self._pending if other.name == route.name]
         catalog = self._ctx.gateway.catalog
-        if failure.code == "model_not_found" and not catalog.models:
+        if failure.code == "model_not_found" and route.is_open:
             # Where names pass through, it is the upstream that finds one wrong.
             failure.message = (
                 f"{failure.message} {catalog.hint(route.name, self._ctx.caller)}".rstrip()
             )
         if failure.cools_route:
             cooldown = self._ctx.gateway.config.retries.cooldown
-            route.health.record_failure(cooldown, failure.retry_after)
+            route.health.blamed_for(failure.code).record_failure(cooldown, failure.retry_after)
         if failure.is_retryable:
             self._retryable.append((route, failure))
         # A client does best to hear of a failure that is worth retrying.

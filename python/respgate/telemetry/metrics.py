@@ -129,8 +129,8 @@ class Metrics:
         requests, attempts = self._totals.counters["requests"], self._totals.counters["attempts"]
         groups: dict[tuple[str, str], list[Trace]] = defaultdict(list)
         for trace in traces:
-            # Only names that a route answered to become labels; clients choose the others.
-            key, model = trace.key, trace.model or ""
+            # Only configured or listed names become labels; clients choose the others.
+            key, model = trace.key, trace.pattern or trace.model or ""
             groups[key, model].append(trace)
             requests[key, model, trace.outcome] += 1
             for attempt in trace.attempts:

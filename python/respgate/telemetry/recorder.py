@@ -107,7 +107,8 @@ class Recorder:
             self._exporter.add(traces)
 
     def _add_usage(self, trace: Trace) -> None:
-        key = int(trace.created_at) // 60 * 60, trace.key, trace.model or "", trace.app_name or ""
+        model = trace.pattern or trace.model or ""
+        key = int(trace.created_at) // 60 * 60, trace.key, model, trace.app_name or ""
         sums = self._usage.get(key) or self._usage.setdefault(key, UsageRow(*key))
         sums.requests += 1
         sums.errors += trace.failed

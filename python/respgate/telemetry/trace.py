@@ -50,6 +50,7 @@ class Trace(Struct, gc=False):
     outcome: str = "completed"  # the response's status, or an error's code
     requested_model: str | None = None
     model: str | None = None
+    pattern: str | None = None  # takes the place of `model` in metrics and usage
     stream: bool = False
     total_ms: float = 0
     first_token_ms: float | None = None

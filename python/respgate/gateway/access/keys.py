@@ -9,6 +9,7 @@ from respgate.codec import engine
 from respgate.config import Config, Grant, is_loopback
 from respgate.config_file import secret_from
 from respgate.errors import ApiError, Unavailable
+from respgate.model_names import allows
 from respgate.store.keys import digest_of
 from respgate.store.store import Store
 
@@ -42,7 +43,7 @@ class Caller:
 
     def may_use(self, model: str) -> bool:
         """Whether the key is allowed this model."""
-        return self.grant.models is None or model in self.grant.models
+        return self.grant.models is None or allows(self.grant.models, model)
 
 
 class Authenticator:

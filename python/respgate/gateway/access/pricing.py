@@ -19,6 +19,20 @@ _TICKS_PER_DOLLAR = 1e10  # xAI's unit
 _EXPECTED_OUTPUT = 8192  # tokens, for a request that goes out with no limit
 _COST_MEMBERS = frozenset(("cost", "cost_in_usd_ticks", "estimated_cost"))
 _TIER_MEMBERS = frozenset(("service_tier", "speed", "inference_geo"))
+# The members of `Price`, as model lists name them.
+_OPENROUTER_RATES = {  # dollars a token, as text
+    "input": "prompt",
+    "output": "completion",
+    "cached_input": "input_cache_read",
+    "cache_write": "input_cache_write",
+    "cache_write_1h": "input_cache_write_1h",
+}
+_TOGETHER_RATES = {name: name for name in ("input", "output", "cached_input")}  # a million tokens
+_XAI_RATES = {  # ticks a token
+    "input": "prompt_text_token_price",
+    "output": "completion_text_token_price",
+    "cached_input": "cached_prompt_text_token_price",
+}
 _LIFETIME_COUNTS = {"1h": "ephemeral_1h_input_tokens", "12h": "ttl_12h_tokens"}
 
 
@@ -209,18 +223,22 @@ def cost_of(
 
 
 def listed_price(entry: Object) -> Price | None:
-    """From an entry of /models in OpenRouter's form: dollars a token, as text."""
+    """From an entry of /models. None unless its form, and so its unit, is a known one."""
     pricing = object_of(entry, "pricing")
     try:
-        rates = {
-            name: float(pricing[field]) * _MILLION
-            for name, field in (
-                ("input", "prompt"),
-                ("output", "completion"),
-                ("cached_input", "input_cache_read"),
-            )
-            if field in pricing
-        }
-        return msgspec.convert(rates, Price)
-    except (ValueError, TypeError):  # also -1, which marks a price that varies
+        if text_of(pricing, "prompt"):
+            # A fee for each request has no place in a `Price`.
+            has_fee = float(pricing.get("request") or 0)
+            return None if has_fee else _price_in(pricing, _OPENROUTER_RATES, _MILLION)
+        if "hourly" in pricing:
+            price = _price_in(pricing, _TOGETHER_RATES, 1)
+            return price if price.input or price.output else None  # else not billed by the token
+        return _price_in(entry, _XAI_RATES, _MILLION / _TICKS_PER_DOLLAR) if entry else None
+    except (ValueError, TypeError):  # a rate is missing, or is -1 for a price that varies
         return None
+
+
+def _price_in(source: Object, fields: dict[str, str], scale: float) -> Price:
+    given = {name: source.get(field) for name, field in fields.items()}
+    rates = {name: float(rate) * scale for name, rate in given.items() if rate is not None}
+    return msgspec.convert(rates, Price)

@@ -4,6 +4,7 @@ import time
 
 _MAX_COOLDOWN = 60
 _MAX_RETRIES = 20
+_OF_THE_UPSTREAM = ("upstream_unreachable", "upstream_timeout", "upstream_denied")
 
 
 class RouteHealth:
@@ -33,6 +34,29 @@ class RouteHealth:
             wait = retry_after or cooldown * 2 ** min(self.failures, 10)
             self._cooling_until = time.monotonic() + min(wait, _MAX_COOLDOWN)
             self.failures += 1
+
+    def blamed_for(self, code: str) -> "RouteHealth":
+        """The health that a failure with this code counts against."""
+        return self
+
+
+class MatchedHealth(RouteHealth):
+    """Of one model among a pattern's. An upstream that is down cools all of them at once."""
+
+    def __init__(self, shared: RouteHealth) -> None:
+        super().__init__()
+        self._shared = shared
+
+    @property
+    def cooling_seconds(self) -> float:
+        return max(super().cooling_seconds, self._shared.cooling_seconds)
+
+    def record_success(self) -> None:
+        super().record_success()
+        self._shared.record_success()
+
+    def blamed_for(self, code: str) -> RouteHealth:
+        return self._shared if code in _OF_THE_UPSTREAM else self
 
 
 class RetryBudget:

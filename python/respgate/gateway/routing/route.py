@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from typing import Any
 
 from respgate import profiles
 from respgate.codec import engine
@@ -10,11 +11,25 @@ from respgate.config import ModelSettings, Price, RouteSettings
 from respgate.gateway.access.pricing import Tariff, listed_price
 from respgate.gateway.routing.health import RouteHealth
 from respgate.gateway.routing.upstream import Upstream
+from respgate.model_names import carried
 
 _DEFAULT_MAX_TOKENS = 4096
 _LEAST_ROOM = 2048
 _ESTIMATE_MARGIN = 1.25
 _HIGHEST_PRICE = Price(input=10, output=50)  # about that of the dearest common models
+
+
+def upstream_model(name: str, settings: RouteSettings, pattern: str | None) -> str:
+    """The upstream's name for the model that a client calls `name`."""
+    return (carried(pattern, name, settings.model) if pattern else settings.model) or name
+
+
+def known_output_limit(
+    upstream: Upstream, model: str, quirk_names: list[str], overrides: dict[str, Any]
+) -> int | None:
+    """As configured, else as the upstream lists it, else as the model's quirks state it."""
+    limit: int | None = overrides.get("max_tokens") or upstream.output_limit(model)
+    return limit or profiles.stated_output_limit(quirk_names)
 
 
 class Route:
@@ -25,10 +40,17 @@ class Route:
     """
 
     def __init__(
-        self, name: str, model: ModelSettings, settings: RouteSettings, upstream: Upstream
+        self,
+        name: str,
+        model: ModelSettings,
+        settings: RouteSettings,
+        upstream: Upstream,
+        pattern: str | None = None,
     ) -> None:
         self.name = name  # the public one
-        self.model = settings.model or name  # the upstream's
+        self.model = upstream_model(name, settings, pattern)
+        self.is_open = bool(pattern and settings.is_open)  # the client chooses `model`
+        self._pattern = pattern  # that matched `name`
         self.upstream = upstream
         self.weight = settings.weight
         self.health = RouteHealth()
@@ -37,7 +59,8 @@ class Route:
         self._price = settings.price or model.price
         self._overrides = upstream.settings.quirks | settings.quirks
         self._identity = f"{upstream.name}/{self.model}"
-        self._revision: int | None = None  # of the model list that it was built from
+        # Of the model list that it was built from.
+        self._revision = upstream.revision if upstream.was_reached else None
         self._build()
 
     @property
@@ -69,10 +92,12 @@ class Route:
         # Profiles describe a model's own rules under Chat; they hold for its native API too.
         as_chat = profiles.quirk_names("chat", upstream.profile, self.model)
         self.model_quirks = profiles.resolve(as_chat, self._overrides)
-        price = self._price
+        entry = upstream.listing.get(self.model, {})
+        # Clients can invent names, so metrics and usage get only those that the upstream lists.
+        self.counted_as = None if self.is_open and entry else self._pattern
+        price = self._price or listed_price(entry)
         if not price and profiles.reports_cost(upstream.settings):
-            # For holds, and for replies that are cut before their report.
-            price = listed_price(upstream.listing.get(self.model, {})) or _HIGHEST_PRICE
+            price = _HIGHEST_PRICE  # for holds, and for replies that are cut before their report
         self.tariff = Tariff(price, self.model) if price else None
 
     def _dialect(self) -> Dialect:
@@ -101,9 +126,7 @@ class Route:
     @property
     def max_output_tokens(self) -> int | None:
         """The model's own limit, if it is known and not merely assumed."""
-        is_listed = self.upstream.output_limit(self.model) or "max_tokens" in self._overrides
-        is_known = is_listed or profiles.states_output_limit(self.quirk_names)
-        return self.dialect.quirks.max_tokens if is_known else None
+        return known_output_limit(self.upstream, self.model, self.quirk_names, self._overrides)
 
     def output_limit(self, asked: int, input_tokens: int) -> int:
         """For clients that ask for Claude's limits on any model: what this one would not refuse."""

@@ -80,6 +80,7 @@ class Upstream:
         ]
         self.secrets = [key, *others] if len(key) >= 4 else others
         self.listing: dict[str, dict[str, Any]] = {}
+        self._owners_profile = ""
         self.revision = 0  # of the listing; routes rebuild their dialect when it changes
         self.was_reached = False
         self.failure: Failure | None = None
@@ -107,8 +108,7 @@ class Upstream:
     @property
     def profile(self) -> str:
         """The provider: as configured, else by host, else by the owners of its models."""
-        owners = {str(entry.get("owned_by")) for entry in self.listing.values()}
-        return self._known_profile or profiles.by_owners(owners) or "generic"
+        return self._known_profile or self._owners_profile or "generic"
 
     def context_window(self, model: str) -> int | None:
         """From the model list, under whichever name this server gives it."""
@@ -206,4 +206,6 @@ class Upstream:
         self.has_listing = True
         if listing != self.listing:
             self.listing = listing
+            owners = {str(entry.get("owned_by")) for entry in listing.values()}
+            self._owners_profile = profiles.by_owners(owners)
             self.revision += 1
