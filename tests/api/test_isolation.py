@@ -107,3 +107,9 @@ def test_the_heaviest_key_loses_a_request_so_that_a_light_one_is_served(start):
         eventually(lambda: gateway.post(input="x" * 600_000).status_code == 503)
         assert gateway.post(input="x" * 20_000, key="bob").status_code == 200
         assert heavy.recv(12) == b"HTTP/1.1 503"
+
+
+def test_a_conversation_holds_ten_thousand_files(gateway, upstream):
+    part = {"type": "input_file", "file_id": gateway.upload("a.txt", b"a").json()["id"]}
+    reply = gateway.post({"role": "user", "content": [part] * 10_001})
+    assert (reply.status_code, "10,000 files" in reply.text, upstream.requests) == (400, True, [])

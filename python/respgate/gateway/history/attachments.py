@@ -21,6 +21,7 @@ from respgate.store.files import File
 
 MAX_INLINE = 20 << 20
 _MAX_INLINE_TOTAL = 45 << 20  # 60 MB in base64
+_MAX_FILES = 10_000
 _URL_PERIOD = 12 * 3600  # a URL is the same for this long, and works for at least as long again
 _GUESSING = MAX_BODY  # as a size: even a short file's charset is guessed on a thread
 _EXPECTED = {
@@ -46,6 +47,8 @@ class _Upload(NamedTuple):
 async def resolve_attachments(request: Request, route: Route, ctx: RequestContext) -> list[bytes]:
     """A replacement for each of the request's references. They count until its first output."""
     links, traits = await references_of(request), route.upstream.traits
+    if len(links) > _MAX_FILES:
+        raise invalid("input", f"A conversation may hold {_MAX_FILES:,} files.")
     parts = await run_steps(sum(map(len, links)), file_parts.read_all(links))
     videos = {part.video_id for part in parts} - {""}
     await check_ids(videos, ctx.caller, route.upstream.settings, ctx.gateway.store)
