@@ -81,6 +81,19 @@ def test_an_exact_name_wins_and_then_the_longest_pattern(gateway, hub, ask):
         assert refusal(ask(gateway, model=name)) == (404, "model_not_found", "model")
 
 
+def test_the_other_endpoints_take_matched_names(gateway, hub):
+    hub.script({"data": [{"embedding": [0.5]}]})
+    reply = gateway.sdk().embeddings.create(model="own/vectors", input="a", encoding_format="float")
+    assert (reply.model, hub.last["model"]) == ("own/vectors", "acme/vectors")
+    assert gateway.post(model="or/acme/big", path="/v1/responses/compact").status_code == 200
+    assert gateway.post(model="own/big", path="/v1/responses/input_tokens").json()["input_tokens"]
+    counted = messages(gateway, model="claude-x", path="/v1/messages/count_tokens")
+    assert counted.json()["input_tokens"]
+    with gateway.sdk().responses.connect() as socket:
+        socket.send({"type": "response.create", "model": "claude-x", "input": "hi"})
+        assert next(iter(socket)).response.model == "claude-x"
+
+
 def test_half_a_character_in_a_name_is_no_server_error(gateway):
     rest = '"input": "hi", "messages": [{"role": "user", "content": "hi"}], "max_tokens": 9'
     for path in ("responses", "messages", "chat/completions"):
