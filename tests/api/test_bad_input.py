@@ -34,7 +34,7 @@ def nested(depth):
         (GOOD.replace(b"hi", b"\xff"), "not valid UTF-8"),
         (GOOD.replace(b'"chat"', b"5"), "'model' must be a string"),
         (nested(129), "deeper than 128"),
-        (nested(1_000_000), "deeper than 128"),
+        (nested(900_000), "deeper than 128"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

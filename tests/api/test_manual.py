@@ -38,6 +38,8 @@ INSTALLS = {
 BENCHMARKS = {
     ".venv/bin/python -m benches.cpu",
     ".venv/bin/python -m benches.capacity",
+    ".venv/bin/python -m benches.scaling",
+    ".venv/bin/python -m benches.scaling_replies",
     ".venv/bin/pytest benches",
 }
 # Some examples only define something. Each is followed by code that uses it.
