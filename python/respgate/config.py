@@ -97,6 +97,7 @@ class RouteSettings(Struct):
 
     upstream: str
     model: str = ""
+    base_model: str = ""  # the model behind a deployment's name
     weight: Amount = 1
     price: Price | None = None
     quirks: dict[str, Any] = {}

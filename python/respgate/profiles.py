@@ -1,16 +1,16 @@
 """Reads `profiles.toml`: which quirks a route has, and how it is sent each reasoning effort."""
 
 import functools
-import itertools
 import re
 import tomllib
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from importlib.resources import files
-from typing import Any, Literal
+from typing import Any
 from urllib.parse import urlsplit
 
 import msgspec
+from msgspec.structs import replace
 
 from respgate.codec.dialect import Effort, Quirks
 from respgate.config import UpstreamSettings
@@ -18,6 +18,9 @@ from respgate.protocols import Protocol
 
 _EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max", "ultra")
 _BUDGETS = (0, 1024, 2048, 8192, 16384, 24576, 32768, 32768)
+_SWITCHES = ("switch", "flag", "together")
+# Without `display`, newer Claude models return thinking blocks with no text.
+_ADAPTIVE = {"thinking": {"type": "adaptive", "display": "summarized"}}
 
 
 @functools.cache
@@ -74,12 +77,19 @@ def _for_model(profile: str, model: str) -> str:
 
 
 def _rules(protocol: Protocol, profile: str, model: str) -> Iterator[dict[str, Any]]:
-    """The first rule of each group that matches the model."""
+    """The first rule of each group that matches the model, with the group's `source`."""
     profile = _for_model(profile, model)
     for group in table()["models"]:
         if protocol in group["protocols"] and profile in group.get("profiles", [profile]):
             matching = (r for r in group["rules"] if re.search(r["match"], model, re.IGNORECASE))
-            yield from itertools.islice(matching, 1)
+            if rule := next(matching, None):
+                yield group | rule
+
+
+def is_known(model: str) -> bool:
+    """Whether some rule is about this model."""
+    patterns = (rule["match"] for group in table()["models"] for rule in group["rules"])
+    return any(pattern and re.search(pattern, model, re.IGNORECASE) for pattern in patterns)
 
 
 def quirk_names(protocol: Protocol, profile: str, model: str) -> list[str]:
@@ -89,7 +99,7 @@ def quirk_names(protocol: Protocol, profile: str, model: str) -> list[str]:
     found += table()["protocols"][protocol]
     for rule in _rules(protocol, profile, model):
         found += rule["quirks"]
-    return list(dict.fromkeys(found))
+    return list(dict.fromkeys(reversed(found)))[::-1]  # one that comes twice applies last
 
 
 def sources(protocol: Protocol, profile: str, model: str) -> dict[str, str]:
@@ -110,16 +120,26 @@ def resolve(named: list[str], overrides: dict[str, Any]) -> Quirks:
     return msgspec.convert(settings | {"rejects": rejects} | overrides, Quirks)
 
 
-def efforts(quirks: Quirks) -> dict[str, Effort]:
+def efforts(quirks: Quirks, protocol: Protocol) -> dict[str, Effort]:
     """What each `reasoning.effort` becomes upstream. The empty name is a request with none."""
     unasked = Effort(thinks=quirks.thinks_by_default)
     if quirks.thinking == "adaptive" and quirks.thinks_by_default:
         unasked = Effort(_ADAPTIVE, thinks=True)
-    return {"": unasked} | {name: _effort(name, quirks, unasked) for name in _EFFORTS}
+    found = {"": unasked} | {name: _effort(name, quirks, protocol) for name in _EFFORTS}
+    return {
+        name: replace(effort, rejects=quirks.rejects_while_thinking) if effort.thinks else effort
+        for name, effort in found.items()
+    }
 
 
-# Without `display`, newer Claude models return thinking blocks with no text.
-_ADAPTIVE = {"thinking": {"type": "adaptive", "display": "summarized"}}
+def offered_efforts(quirks: Quirks, spelled: dict[str, Effort]) -> list[str]:
+    """The efforts that reach the model unchanged; the usual three if it is not known which do."""
+    if quirks.thinking == "none":
+        return []
+    are_known = quirks.efforts or quirks.thinking in _SWITCHES
+    return [
+        e for e in (_EFFORTS if are_known else ("low", "medium", "high")) if not spelled[e].note
+    ]
 
 
 def effort_for_budget(tokens: int) -> str:
@@ -142,28 +162,39 @@ def nearest_effort(name: str, offered: tuple[str, ...]) -> str:
     )
 
 
-def _effort(name: str, quirks: Quirks, unasked: Effort) -> Effort:
-    level, on = nearest_effort(name, quirks.efforts), name != "none"
-    note: Literal["", "clamped"] = "" if level == name else "clamped"
-    match quirks.thinking:
+def _effort(name: str, quirks: Quirks, protocol: Protocol) -> Effort:
+    style, is_always_on = quirks.thinking, quirks.thinking_off == "always"
+    has_off_switch = style not in ("effort", "openrouter") and not is_always_on
+    level = "none" if name == "none" and has_off_switch else nearest_effort(name, quirks.efforts)
+    on = level != "none"
+    if style == "none":
+        is_met = name == "none" and not quirks.thinks_by_default
+        return Effort(thinks=quirks.thinks_by_default, note="" if is_met else "dropped")
+    if not on and (name != "none" or is_always_on):  # the model's default is the nearest
+        return Effort(thinks=quirks.thinks_by_default, note="dropped")
+    if on and style in _SWITCHES and not quirks.efforts and protocol != "responses":
+        level = "high"  # the one level of a model that is only on or off
+    effort = Effort(thinks=on, note="" if level == name else "clamped")
+    if protocol == "responses":
+        return replace(effort, level=level)
+    graded = {"reasoning_effort": level} if on and quirks.efforts else {}
+    match style:
         case "effort":
-            return Effort({"reasoning_effort": level}, thinks=level != "none", note=note)
+            return replace(effort, fields={"reasoning_effort": level})
         case "openrouter":
-            return Effort({"reasoning": {"effort": level}}, thinks=level != "none", note=note)
-        case "switch" if on:
-            fields = {"reasoning_effort": level} if quirks.efforts else {}
-            return Effort({"thinking": {"type": "enabled"}, **fields}, thinks=True, note=note)
+            return replace(effort, fields={"reasoning": {"effort": level}})
         case "switch":
-            return Effort({"thinking": {"type": "disabled"}})
+            switch = {"type": "enabled" if on else "disabled"}
+            return replace(effort, fields={"thinking": switch, **graded})
         case "flag":
-            return Effort({"enable_thinking": on}, thinks=on)
-        case "budget":
-            return Effort(budget=_BUDGETS[_EFFORTS.index(name)], thinks=on)
-        case "adaptive" if on or quirks.thinking_off == "always":
-            return Effort(_ADAPTIVE, level=level, thinks=True, note=note)
-        case "adaptive":
-            return Effort(
-                {"thinking": {"type": quirks.thinking_off}} if quirks.thinking_off else {}
-            )
-        case "none":
-            return Effort(thinks=unasked.thinks, note="dropped" if on else "")
+            return replace(effort, fields={"enable_thinking": on, **graded})
+        case "together":
+            return replace(effort, fields={"reasoning": {"enabled": on}, **graded})
+        case "budget" if on:
+            budget = _BUDGETS[_EFFORTS.index(name)] or _BUDGETS[1]
+            return replace(effort, budget=budget, level=level if graded else "")
+        case "adaptive" if on:
+            return replace(effort, fields=_ADAPTIVE, level=level)
+        case "budget" | "adaptive":
+            off = quirks.thinking_off or ("disabled" if quirks.thinks_by_default else "")
+            return Effort({"thinking": {"type": off}} if off else {})

@@ -23,7 +23,8 @@ def test_every_quirk_has_a_reason_and_a_user():
 
 def test_every_quirk_cites_a_source_or_says_that_it_has_none():
     table = profiles.table()
-    holders = (*table["profiles"].values(), *(r for g in table["models"] for r in g["rules"]))
+    rules = (rule for group in table["models"] for rule in group["rules"])
+    holders = (*table["profiles"].values(), *table["models"], *rules)
     cited = {name: quirk.get("source", "") for name, quirk in table["quirks"].items()}
     cited |= {str(holder): holder["source"] for holder in holders if "source" in holder}
     one = r"(cited:)?(https://\S+|[\w@./-]+:\S+)"
@@ -77,7 +78,7 @@ def test_mistral_gets_its_ids_and_its_order_of_roles(codec):
 
 
 def test_deepseek_gets_a_prompted_schema_and_a_placeholder_for_images(codec):
-    route = codec("chat", "deepseek")
+    route = codec("chat", "deepseek", "deepseek-v4-pro")
     body = route.write(say("user", IMAGE), text={"format": {"type": "json_schema", "schema": CITY}})
     system, user = (message["content"] for message in body["messages"])
     assert (

@@ -17,6 +17,7 @@ class Quirks(Struct, frozen=True, forbid_unknown_fields=True):
     """Settings that `profiles.toml` and users change. docs/providers.md explains each."""
 
     rejects: tuple[str, ...] = ()
+    rejects_while_thinking: tuple[str, ...] = ()
     max_tokens_field: str = "max_tokens"
     max_tokens: int = 32000
     late_system: Literal["system", "user"] = "system"
@@ -29,9 +30,9 @@ class Quirks(Struct, frozen=True, forbid_unknown_fields=True):
     strict_tools: int = 10000
     schemas: Literal["any", "object_root", "inlined", "claude"] = "any"
     structured_output: Literal["json_schema", "json_object", "prompt"] = "json_schema"
-    thinking: Literal["effort", "openrouter", "switch", "flag", "budget", "adaptive", "none"] = (
-        "effort"
-    )
+    thinking: Literal[
+        "effort", "openrouter", "switch", "flag", "together", "budget", "adaptive", "none"
+    ] = "effort"
     thinking_off: str = ""
     thinks_by_default: bool = False
     efforts: tuple[str, ...] = ()
@@ -50,10 +51,11 @@ class Effort(Struct, frozen=True):
     """How one value of `reasoning.effort` is spelled upstream."""
 
     fields: dict[str, Any] = {}
-    level: str = ""  # Messages: output_config.effort
+    level: str = ""  # Messages: output_config.effort. Responses: reasoning.effort
     budget: int = 0  # Messages: thinking.budget_tokens, before max_tokens caps it
     thinks: bool = False
     note: Literal["", "dropped", "clamped"] = ""
+    rejects: tuple[str, ...] = ()  # beside those that the route always rejects
 
 
 class Dialect(Struct, frozen=True):

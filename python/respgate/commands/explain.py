@@ -66,7 +66,7 @@ async def run(config: Config, body: bytes, key: str | None, protocol: Protocol) 
         "url": upstream.settings.base_url + upstream.traits.path,
         "profile": upstream.profile,
         "quirks": {name: profiles.table()["quirks"][name]["reason"] for name in route.quirk_names},
-        "sources": profiles.sources(upstream.settings.protocol, upstream.profile, route.model),
+        "sources": profiles.sources(upstream.settings.protocol, upstream.profile, route.base_model),
         "dropped": client.trace.dropped,
         "repaired": client.trace.repaired,
         "body": Raw(request.body),

@@ -78,7 +78,7 @@ impl<'a> Controls<'a> {
 
     /// Whether the upstream takes this field. If not, it is reported as dropped.
     pub fn allow_or_drop(&mut self, name: &str) -> bool {
-        let rejected = self.dialect.rejects(name);
+        let rejected = self.dialect.rejects(name) || self.effort.rejects(name);
         if rejected {
             self.notes.drop(name);
         }

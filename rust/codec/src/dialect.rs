@@ -104,6 +104,14 @@ pub struct Effort {
     pub budget: u64,
     pub thinks: bool,
     pub note: EffortChange,
+    rejects: Vec<String>,
+}
+
+impl Effort {
+    /// Whether the upstream refuses this request field at this effort.
+    pub fn rejects(&self, name: &str) -> bool {
+        self.rejects.iter().any(|rejected| rejected == name)
+    }
 }
 
 /// The settings that the engines read. docs/providers.md explains each.

@@ -2,7 +2,7 @@
 //!
 //! The upstream account is shared, so nothing is stored there and no stored id is sent.
 
-use crate::dialect::Dialect;
+use crate::dialect::{Dialect, EffortChange};
 use crate::fields::{Notes, Result, TYPED, check_shape, for_each_item, unsupported};
 use crate::history::{open_reasoning, open_summary};
 use crate::native_history::{NativeHistory, changed, user_message};
@@ -50,15 +50,27 @@ pub fn write(
         put!(&mut include, Quoted(ENCRYPTED), "]");
         body.set("include", include);
     }
+    let asked = root.get("reasoning").get("effort").string();
+    let effort = dialect.efforts.get(&*asked); // the upstream may know one that the gateway does not
     for (name, value) in root.members() {
         let is_for_answer =
             request.compacts && name == "text" || checkpoint && name == "max_output_tokens";
         if GATEWAY_FIELDS.contains(&name) || is_for_answer {
             continue;
         }
-        if dialect.rejects(name) {
+        if dialect.rejects(name) || effort.is_some_and(|effort| effort.rejects(name)) {
             if value.is_given() {
                 notes.drop(name);
+            }
+            continue;
+        }
+        if let Some(effort) = effort.filter(|effort| name == "reasoning" && effort.level != asked) {
+            if !effort.level.is_empty() {
+                notes.repair("effort_clamped");
+                let level = json!(Quoted(&effort.level));
+                body.set(name, changed(value, vec![("effort", Some(level))]));
+            } else if effort.note != EffortChange::Kept {
+                notes.drop("reasoning.effort");
             }
             continue;
         }

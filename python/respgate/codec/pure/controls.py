@@ -59,7 +59,7 @@ class Controls:
 
     def allow_or_drop(self, name: str) -> bool:
         """Whether the upstream takes this field. If not, it is reported as dropped."""
-        if name in self.dialect.quirks.rejects:
+        if name in self.dialect.quirks.rejects or name in self.effort.rejects:
             self.notes.drop(name)
             return False
         return True

@@ -39,15 +39,24 @@ def write(
             *(v for v in request.fields.include or [] if v != _ENCRYPTED),
             _ENCRYPTED,
         ]
+    asked = text_of(request.root.get("reasoning"), "effort")
+    effort = dialect.efforts.get(asked)  # the upstream may know one that the gateway does not
     for name, value in request.root.items():
         is_for_answer = (
             request.compacts and name == "text" or checkpoint and name == "max_output_tokens"
         )
         if name in _GATEWAY_FIELDS or is_for_answer:
             continue
-        if name in dialect.quirks.rejects:
+        if name in dialect.quirks.rejects or effort and name in effort.rejects:
             if value is not None:
                 notes.drop(name)
+            continue
+        if name == "reasoning" and effort and effort.level != asked:
+            if effort.level:
+                notes.repair("effort_clamped")
+                body[name] = value | {"effort": effort.level}
+            elif effort.note:
+                notes.drop("reasoning.effort")
             continue
         body[name] = value
         if name in _MAY_NAME_OBJECTS and value is not None:

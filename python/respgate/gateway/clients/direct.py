@@ -55,6 +55,7 @@ class Splice:
 
     def __init__(self, request: ClientRequest, route: Route) -> None:
         self.members: dict[str, Any] = request.root | {"model": route.model}
+        self.dialect = route.dialect
         self.dropped: list[str] = []
         self.repaired: list[str] = []
         self.cache_ttl = ""  # the longer lifetime, if a marker that goes out asks for it

@@ -8,12 +8,10 @@ from typing import Any, TypeVar
 
 from msgspec import Raw, Struct, structs
 
-from respgate import profiles
 from respgate.codec import interruption, json
 from respgate.codec.json import Object
 from respgate.codec.refusal import Refusal
 from respgate.gateway import large_json
-from respgate.gateway.clients.errors import field_name
 from respgate.gateway.clients.request import ClientRequest, is_given
 from respgate.gateway.large_json import STEP, decode
 from respgate.gateway.routing.route import Route
@@ -180,26 +178,12 @@ class Pivot:
 
     def set_sampling(self, *names: str) -> None:
         for name in names:
-            if (value := self._request.field(name, int | float)) is None:
-                continue
-            # The codec leaves a native request as it is, so the model's own rules apply here.
-            if self._is_native and name in self._route.model_quirks.rejects:
-                self.drop(name)
-            else:
+            if (value := self._request.field(name, int | float)) is not None:
                 self.fields[name] = value
 
     def set_effort(self, effort: str | None, wants_summary: bool) -> None:
         if effort is None:
             return
-        if self._is_native and effort in self._route.dialect.efforts:
-            quirks = self._route.model_quirks
-            if quirks.thinking == "none":
-                if effort != "none":
-                    self.drop(field_name(self._request.protocol, "reasoning.effort"))
-                return
-            if (nearest := profiles.nearest_effort(effort, quirks.efforts)) != effort:
-                self.repaired.append("effort_clamped")
-                effort = nearest
         summary = {"summary": "auto"} if wants_summary and effort != "none" else {}
         self.fields["reasoning"] = {"effort": effort, **summary}
 

@@ -102,6 +102,10 @@ class ClientRequest(abc.ABC):
         raw = self.root.get(name)
         return None if raw is None or not is_given(raw) else decode(raw, shape, name)
 
+    def setting(self, name: str) -> Any:
+        """A top-level field of any type, or None if it is too long to be read on the loop."""
+        return self.field(name, Any) if len(self.root.get(name, ABSENT)) <= _MAX_SETTING else None
+
     def count(self, name: str) -> int | None:
         """A field that must be a whole number of at least one."""
         value = self.field(name, float)

@@ -19,6 +19,7 @@ from respgate.gateway.access.pricing import Terms
 from respgate.gateway.attempt import Attempt, UpstreamRequest
 from respgate.gateway.clients.adapter import Adapter, Writer
 from respgate.gateway.clients.direct import DirectReply, Seals, Splice
+from respgate.gateway.clients.direct_effort import refuses_tool_choice
 from respgate.gateway.clients.errors import field_name
 from respgate.gateway.clients.pivot import Pivot
 from respgate.gateway.clients.request import ClientRequest
@@ -82,7 +83,7 @@ class ClientTranslator(abc.ABC, Generic[R]):
         return streams_only or self._request.facts.names_uploads
 
     def _needs_repair(self, route: Route) -> bool:
-        """Whether its history would be refused, as may happen after a change of model."""
+        """Whether its history or forced call would be refused, as may happen after a change of model."""
         facts, quirks = self._request.facts, route.dialect.quirks
         fits = _CALL_ID_FITS.get(quirks.call_ids)
         return bool(
@@ -93,6 +94,7 @@ class ClientTranslator(abc.ABC, Generic[R]):
             and quirks.text_only
             or facts.has_late_system
             and quirks.late_system == "user"
+            or refuses_tool_choice(self._request, quirks)
         )
 
     async def _through_responses(self, route: Route) -> UpstreamRequest:

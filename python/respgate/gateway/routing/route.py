@@ -56,6 +56,7 @@ class Route:
         self.health = RouteHealth()
         self._has_returned_reasoning = False
         self._model = model
+        self._base_model = settings.base_model
         self._price = settings.price or model.price
         self._overrides = upstream.settings.quirks | settings.quirks
         self._identity = f"{upstream.name}/{self.model}"
@@ -84,14 +85,12 @@ class Route:
     def _build(self) -> None:
         """From what is known of the upstream now."""
         upstream = self.upstream
+        self.base_model = self._base_model or upstream.base_model(self.model)
         self.quirk_names = profiles.quirk_names(
-            upstream.settings.protocol, upstream.profile, self.model
+            upstream.settings.protocol, upstream.profile, self.base_model
         )
         self.dialect = self._dialect()
         self.target = engine.make_target(self.dialect)
-        # Profiles describe a model's own rules under Chat; they hold for its native API too.
-        as_chat = profiles.quirk_names("chat", upstream.profile, self.model)
-        self.model_quirks = profiles.resolve(as_chat, self._overrides)
         entry = upstream.listing.get(self.model, {})
         # Clients can invent names, so metrics and usage get only those that the upstream lists.
         self.counted_as = None if self.is_open and entry else self._pattern
@@ -117,7 +116,7 @@ class Route:
             public_name=self.name,
             issuer=f"{upstream.settings.protocol}:{self._identity}",
             quirks=quirks,
-            efforts=profiles.efforts(quirks),
+            efforts=profiles.efforts(quirks, upstream.settings.protocol),
             default_max_tokens=model.default_max_output_tokens or default_limit,
             cache_ttls=ttls,
             body=upstream.settings.body,

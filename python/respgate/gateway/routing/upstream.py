@@ -21,6 +21,7 @@ _LISTING_SECONDS = 3
 _LISTING_BYTES = 16 << 20
 _LISTING_LIFE = 300
 _LISTING_RETRY = 10
+_LONGEST_NAME = 512
 _WINDOW_FIELDS = (
     "context_window",
     "context_length",
@@ -116,6 +117,12 @@ class Upstream:
         meta = entry.get("meta")
         served = meta.get("n_ctx") if isinstance(meta, dict) else None
         return next(filter(None, map(_count, (served, *map(entry.get, _WINDOW_FIELDS)))), None)
+
+    def base_model(self, model: str) -> str:
+        """The name whose rules apply: for an alias, the model that the list says is behind it."""
+        root = self.listing.get(model, {}).get("root")  # as vLLM lists --served-model-name
+        is_alias = isinstance(root, str) and not profiles.is_known(model)
+        return str(root)[-_LONGEST_NAME:] if is_alias else model
 
     def output_limit(self, model: str) -> int | None:
         """The most that the model can write, if the model list says."""

@@ -23,5 +23,5 @@ upstream_request:
   max_output_tokens: 4096
   safety_identifier: u1
   input: [{type: message, role: user, content: [{type: input_text, text: Hi}]}]
-dropped: [cache_control, temperature, top_k]
+dropped: [cache_control, top_k, temperature]
 repaired: []

@@ -19,6 +19,7 @@ from respgate.gateway.clients.direct import (
     Splice,
     decode_event,
 )
+from respgate.gateway.clients.direct_effort import fit_chat
 from respgate.gateway.clients.request import ABSENT, is_given
 
 _LIMIT_FIELDS = ("max_tokens", "max_completion_tokens")
@@ -43,6 +44,7 @@ def splice(
         # `max_tokens` is only the default spelling, so the client's own then stands.
         name = given[-1] if given and quirks.max_tokens_field == "max_tokens" else None
         edit.clamp_output(name or quirks.max_tokens_field, request.max_tokens)
+    fit_chat(request, edit)
     edit.fit_top_level_marker()
     if request.facts.has_cache_markers:
         _fit_markers(request, edit)

@@ -10,6 +10,7 @@ from respgate.codec import json
 from respgate.codec.json import Object, array_of, object_of, text_of
 from respgate.codec.vocabulary import REASONING
 from respgate.gateway.clients.direct import DirectReply, Seals, Splice, decode_event
+from respgate.gateway.clients.direct_effort import fit_messages
 from respgate.gateway.clients.messages.request import (
     THINKING_BLOCKS,
     Block,
@@ -63,6 +64,7 @@ def splice(request: MessagesRequest, edit: Splice, seals: Seals, keeps_reasoning
     edit.remove_entries("messages", emptied)
     if loop_lost_thinking and text_of(request.field("thinking", Object), "type") == "enabled":
         _stop_thinking(request, edit)
+    fit_messages(request, edit)
 
 
 def _takes_markers(block: Block, edit: Splice) -> bool:
@@ -92,6 +94,7 @@ def _unseal(block: Object, seals: Seals, keeps_reasoning: bool) -> bool:
 def _stop_thinking(request: MessagesRequest, edit: Splice) -> None:
     """A tool loop that began without a thinking block cannot go on with a thinking budget."""
     edit.members.pop("thinking", None)
+    edit.members |= edit.dialect.efforts["none"].fields
     edit.drop("thinking")
     management = request.field("context_management", Object)
     if edits := array_of(management, "edits"):
