@@ -40,6 +40,7 @@ def shared(engine, shared_upstream, tmp_path_factory):
             "routes": [{"upstream": "chat"}, {"upstream": "messages", "weight": 0}],
             "fallbacks": ["cloud"],
         },
+        "flaky": {"routes": [{"upstream": "cloud"}], "fallbacks": ["chat"]},
         "impatient": {"routes": [{"upstream": "responses"}], "fallbacks": ["cloud"]},
     }
     changes = {
@@ -137,6 +138,13 @@ def test_a_failure_of_the_other_route_does_not_skip_the_wait(gateway, upstream, 
         await_queue(gateway, 1)
     attempts = gateway.trace(waiting.result())["attempts"]
     assert [attempt["upstream"] for attempt in attempts] == ["messages", "chat"]
+
+
+def test_a_wait_for_a_fallback_ends_when_the_model_has_cooled_down(gateway, upstream, threads):
+    upstream.script(error(429, headers={"retry-after": "1"}))
+    assert gateway.trace(gateway.ask(model="flaky"))["model"] == "chat"
+    with holding(gateway, upstream, threads):
+        assert gateway.trace(gateway.ask(model="flaky"))["model"] == "flaky"
 
 
 def test_a_wait_that_runs_out_falls_back_or_is_refused(gateway, upstream, threads):

@@ -87,12 +87,13 @@ class Failover:
     async def _find_place(self, full: Route, for_client: bool) -> Route | None:
         """Another of the same model's routes, or the first to have room. None: choose again."""
         ctx, pending = self._ctx, self._pending
-        pending.insert(0, full)
-        routes = [route for route in pending if route.name == full.name]
-        cooling = [] if full.health.is_cooling else [r for r in routes if r.health.is_cooling]
-        routes = [route for route in routes if route not in cooling]
-        for route in routes[1:]:
-            if ctx.take_place(route.upstream.name):
+        pending.append(full)
+        pending.sort(key=self._routes.index)
+        # A route that is cooling down is not waited for, but its return ends the wait.
+        cooling = [] if full.health.is_cooling else [r for r in pending if r.health.is_cooling]
+        routes = [route for route in pending if route.name == full.name and route not in cooling]
+        for route in routes:
+            if route is not full and ctx.take_place(route.upstream.name):
                 self._record_skip(full, "upstream_busy")
                 pending.remove(route)
                 return route
