@@ -16,7 +16,7 @@ from respgate.codec.dialect import Effort, Quirks
 from respgate.config import UpstreamSettings
 from respgate.protocols import Protocol
 
-_EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max", "ultra")
+EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max", "ultra")
 _BUDGETS = (0, 1024, 2048, 8192, 16384, 24576, 32768, 32768)
 _SWITCHES = ("switch", "flag", "together")
 # Without `display`, newer Claude models return thinking blocks with no text.
@@ -125,7 +125,7 @@ def efforts(quirks: Quirks, protocol: Protocol) -> dict[str, Effort]:
     unasked = Effort(thinks=quirks.thinks_by_default)
     if quirks.thinking == "adaptive" and quirks.thinks_by_default:
         unasked = Effort(_ADAPTIVE, thinks=True)
-    found = {"": unasked} | {name: _effort(name, quirks, protocol) for name in _EFFORTS}
+    found = {"": unasked} | {name: _effort(name, quirks, protocol) for name in EFFORTS}
     return {
         name: replace(effort, rejects=quirks.rejects_while_thinking) if effort.thinks else effort
         for name, effort in found.items()
@@ -138,13 +138,13 @@ def offered_efforts(quirks: Quirks, spelled: dict[str, Effort]) -> list[str]:
         return []
     are_known = quirks.efforts or quirks.thinking in _SWITCHES
     return [
-        e for e in (_EFFORTS if are_known else ("low", "medium", "high")) if not spelled[e].note
+        e for e in (EFFORTS if are_known else ("low", "medium", "high")) if not spelled[e].note
     ]
 
 
 def effort_for_budget(tokens: int) -> str:
     """The lowest of the usual efforts whose thinking budget is at least `tokens`."""
-    return next((e for e in ("low", "medium") if tokens <= _BUDGETS[_EFFORTS.index(e)]), "high")
+    return next((e for e in ("low", "medium") if tokens <= _BUDGETS[EFFORTS.index(e)]), "high")
 
 
 def stated_output_limit(named: list[str]) -> int | None:
@@ -155,10 +155,10 @@ def stated_output_limit(named: list[str]) -> int | None:
 
 def nearest_effort(name: str, offered: tuple[str, ...]) -> str:
     """The next effort up that is offered, else the highest."""
-    rank = _EFFORTS.index(name)
-    ascending = [effort for effort in _EFFORTS if effort in offered]
+    rank = EFFORTS.index(name)
+    ascending = [effort for effort in EFFORTS if effort in offered]
     return next(
-        (e for e in ascending if _EFFORTS.index(e) >= rank), ascending[-1] if ascending else name
+        (e for e in ascending if EFFORTS.index(e) >= rank), ascending[-1] if ascending else name
     )
 
 
@@ -191,7 +191,7 @@ def _effort(name: str, quirks: Quirks, protocol: Protocol) -> Effort:
         case "together":
             return replace(effort, fields={"reasoning": {"enabled": on}, **graded})
         case "budget" if on:
-            budget = _BUDGETS[_EFFORTS.index(name)] or _BUDGETS[1]
+            budget = _BUDGETS[EFFORTS.index(name)] or _BUDGETS[1]
             return replace(effort, budget=budget, level=level if graded else "")
         case "adaptive" if on:
             return replace(effort, fields=_ADAPTIVE, level=level)

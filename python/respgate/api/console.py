@@ -61,6 +61,7 @@ async def overview(exchange: Exchange) -> None:
             "weight": route.weight,
             "failures": route.health.failures,
             "cooling_seconds": route.health.cooling_seconds,
+            "learned": route.learned.descriptions(),
             "probe": route.upstream.failure and route.upstream.failure.code,
         }
         for route in gateway.catalog.all_routes()

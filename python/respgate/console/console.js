@@ -16,7 +16,8 @@ function showRoutes(routes) {
         ? "last attempt failed"
         : route.probe;
     const texts = [route.model, `${route.upstream} / ${route.upstream_model}`, route.protocol];
-    const state = element("td", { className: trouble ? "bad" : "good" }, trouble || "healthy");
+    const summary = [trouble || "healthy", ...route.learned].join("; ");
+    const state = element("td", { className: trouble ? "bad" : "good" }, summary);
     return element("tr", {}, ...texts.map((text) => element("td", {}, text)), state);
   });
   byId("routes").replaceChildren(...rows);

@@ -29,6 +29,7 @@ class UpstreamRequest(Struct, gc=False):
     reply: Reply
     terms: Terms
     returned_headers: tuple[str, ...] = ()  # of the response, which the client gets too
+    passed_headers: tuple[str, ...] = ()  # the values of the client's own that are in `head`
 
     def take_body(self) -> bytes:
         """So that this copy is not kept while the model thinks."""

@@ -6,6 +6,7 @@ from typing import Protocol
 
 from respgate.codec.refusal import Refusal
 from respgate.errors import ApiError, as_api_error, detached
+from respgate.gateway.adjuster import Adjuster
 from respgate.gateway.attempt import Attempt, UpstreamRequest
 from respgate.gateway.context import RequestContext
 from respgate.gateway.routing.failures import Failure
@@ -133,16 +134,37 @@ class Failover:
     async def _try(self, route: Route, for_client: bool) -> Attempt | None:
         if not (request := await self._request_for(route)):
             return None
-        await self._ctx.bill.hold(route.tariff, request.terms)
-        if for_client:
-            self._ctx.downstream.attach(request.reply)
-        attempt = Attempt(self._ctx, request)
-        try:
-            await attempt.start()
-        except Failure as failure:
-            await self._on_failure(route, detached(failure))
-            return None
+        adjuster = None
+        if known := route.learned.current():
+            adjuster = Adjuster(self._ctx, known)
+            await adjuster.adjust(request)
+        while True:
+            await self._ctx.bill.hold(route.tariff, request.terms)
+            if for_client:
+                self._ctx.downstream.attach(request.reply)
+            attempt = Attempt(self._ctx, request)
+            try:
+                await attempt.start()
+                break
+            except Failure as failure:
+                adjuster = adjuster or Adjuster(self._ctx, known)
+                if not (request := await self._retry_for(route, detached(failure), adjuster)):
+                    await self._on_failure(route, failure)
+                    return None
+        for lesson in adjuster.trials if adjuster else ():
+            route.learned.add(lesson)
         return attempt
+
+    async def _retry_for(
+        self, route: Route, failure: Failure, adjuster: Adjuster
+    ) -> UpstreamRequest | None:
+        """The request without the setting that `failure` blames, if that is an optional one."""
+        if not (failure.unsupported and adjuster.may_retry):
+            return None
+        request = await self._translate(route)
+        if isinstance(request, ApiError) or not await adjuster.adjust(request, failure.unsupported):
+            return None
+        return request
 
     async def _translate(self, route: Route) -> UpstreamRequest | ApiError:
         if route.is_stale:

@@ -154,7 +154,8 @@ class ClientTranslator(abc.ABC, Generic[R]):
             reply.make_adapter = functools.partial(
                 _adapter, route, sealer, ctx.trace, writer, request.stream, request.estimate
             )
-        return UpstreamRequest(route, head, body, reply, self._terms(edit), self.response_headers)
+        headers = self.response_headers, tuple(passed.values())
+        return UpstreamRequest(route, head, body, reply, self._terms(edit), *headers)
 
     def _spliced(self, route: Route, seals: Seals) -> tuple[Splice, bytes, set[str]]:
         """The changes, the upstream's body, and the objects in its account that it names."""

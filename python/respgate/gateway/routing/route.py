@@ -10,6 +10,7 @@ from respgate.codec.dialect import Dialect
 from respgate.config import ModelSettings, Price, RouteSettings
 from respgate.gateway.access.pricing import Tariff, listed_price
 from respgate.gateway.routing.health import RouteHealth
+from respgate.gateway.routing.learning import Learned
 from respgate.gateway.routing.upstream import Upstream
 from respgate.model_names import carried
 
@@ -54,6 +55,7 @@ class Route:
         self.upstream = upstream
         self.weight = settings.weight
         self.health = RouteHealth()
+        self.learned = Learned(f"{upstream.name}/{self.model}")
         self._has_returned_reasoning = False
         self._model = model
         self._base_model = settings.base_model
