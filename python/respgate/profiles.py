@@ -137,9 +137,7 @@ def offered_efforts(quirks: Quirks, spelled: dict[str, Effort]) -> list[str]:
     if quirks.thinking == "none":
         return []
     are_known = quirks.efforts or quirks.thinking in _SWITCHES
-    return [
-        e for e in (EFFORTS if are_known else ("low", "medium", "high")) if not spelled[e].note
-    ]
+    return [e for e in (EFFORTS if are_known else ("low", "medium", "high")) if not spelled[e].note]
 
 
 def effort_for_budget(tokens: int) -> str:

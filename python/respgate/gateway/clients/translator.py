@@ -83,7 +83,7 @@ class ClientTranslator(abc.ABC, Generic[R]):
         return streams_only or self._request.facts.names_uploads
 
     def _needs_repair(self, route: Route) -> bool:
-        """Whether its history or forced call would be refused, as may happen after a change of model."""
+        """Whether its history or forced call would be refused, as after a change of model."""
         facts, quirks = self._request.facts, route.dialect.quirks
         fits = _CALL_ID_FITS.get(quirks.call_ids)
         return bool(
