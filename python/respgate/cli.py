@@ -45,7 +45,7 @@ def _configured(command: Callable[..., None], needs_upstream: bool = True) -> Ca
     @click.option(
         "--protocol",
         type=click.Choice(list(PROTOCOLS)),
-        help="Of --upstream. Default: chat.",
+        help="Of --upstream. Default: the best for a known provider, else chat.",
     )
     @click.option(
         "--data-dir",
@@ -68,9 +68,7 @@ def _configured(command: Callable[..., None], needs_upstream: bool = True) -> Ca
             name: options.pop(name, None) for name in ("host", "port", "workers", "data_dir")
         }
         server = {name: value for name, value in overrides.items() if value is not None}
-        command(
-            Source(path and os.path.abspath(path), upstream, protocol or "chat", server), **options
-        )
+        command(Source(path and os.path.abspath(path), upstream, protocol, server), **options)
 
     return run
 

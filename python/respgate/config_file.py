@@ -39,7 +39,7 @@ class Source(msgspec.Struct, frozen=True):
 
     path: str | None = None
     upstream: str | None = None
-    protocol: str = "chat"
+    protocol: str | None = None
     server: dict[str, Any] = {}  # overrides from the command line
     default_data_dir: str = ""  # once chosen, so that a reload keeps it
 
@@ -64,7 +64,8 @@ class Source(msgspec.Struct, frozen=True):
         if self.path:
             document, base = _read(Path(self.path)), Path(self.path).resolve().parent
         else:
-            upstream = {"protocol": self.protocol, "base_url": self.upstream or "http://localhost"}
+            url = self.upstream or "http://localhost"
+            upstream = {"protocol": self.protocol or profiles.best_protocol(url), "base_url": url}
             if os.environ.get(UPSTREAM_KEY_ENV):
                 upstream["api_key_env"] = UPSTREAM_KEY_ENV
             document, base = {"upstreams": {"default": upstream}}, Path.cwd()

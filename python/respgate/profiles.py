@@ -42,6 +42,18 @@ def by_host(host: str) -> str:
     return ""
 
 
+def best_protocol(base_url: str) -> Protocol:
+    """The protocol that the URL's path names, else the one that serves its provider best."""
+    try:
+        url = urlsplit(base_url.strip())
+    except ValueError:
+        return "chat"  # the configuration's check says what is wrong
+    if "anthropic" in url.path.split("/"):
+        return "messages"
+    best = table()["profiles"].get(by_host(url.hostname or ""), {}).get("best", {})
+    return next((best[path] for path in best if re.search(path, url.path)), "chat")
+
+
 def by_owners(owners: set[str]) -> str:
     """The profile that a model list's `owned_by` values point to, or an empty string."""
     profiles = table()["profiles"].items()
@@ -132,12 +144,13 @@ def efforts(quirks: Quirks, protocol: Protocol) -> dict[str, Effort]:
     }
 
 
-def offered_efforts(quirks: Quirks, spelled: dict[str, Effort]) -> list[str]:
+def offered_efforts(quirks: Quirks, protocol: Protocol) -> list[str]:
     """The efforts that reach the model unchanged; the usual three if it is not known which do."""
     if quirks.thinking == "none":
         return []
-    are_known = quirks.efforts or quirks.thinking in _SWITCHES
-    return [e for e in (EFFORTS if are_known else ("low", "medium", "high")) if not spelled[e].note]
+    are_known = quirks.efforts or quirks.thinking in _SWITCHES and protocol != "responses"
+    candidates = EFFORTS if are_known else ("low", "medium", "high")
+    return [name for name in candidates if not _effort(name, quirks, protocol).note]
 
 
 def effort_for_budget(tokens: int) -> str:

@@ -42,8 +42,8 @@ def _position(names: list[str], exchange: Exchange, cursor: str) -> int:
     return names.index(name)
 
 
-def _for_codex(model: dict[str, Any], priority: int) -> dict[str, Any]:
-    efforts = [{"effort": effort, "description": effort} for effort in ("low", "medium", "high")]
+def _for_codex(catalog: Catalog, model: dict[str, Any], priority: int) -> dict[str, Any]:
+    efforts = [{"effort": effort, "description": effort} for effort in catalog.efforts(model["id"])]
     return {
         "slug": model["id"],
         "display_name": model["id"],
@@ -83,9 +83,11 @@ async def index(exchange: Exchange) -> None:
         "has_more": len(between) > limit,
     }
     if query.get("catalog") == "codex":
-        listing["models"] = [
-            _for_codex(model, position + 1) for position, model in enumerate(models)
-        ]
+        listing["models"] = []
+        for priority, model in enumerate(models, 1):
+            listing["models"].append(_for_codex(catalog, model, priority))
+            if priority % _STEP == 0:
+                await asyncio.sleep(0)
     await exchange.json(listing)
 
 

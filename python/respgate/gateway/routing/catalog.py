@@ -169,7 +169,7 @@ class Catalog:
         windows, outputs = [], []
         for route in settings.routes:
             upstream, model = self.upstreams[route.upstream], upstream_model(name, route, pattern)
-            quirks = profiles.quirk_names(upstream.settings.protocol, upstream.profile, model)
+            quirks = upstream.quirk_names(route.base_model or upstream.base_model(model))
             overrides = upstream.settings.quirks | route.quirks
             windows.append(settings.context_window or upstream.context_window(model))
             outputs.append(known_output_limit(upstream, model, quirks, overrides))
@@ -177,6 +177,15 @@ class Catalog:
         if name in listed:
             listed[name] = found
         return found
+
+    def efforts(self, name: str) -> list[str]:
+        """The reasoning efforts of a model's main route. The others take the nearest."""
+        pattern = self._pattern_of(name)
+        route = max(self._settings[pattern or name].routes, key=lambda route: route.weight)
+        upstream, model = self.upstreams[route.upstream], upstream_model(name, route, pattern)
+        named = upstream.quirk_names(route.base_model or upstream.base_model(model))
+        quirks = profiles.resolve(named, upstream.settings.quirks | route.quirks)
+        return profiles.offered_efforts(quirks, upstream.settings.protocol)
 
     def all_routes(self) -> list[Route]:
         """For the console: as configured, then some that patterns have served, failing first."""

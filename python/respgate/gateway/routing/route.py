@@ -88,9 +88,7 @@ class Route:
         """From what is known of the upstream now."""
         upstream = self.upstream
         self.base_model = self._base_model or upstream.base_model(self.model)
-        self.quirk_names = profiles.quirk_names(
-            upstream.settings.protocol, upstream.profile, self.base_model
-        )
+        self.quirk_names = upstream.quirk_names(self.base_model)
         self.dialect = self._dialect()
         self.target = engine.make_target(self.dialect)
         entry = upstream.listing.get(self.model, {})

@@ -124,6 +124,10 @@ class Upstream:
         is_alias = isinstance(root, str) and not profiles.is_known(model)
         return str(root)[-_LONGEST_NAME:] if is_alias else model
 
+    def quirk_names(self, base_model: str) -> list[str]:
+        """A model's quirks on this upstream."""
+        return profiles.quirk_names(self.settings.protocol, self.profile, base_model)
+
     def output_limit(self, model: str) -> int | None:
         """The most that the model can write, if the model list says."""
         return _count(self.listing.get(model, {}).get("max_tokens"))
