@@ -17,7 +17,7 @@ CODES = {
     "capacity": "rate_limit_exceeded",
     "unknown_model": "model_not_found",
 }
-COOLING = ("spent_credit", "bad_key", "capacity")
+COOLING = ("spent_credit", "bad_key")
 
 
 def classify(status, message, headers=None, **fields):

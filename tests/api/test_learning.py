@@ -198,7 +198,6 @@ def test_a_large_request_is_adjusted_whole(learner, upstream):
         (error(400, NO_CREDIT), (429, "insufficient_quota")),
         (error(400, "Your account is overdue", code="Arrearage"), (429, "insufficient_quota")),
         (error(400, "API key expired. Please renew the API key."), (502, "upstream_denied")),
-        (error(413, "Your org", code="rate_limit_exceeded"), (429, "rate_limit_exceeded")),
     ],
 )
 def test_a_fault_of_the_account_fails_over_and_cools(learner, upstream, fault, expected):
@@ -208,6 +207,12 @@ def test_a_fault_of_the_account_fails_over_and_cools(learner, upstream, fault, e
     assert [body["model"] for body in upstream.requests] == ["claude-opus-4-6", "m", "m"]
     reply = learner.post(model=fresh("messages"))
     assert refusal(reply)[:2] == expected and "Your" not in reply.text
+
+
+def test_a_request_too_large_for_a_rate_limit_fails_over_alone(learner, upstream):
+    model = fresh("backed")
+    upstream.script(error(413, "Your org", code="rate_limit_exceeded"))
+    assert [learner.ask(model=model)["model"] for _ in range(2)] == ["chat", model]
 
 
 def test_a_field_named_after_a_billing_error_cools_nothing(learner, upstream):

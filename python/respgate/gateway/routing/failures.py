@@ -168,8 +168,7 @@ def from_reply(
         failure.cools_route = status == 402 or is_certain
     elif fault == "capacity" and status in (400, 413):
         message = "The request is over the upstream's rate limit. A smaller one may fit."
-        failure = Failure(429, "rate_limit_exceeded", message)
-        failure.cools_route = is_certain
+        failure = Failure(429, "rate_limit_exceeded", message)  # so the route does not cool
     elif status != 429 and wordings.mentions("overflow", described):
         failure = Failure(400, "context_length_exceeded", message, "input")
         failure.fails_over = False
