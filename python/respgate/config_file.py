@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from respgate import profiles
+from respgate import passes, profiles
 from respgate.codec.dialect import Quirks
 from respgate.config import Config, Grant, ModelSettings, UpstreamSettings
 from respgate.data_dir import DataDir
@@ -197,7 +197,7 @@ def _check_upstream(upstream: UpstreamSettings, path: str, base: Path) -> None:
         secret_from(upstream.api_key_env, f"{path}.api_key_env")
     if upstream.profile:
         _choose(upstream.profile, profiles.names(), f"{path}.profile", "profile")
-    convert_table(upstream.quirks, Quirks, f"{path}.quirks")
+    passes.check(convert_table(upstream.quirks, Quirks, f"{path}.quirks"), f"{path}.quirks")
     for name, value in upstream.headers.items():
         is_valid = _HEADER_NAME.fullmatch(name) and _HEADER_VALUE.fullmatch(value)
         if not is_valid or name.lower() in _FRAMING:
@@ -221,7 +221,7 @@ def _check_models(config: Config) -> None:
         for index, route in enumerate(model.routes):
             path = f"models.{name}.routes[{index}]"
             _choose(route.upstream, config.upstreams, f"{path}.upstream", "upstream")
-            convert_table(route.quirks, Quirks, f"{path}.quirks")
+            passes.check(convert_table(route.quirks, Quirks, f"{path}.quirks"), f"{path}.quirks")
             if "*" in name:
                 _check_stars(route.model, f"{path}.model")
         for fallback in model.fallbacks:

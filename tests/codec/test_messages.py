@@ -19,6 +19,7 @@ from tests.support.wire import (
 MARK = {"type": "ephemeral"}
 HIGH = {"reasoning": {"effort": "high"}}
 ADAPTIVE = {"type": "adaptive", "display": "summarized"}
+BOUND = ADAPTIVE | {"block_binding": {"prefix_mismatch_behavior": "drop_block"}}
 
 
 @pytest.fixture
@@ -102,11 +103,11 @@ def test_the_clients_markers_win_and_are_capped(claude):
         ("opus-4-7", {"temperature": 0}, {}),
         ("haiku-5-5", {"reasoning": {"effort": "none"}}, {"thinking": {"type": "disabled"}}),
         ("sonnet-5-5", {"reasoning": {"effort": "none"}}, {"thinking": {"type": "between_tools"}}),
-        ("sonnet-9", {"tools": [WEATHER], "tool_choice": "required"}, {"thinking": ADAPTIVE}),
+        ("sonnet-9", {"tools": [WEATHER], "tool_choice": "required"}, {"thinking": BOUND}),
         (
             "novel-7",
             {"reasoning": {"effort": "none"}},
-            {"thinking": ADAPTIVE, "output_config": {"effort": "low"}},
+            {"thinking": BOUND, "output_config": {"effort": "low"}},
         ),
     ],
 )

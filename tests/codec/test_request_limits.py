@@ -5,6 +5,7 @@ from typing import Any
 import pytest
 
 from respgate.codec import interruption, schema_repairs, schemas
+from respgate.codec.dialect import Quirks
 from respgate.codec.json import decode_counted
 from respgate.codec.refusal import Refusal
 from respgate.gateway import large_json
@@ -100,10 +101,10 @@ def test_a_described_constraint_is_escaped_once(keyword):
 def test_the_cache_of_repairs_is_bounded_in_bytes():
     for number in range(100):
         raw = json.dumps({"type": "object", "description": f"{number:200000}"}).encode()
-        schema_repairs.SchemaRepairs("claude").repair(raw, False)
+        schema_repairs.SchemaRepairs(Quirks(schemas="claude")).repair(raw, False)
     held = sum(len(key[1]) + len(kept.text) for key, kept in schema_repairs.CACHE.entries.items())
     assert 8 << 20 < held <= 16 << 20
-    latest = schema_repairs.SchemaRepairs("claude", cached_only=True)
+    latest = schema_repairs.SchemaRepairs(Quirks(schemas="claude"), cached_only=True)
     assert json.loads(latest.repair(raw, False)[0]) == json.loads(raw) and not latest.missed
 
 

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from respgate.codec.dialect import Quirks
 from respgate.codec.refusal import Refusal
 from respgate.codec.schema_repairs import SchemaRepairs
 from tests.support.checks import events_of
@@ -128,7 +129,7 @@ def test_configuration_updates_and_agent_messages(codec):
 
 
 def repaired(style, schema, strict=False):
-    text, strict = SchemaRepairs(style).repair(json.dumps(schema).encode(), strict)
+    text, strict = SchemaRepairs(Quirks(schemas=style)).repair(json.dumps(schema).encode(), strict)
     return json.loads(text), strict
 
 
@@ -176,3 +177,34 @@ def test_selecting_among_many_tools_many_times_is_refused(codec):
     choice = {"type": "allowed_tools", "tools": [{"type": "function", "name": "t1"}] * 2000}
     with pytest.raises(Refusal, match="too many"):
         codec().write(tools=tools, tool_choice=choice)
+
+
+def _for_claude(member):
+    schema = {"type": "object", "properties": {"a": member}, "required": ["a"]}
+    text, strict = SchemaRepairs(Quirks(schemas="claude")).repair(json.dumps(schema).encode(), True)
+    return json.loads(text)["properties"]["a"], strict
+
+
+@pytest.mark.parametrize(
+    ("pattern", "is_kept"),
+    [
+        *((p, True) for p in (r"^\d{2}(?:a|b)$", r"\\b", r"[(?=]", r"\(?=", r"(?<name>a)")),
+        *((p, False) for p in (r"(?=a)", r"(?<!a)b", r"(a)\1", r"\bword", r"[a]\B", r"\k<n>")),
+    ],
+)
+def test_a_pattern_that_claude_cannot_enforce_is_described(pattern, is_kept):
+    member, strict = _for_claude({"type": "string", "pattern": pattern})
+    assert strict and ("pattern" in member) == is_kept != ("description" in member)
+
+
+@pytest.mark.parametrize(
+    "member",
+    [
+        {"enum": [{"a": 1}]},
+        {"const": [1]},
+        {"$ref": "https://example.com/schema"},
+        {"allOf": [{"anyOf": [{"type": "string"}]}, {"type": "string"}]},
+    ],
+)
+def test_a_schema_that_claude_cannot_enforce_gives_up_strict(member):
+    assert _for_claude(member) == (member, False)

@@ -38,8 +38,8 @@ class Codec:
         self.sealer = self.engine.make_sealer(list(keys))
 
     def convert(self, body, plan=Plan(stream=True)):  # noqa: B008
-        if (style := self.dialect.quirks.schemas) != "any":
-            plan = structs.replace(plan, repair=SchemaRepairs(style).repair)
+        if self.dialect.quirks.schemas != "any":
+            plan = structs.replace(plan, repair=SchemaRepairs(self.dialect.quirks).repair)
         return self.engine.parse(body).convert(self.target, self.sealer, TRACE_ID, 1, plan)
 
     def write(self, *items, **fields):

@@ -35,7 +35,8 @@ _COUNTS = (0, 2, 3, 5, 8, 10, 40, 7.0, 1.5, -1, 2**32, "4", None)
 _JUNK = (None, True, 0, -1, 1.5, 2**70, "", "x", [], [1], {}, {"type": 3}, [{}], [None])
 ROUTES = (
     *(("chat", profile, "m") for profile in ("generic", "deepseek", "gemini", "mistral", "qwen")),
-    ("chat", "openai", "gpt-5.5"),
+    *(("chat", "openai", f"gpt-{m}") for m in ("5.2", "5.5", "5.6")),
+    ("chat", "openrouter", "anthropic/claude-opus-5.5"),
     ("chat", "openrouter", "minimax-m2"),
     ("chat", "llama.cpp", "m"),
     *(("messages", "anthropic", f"claude-{m}") for m in ("haiku-4-5", "opus-4-7", "sonnet-5-5")),
@@ -116,6 +117,7 @@ def _part(rng):
         {"type": "input_file", "file_url": "https://example.com/f"},
         {"type": "input_file", "file_id": "file-1"},
         *[wire.text_part("c", cache_control={"type": "ephemeral"})] * 4,
+        wire.text_part("b", prompt_cache_breakpoint=_maybe(rng, ttl=("30m", "12h"))),
     )
     [pool] = rng.choices(([wire.text_part(_text(rng))], media, rare), (20, 5, 1))
     return rng.choice(pool)
@@ -200,6 +202,9 @@ def request(rng, sealed):
         service_tier=("auto", "default", "flex"),
         user=_TEXTS,
         prompt_cache_key=_TEXTS,
+        prompt_cache_options=[
+            _maybe(rng, 0.5, mode=["explicit"], ttl=["30m", "12h"], prewarm=[True])
+        ],
         top_logprobs=(0, 2),
         metadata=[{"a": "b"}],
         include=[["message.output_text.logprobs"], ["reasoning.encrypted_content"]],

@@ -12,7 +12,7 @@ _CHAT_FIELDS = {
     *("temperature", "top_p", "frequency_penalty", "presence_penalty", "service_tier", "user"),
     *("safety_identifier", "prompt_cache_key", "prompt_cache_retention", "prompt_cache_options"),
     *("verbosity", "response_format", "tools", "tool_choice", "parallel_tool_calls"),
-    *("reasoning_effort", "reasoning", "thinking", "enable_thinking", "stop"),
+    *("reasoning_effort", "reasoning", "thinking", "enable_thinking", "stop", "cache_control"),
 }
 _MESSAGES_FIELDS = {
     *("model", "messages", "max_tokens", "stream", "system", "tools", "tool_choice", "thinking"),

@@ -18,6 +18,7 @@ class Quirks(Struct, frozen=True, forbid_unknown_fields=True):
 
     rejects: tuple[str, ...] = ()
     rejects_while_thinking: tuple[str, ...] = ()
+    passes: tuple[str, ...] = ()
     max_tokens_field: str = "max_tokens"
     max_tokens: int = 32000
     late_system: Literal["system", "user"] = "system"
@@ -27,7 +28,10 @@ class Quirks(Struct, frozen=True, forbid_unknown_fields=True):
     strict_pairing: bool = True
     named_choice: bool = True
     forced_tools: Literal["yes", "no", "without_thinking"] = "yes"
+    takes_tools: Literal["yes", "no", "without_thinking"] = "yes"
     strict_tools: int = 10000
+    strict_unions: int = 10000
+    strict_optionals: int = 10000
     schemas: Literal["any", "object_root", "inlined", "claude"] = "any"
     structured_output: Literal["json_schema", "json_object", "prompt"] = "json_schema"
     thinking: Literal[
@@ -39,11 +43,16 @@ class Quirks(Struct, frozen=True, forbid_unknown_fields=True):
     reasoning_field: Literal["auto", "reasoning", "reasoning_content", "none"] = "auto"
     reasoning_required: bool = False
     missing_signature: str = ""
+    bound_signatures: bool = False
+    block_binding: bool = False
     think_tags: bool = False
     text_only: bool = False
     audio_prefix: str = ""
+    file_part: Literal["file", "image_url", "document_url"] = "file"
+    original_detail: bool = False
     always_stream: bool = False
     cache_breakpoints: bool = False
+    cache_control: bool = False
     fetches: tuple[Literal["image", "pdf", "video"], ...] = ("image", "video")
 
 
@@ -85,4 +94,5 @@ class Plan(Struct, frozen=True):
     # For an adapter: no opening events, and a run of deltas is one event with a list, `deltas`.
     # That saves it about 1 µs a token when many arrive at once.
     groups_deltas: bool = False
+    output_room: int | None = None  # caps the output limit of a request that gives none
     repair: SchemaRepair | None = None  # for a route that takes only some schemas

@@ -129,6 +129,7 @@ class Notes:
         self.repaired: list[str] = []
         self.opaque: list[bytes] = []
         self.output_limit: int | None = None
+        self.instruction = ""  # added as a last user message; the reply's reasoning keeps a copy
 
     def drop(self, name: str) -> None:
         """Reports, once, that something was left out."""

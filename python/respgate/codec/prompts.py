@@ -30,6 +30,7 @@ class Prompts(Struct, frozen=True):
     json_prompt: str = "Reply with one JSON object and nothing else."
     schema_prompt: str = " It must follow this JSON Schema:\n"
     must_call: str = "Reply with a call to one of your tools, not with text."
+    must_call_named: str = "Reply with a call to this tool, not with text: "
     custom_input: str = "Pass the tool's raw text as the string `input`."
     custom_grammar: str = " It must follow this grammar:\n"
     tools_loaded: str = "These tools are now available: "

@@ -4,6 +4,7 @@ import threading
 from collections import OrderedDict
 
 from respgate.codec import engine, schemas
+from respgate.codec.dialect import Quirks
 from respgate.codec.interruption import Interrupted
 from respgate.codec.refusal import Refusal
 
@@ -42,15 +43,18 @@ CACHE = _Cache()
 
 
 class SchemaRepairs:
-    """`repair` serves one conversion, for one value of the `schemas` quirk.
+    """`repair` serves one conversion. Schemas stay strict, in order, while the route's limits last.
 
     With `cached_only` it is quick, but the conversion stands only if `missed` stays empty.
     """
 
-    def __init__(self, style: str, cached_only: bool = False) -> None:
+    def __init__(self, quirks: Quirks, cached_only: bool = False) -> None:
         self.missed: list[bytes] = []
         self.growth = 0
-        self._style = style
+        self.dropped: list[str] = []
+        self._style = quirks.schemas
+        self._unions_left = quirks.strict_unions
+        self._optionals_left = quirks.strict_optionals
         self._cached_only = cached_only
 
     def repair(self, raw: bytes, strict: bool) -> tuple[bytes, bool]:
@@ -68,6 +72,12 @@ class SchemaRepairs:
             if is_cacheable:
                 CACHE.add(key, result)
         self.growth += result.growth
+        if result.unions > self._unions_left or result.optionals > self._optionals_left:
+            return self.repair(raw, False)
+        self._unions_left -= result.unions
+        self._optionals_left -= result.optionals
+        if result.cuts_recursion:
+            self.dropped = ["tools.recursive_schema"]
         return result.text, result.strict
 
 

@@ -1,6 +1,7 @@
 """Rewrites JSON Schemas for upstreams that take only a subset. Both engines call this."""
 
 import contextlib
+import re
 from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -17,7 +18,7 @@ _MAPS = ("properties", "patternProperties", *_DEFINITIONS)
 _NESTED = ("items", "prefixItems", "additionalProperties", "not", *_UNIONS)
 _JSON_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array"}
 _CLAUDE_KEYWORDS = {
-    *("type", "description", "title", "default", "enum", "const", "pattern", "$ref", "anyOf"),
+    *("type", "description", "title", "default", "enum", "const", "$ref", "anyOf"),
     *("allOf", "items", "properties", "required", "additionalProperties", *_DEFINITIONS),
 }
 _CLAUDE_FORMATS = (
@@ -32,6 +33,8 @@ _CLAUDE_FORMATS = (
     "ipv6",
     "uuid",
 )
+# Matches each escape and class whole, so that only the group is a feature that Claude lacks.
+_PATTERN_TOKEN = re.compile(r"(\\[1-9bBk]|\(\?(?:<?[=!]|P=))|\\.|\[(?:\\.|[^\]\\])*+\]?", re.DOTALL)
 # References can double a schema at each level. Growth is in bytes, with a weight for each value.
 MAX_GROWTH = 1 << 20
 VALUE_WEIGHT = 16
@@ -49,6 +52,9 @@ class Repaired(NamedTuple):
     text: bytes
     strict: bool
     growth: int
+    unions: int = 0  # these two count towards a request's limits on strict schemas
+    optionals: int = 0
+    cuts_recursion: bool = False
 
 
 class _Allowance:
@@ -111,14 +117,17 @@ def _dereference(schema: Schema, root: Schema) -> Schema:
     return schema if target is None else target | _without(schema, "$ref")
 
 
-def _inline(root: Schema, allowance: _Allowance, allow_cycles: bool) -> Schema:
+def _inline(root: Schema, allowance: _Allowance) -> tuple[Schema, bool]:
+    """Also returns whether it is recursive. Any object then stands for the recurring part."""
+    is_recursive = False
+
     def expand(schema: Schema, open_refs: tuple[Any, ...]) -> Schema:
+        nonlocal is_recursive
         pointer = schema.get("$ref")
         if len(open_refs) > _MAX_DEPTH:
             raise Inexpressible
         if pointer is not None and pointer in open_refs:
-            if not allow_cycles:
-                raise Inexpressible
+            is_recursive = True
             return {"type": "object"} | _without(schema, "$ref")
         target = _dereference(schema, root)
         if target is not schema:
@@ -127,7 +136,7 @@ def _inline(root: Schema, allowance: _Allowance, allow_cycles: bool) -> Schema:
         inner = (*open_refs, None)
         return _map_children(_without(schema, *_DEFINITIONS), lambda child: expand(child, inner))
 
-    return expand(root, ("#",))
+    return expand(root, ("#",)), is_recursive
 
 
 def _holders(branches: list[Schema], key: str, root: Schema) -> list[tuple[Schema, int]]:
@@ -188,9 +197,34 @@ def _typed(schema: Schema) -> Schema:
     return {"type": _JSON_TYPES.get(type(example), "object")} | schema
 
 
+def _count_parameters(schema: Schema, counts: Counter[str]) -> Schema:
+    counts["unions"] += "anyOf" in schema or "oneOf" in schema or type(schema.get("type")) is list
+    counts["optionals"] += len(_properties(schema).keys() - set(_required(schema)))
+    return _map_children(schema, lambda child: _count_parameters(child, counts))
+
+
+def _is_plain_pattern(pattern: Any) -> bool:
+    """It has no lookaround, back-reference or word boundary."""
+    return isinstance(pattern, str) and not any(m[1] for m in _PATTERN_TOKEN.finditer(pattern))
+
+
+def _claude_refuses(schema: Schema) -> bool:
+    values, branches = schema.get("enum", [schema.get("const")]), schema.get("allOf")
+    return (
+        schema.get("additionalProperties") not in (None, False)
+        or "not" in schema
+        or not str(schema.get("$ref", "#")).startswith("#")
+        or isinstance(values, list)
+        and any(isinstance(value, dict | list) for value in values)
+        or isinstance(branches, list)
+        and len(branches) > 1
+        and any(isinstance(b, dict) and b.keys() & {"$ref", *_UNIONS} for b in branches)
+    )
+
+
 def _claude_strict(schema: Schema) -> Schema:
     """Constraints that Claude cannot enforce move into the description."""
-    if schema.get("additionalProperties") not in (None, False) or "not" in schema:
+    if _claude_refuses(schema):
         raise Inexpressible
     kept, described = {}, {}
     for key, value in _without(schema, "$schema").items():
@@ -198,6 +232,8 @@ def _claude_strict(schema: Schema) -> Schema:
             kept["anyOf"] = value
         elif (
             key in _CLAUDE_KEYWORDS
+            or key == "pattern"
+            and _is_plain_pattern(value)
             or key == "format"
             and value in _CLAUDE_FORMATS
             or key == "minItems"
@@ -226,9 +262,11 @@ def repair(style: str, raw: bytes, strict: bool, may_inline: bool) -> Repaired:
     if not isinstance(schema, dict):
         return Repaired(raw, False, 0)
     allowance = _Allowance(allowance_for(raw) if may_inline else 0)
+    counts, is_cut = Counter[str](), False
     if style == "inlined":
         with contextlib.suppress(Inexpressible):
-            schema = _inline(schema, allowance, allow_cycles=True)
+            schema, is_cut = _inline(schema, allowance)
+        strict &= not is_cut
     is_plain = schema.get("type") == "object" and not any(key in schema for key in _UNIONS)
     if not is_plain:
         # Flattening loosens a union, so the result is no longer worth enforcing.
@@ -241,8 +279,12 @@ def repair(style: str, raw: bytes, strict: bool, may_inline: bool) -> Repaired:
         schema = _typed(schema)
     if style == "claude" and strict:
         try:
-            _inline(schema, allowance, allow_cycles=False)
+            inlined, is_recursive = _inline(schema, allowance)
+            if is_recursive:
+                raise Inexpressible
             schema = _claude_strict(schema)
+            _count_parameters(inlined, counts)
         except Inexpressible:
             strict = False
-    return Repaired(msgspec.json.encode(schema), strict, allowance.spent)
+    text = msgspec.json.encode(schema)
+    return Repaired(text, strict, allowance.spent, counts["unions"], counts["optionals"], is_cut)

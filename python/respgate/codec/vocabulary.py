@@ -6,6 +6,11 @@ from msgspec import Struct, field
 # for every item before it.
 REASONING, SUMMARY, CHECKPOINT = "rg1r.", "rg1s.", "rg1c."
 
+# Why `tools` are refused for a model that takes none on Chat.
+NEEDS_RESPONSES = (
+    'reach this model only through the Responses API: set protocol = "responses" on its upstream'
+)
+
 # The fields that Chat and Messages routes act on, by the object that holds them.
 _TRANSLATED: dict[str, tuple[str, ...]] = {
     "": (
@@ -20,6 +25,7 @@ _TRANSLATED: dict[str, tuple[str, ...]] = {
     "reasoning": ("effort", "summary", "generate_summary", "context"),
     "text": ("format", "verbosity"),
     "stream_options": ("include_usage", "include_obfuscation"),
+    "prompt_cache_options": ("mode", "ttl"),
 }
 
 # What providers' finish and stop reasons mean, in lower case. Any other reason is a failure; those

@@ -275,6 +275,7 @@ impl Request {
             stream: plan.getattr(intern!(py, "stream"))?.extract()?,
             store: plan.getattr(intern!(py, "store"))?.extract()?,
             checkpoint: plan.getattr(intern!(py, "checkpoint"))?.extract()?,
+            output_room: plan.getattr(intern!(py, "output_room"))?.extract()?,
             groups_deltas: plan.getattr(intern!(py, "groups_deltas"))?.extract()?,
             leading_item: leading_item.extract()?,
         };

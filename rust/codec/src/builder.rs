@@ -32,7 +32,8 @@ pub struct Builder {
     pub has_call: bool,
     pub tools: ToolNames,
     sealer: Sealer,
-    issuer: String,
+    /// The members that are sealed with each reasoning item.
+    origin: Vec<u8>,
     summary_prefix: &'static str,
     summary: Text<'static>,
     text_item: Option<TextItem>,
@@ -45,7 +46,7 @@ impl Builder {
     pub fn new(
         envelope: Envelope,
         sealer: Sealer,
-        issuer: &str,
+        origin: Vec<u8>,
         client_tools: BTreeMap<String, ClientTool>,
         compacts: bool,
         checkpoint: bool,
@@ -57,7 +58,7 @@ impl Builder {
             has_call: false,
             tools: ToolNames::new(client_tools),
             sealer,
-            issuer: issuer.into(),
+            origin,
             summary_prefix: if checkpoint { CHECKPOINT } else { SUMMARY },
             summary: Text::default(),
             text_item: None,
@@ -164,7 +165,7 @@ impl Builder {
 
     /// The inside of an `encrypted_content`. `members` writes each with a comma before it.
     pub fn seal_reasoning(&mut self, members: impl FnOnce(&Envelope, &mut Vec<u8>)) -> Vec<u8> {
-        let mut payload = json!(r#"{"issuer":"#, Quoted(&self.issuer));
+        let mut payload = json!("{", &self.origin);
         members(&self.envelope, &mut payload);
         payload.push(b'}');
         self.seal(REASONING, payload)

@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 
-use crate::content::{Media, Part};
+use crate::cache_markers::{cap_breakpoints, is_reused};
+use crate::content::{CHAT_CACHE_TTL, Media, Part};
 use crate::controls::{Controls, Format};
-use crate::dialect::{Dialect, ReasoningField};
+use crate::dialect::{Dialect, FilePart, ReasoningField};
 use crate::fields::Notes;
 use crate::history::{History, Role, Turn};
 use crate::request::Request;
@@ -12,7 +13,7 @@ use crate::tape::Value;
 use crate::text::{Members, Quoted, Text, close, put_list};
 use crate::tools::{Choice, Tool};
 
-const SAME_NAME: [&str; 10] = [
+const SAME_NAME: [&str; 9] = [
     "temperature",
     "top_p",
     "frequency_penalty",
@@ -22,7 +23,6 @@ const SAME_NAME: [&str; 10] = [
     "safety_identifier",
     "prompt_cache_key",
     "prompt_cache_retention",
-    "prompt_cache_options",
 ];
 
 /// Writes the upstream request body.
@@ -33,7 +33,7 @@ pub fn write(
     mut controls: Controls,
     stream: bool,
 ) {
-    let (root, dialect, tools) = (request.root(), controls.dialect, &history.tools);
+    let (root, dialect) = (request.root(), controls.dialect);
     let mut body = Members::with_capacity(12);
     body.set("model", json!(Quoted(&dialect.model)));
     if stream {
@@ -50,6 +50,21 @@ pub fn write(
             body.set(name, value.raw());
         }
     }
+    if let Some(options) = root.get("prompt_cache_options").given() {
+        let kept = cache_options(options, &mut controls);
+        if !kept.0.is_empty() {
+            body.set("prompt_cache_options", json!(kept));
+        }
+    }
+    // One marker at the top level follows the end of the conversation, and changes no message.
+    if dialect.quirks.cache_control
+        && cap_breakpoints(history, controls.notes) == 0
+        && is_reused(root, history)
+        && dialect.offers_ttl("default")
+    {
+        body.set("cache_control", br#"{"type":"ephemeral"}"#);
+    }
+    let tools = &history.tools;
     if let Some(verbosity) = root
         .get("text")
         .get("verbosity")
@@ -83,6 +98,7 @@ pub fn write(
             body.set("parallel_tool_calls", parallel.raw());
         }
     }
+    controls.pass_fields(root, &mut body);
     controls.effort.fields.apply(&mut body);
     dialect.body.apply(&mut body);
     out.push(b'{');
@@ -96,6 +112,26 @@ pub fn write(
     ChatMessages { out, dialect, last: "" }.write(history, controls.notes);
     close(out, b']');
     out.push(b'}');
+}
+
+/// Those that Chat has. Without breakpoints, mode `explicit` would turn caching off.
+fn cache_options<'a>(options: Value<'a>, controls: &mut Controls) -> Members<'a> {
+    let mut kept = Members::with_capacity(2);
+    if !options.is_object() {
+        controls.notes.drop("prompt_cache_options");
+    } else if controls.allow_or_drop("prompt_cache_options") {
+        let has_modes = controls.dialect.quirks.cache_breakpoints;
+        let modes: &[&str] = if has_modes { &["implicit", "explicit"] } else { &[] };
+        for (name, allowed) in [("mode", modes), ("ttl", &[CHAT_CACHE_TTL])] {
+            let value = options.get(name);
+            if allowed.contains(&&*value.string()) {
+                kept.set(name, value.raw());
+            } else if value.is_given() {
+                controls.notes.drop(&format!("prompt_cache_options.{name}"));
+            }
+        }
+    }
+    kept
 }
 
 fn format(wanted: Value, schema: &[u8]) -> Vec<u8> {
@@ -166,7 +202,11 @@ impl ChatMessages<'_> {
     }
 
     fn content<'p>(&mut self, parts: impl Iterator<Item = &'p Part<'p>> + Clone, separator: &str) {
-        if !parts.clone().all(|part| part.is_text() && part.cache.is_none()) {
+        // Where markers come and go, joining only the unmarked texts would change the cached prompt.
+        let quirks = &self.dialect.quirks;
+        let takes_markers = quirks.cache_breakpoints || quirks.cache_control;
+        let stays_split = takes_markers && parts.clone().nth(1).is_some();
+        if stays_split || !parts.clone().all(|part| part.is_text() && part.cache.is_none()) {
             return put_list(self.out, "[", parts, "]", |out, part| {
                 put_part(out, part, self.dialect)
             });
@@ -304,15 +344,7 @@ fn put_part(out: &mut Vec<u8>, part: &Part, dialect: &Dialect) {
     if part.is_text() {
         put!(out, r#"{"type":"text","text":"#, part.body);
     } else if part.kind == Media::File {
-        let name = label.clone().or(Text::escaped(b"file.pdf"));
-        put!(
-            out,
-            r#"{"type":"file","file":{"filename":"#,
-            name,
-            r#","file_data":"#,
-            part.body,
-            "}"
-        );
+        put_open_file(out, part, dialect.quirks.file_part);
     } else if part.kind == Media::Audio
         && let Some((media_type, data)) = part.inline()
     {
@@ -331,15 +363,32 @@ fn put_part(out: &mut Vec<u8>, part: &Part, dialect: &Dialect) {
     } else {
         let kind = part.kind.name();
         put!(out, r#"{"type":""#, kind, r#"_url",""#, kind, r#"_url":{"url":"#, part.body);
-        if label.bytes() == b"original" {
-            put!(out, r#","detail":"high""#);
-        } else if !label.is_empty() {
+        if !label.is_empty() {
             put!(out, r#","detail":"#, label);
         }
         out.push(b'}');
     }
-    if let Some(cache) = part.cache {
-        put!(out, r#","cache_control":"#, cache);
+    match part.cache {
+        Some(_) if dialect.quirks.cache_breakpoints => {
+            put!(out, r#","prompt_cache_breakpoint":{"mode":"explicit"}"#);
+        }
+        Some(cache) => put!(out, r#","cache_control":"#, cache),
+        None => {}
     }
     out.push(b'}');
+}
+
+/// Writes a document's part, without its closing brace.
+fn put_open_file(out: &mut Vec<u8>, part: &Part, form: FilePart) {
+    match form {
+        FilePart::File => {
+            let name = part.label.clone().or(Text::escaped(b"file.pdf"));
+            put!(out, r#"{"type":"file","file":{"filename":"#, name);
+            put!(out, r#","file_data":"#, part.body, "}");
+        }
+        FilePart::ImageUrl => {
+            put!(out, r#"{"type":"image_url","image_url":{"url":"#, part.body, "}")
+        }
+        FilePart::DocumentUrl => put!(out, r#"{"type":"document_url","document_url":"#, part.body),
+    }
 }

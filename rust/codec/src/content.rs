@@ -8,6 +8,8 @@ use crate::fields::{
 use crate::tape::Value;
 use crate::text::Text;
 
+/// The only lifetime that OpenAI offers on Chat.
+pub const CHAT_CACHE_TTL: &str = "30m";
 const PDF: &str = "application/pdf";
 const MESSAGES_IMAGES: [&str; 4] = ["image/jpeg", "image/png", "image/gif", "image/webp"];
 /// Magic numbers as base64 spells them, so that nothing is decoded: offset, texts, media type.
@@ -141,19 +143,36 @@ fn read_part<'a>(wire: Value<'a>, dialect: &Dialect, notes: &mut Notes) -> Resul
             check_media(&part, dialect)?;
             if wire.get("detail").string() == "low" && !dialect.traits.has_image_detail {
                 notes.drop("input.detail");
+            } else if part.kind == Media::Image && part.label.decode() == "original" {
+                fit_original_detail(&mut part, dialect, notes);
             }
         }
     }
-    if wire.get("prompt_cache_breakpoint").is_given() {
-        notes.drop("prompt_cache_breakpoint");
+    if let Some(breakpoint) = wire.get("prompt_cache_breakpoint").given() {
+        if matches!(dialect.protocol, Protocol::Chat) && dialect.quirks.cache_breakpoints {
+            part.cache = Some(breakpoint);
+            if !matches!(&*breakpoint.get("ttl").string(), "" | CHAT_CACHE_TTL) {
+                notes.drop("prompt_cache_breakpoint.ttl");
+            }
+        } else {
+            notes.drop("prompt_cache_breakpoint");
+        }
     }
-    part.cache = wire.get("cache_control").given();
-    if let Some(ttl) = part.cache.map(|cache| cache.get("ttl").string())
-        && !dialect.offers_ttl(if ttl.is_empty() { "default" } else { &ttl })
-    {
-        return unsupported("cache_control", "has a TTL that this model does not offer");
+    if let Some(marker) = wire.get("cache_control").given() {
+        let ttl = marker.get("ttl").string();
+        if !dialect.offers_ttl(if ttl.is_empty() { "default" } else { &ttl }) {
+            return unsupported("cache_control", "has a TTL that this model does not offer");
+        }
+        part.cache = Some(marker);
     }
     Ok(part)
+}
+
+fn fit_original_detail(part: &mut Part, dialect: &Dialect, notes: &mut Notes) {
+    if dialect.traits.has_image_detail && !dialect.quirks.original_detail {
+        notes.drop("input.detail");
+        part.label = Text::escaped(b"high");
+    }
 }
 
 fn read_body(wire: Value<'_>) -> Result<Part<'_>> {

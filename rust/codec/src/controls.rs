@@ -1,17 +1,18 @@
 //! Decides what Chat and Messages share: effort, forced tools, output format and output limit.
 
 use crate::content::Part;
-use crate::dialect::{Dialect, Effort, EffortChange, ForcedTools, Plan, StructuredOutput, Target};
+use crate::dialect::{Dialect, Effort, EffortChange, Plan, StructuredOutput, Support, Target};
 use crate::fields::{
-    FieldType, FieldTypes, Notes, Result, check_shape, required, unknown, within_param,
+    FieldType, FieldTypes, Notes, Result, check_shape, required, unknown, unsupported, within_param,
 };
-use crate::history::History;
+use crate::history::{History, Role, Turn};
 use crate::request::Request;
 use crate::tape::Value;
-use crate::text::Compact;
+use crate::text::{Compact, Members};
 use crate::tools::{Choice, sanitise};
 
 const MAX_REPORTED: usize = 32;
+const NEEDS_RESPONSES: &str = r#"reach this model only through the Responses API: set protocol = "responses" on its upstream"#;
 const FORMAT: FieldTypes = &[
     ("type", FieldType::String),
     ("name", FieldType::String),
@@ -66,13 +67,15 @@ impl<'a> Controls<'a> {
             || reasons
             || controls.effort.thinks
             || !history.tools.declared.is_empty();
-        let default = dialect.default_max_tokens.filter(|_| !needs_room);
+        let mut default = dialect.default_max_tokens.filter(|_| !needs_room);
+        if dialect.traits.requires_output_limit {
+            let limit = default.unwrap_or(dialect.quirks.max_tokens);
+            default = Some(limit.min(plan.output_room.unwrap_or(limit)));
+        }
         // The client's limit is for its answer, not for a summary that it did not ask for.
         let limit = root.get("max_output_tokens").number().filter(|_| !plan.checkpoint);
         controls.max_tokens = limit.map(|whole| whole as u64).or(default);
-        let required_limit =
-            dialect.traits.requires_output_limit.then_some(dialect.quirks.max_tokens);
-        controls.notes.output_limit = controls.max_tokens.or(required_limit);
+        controls.notes.output_limit = controls.max_tokens;
         Ok(controls)
     }
 
@@ -83,6 +86,18 @@ impl<'a> Controls<'a> {
             self.notes.drop(name);
         }
         !rejected
+    }
+
+    /// Sets the fields that the route forwards though the API does not define them.
+    pub fn pass_fields<'b>(&self, root: Value<'b>, body: &mut Members<'b>)
+    where
+        'a: 'b,
+    {
+        for name in &self.dialect.quirks.passes {
+            if let Some(value) = root.get(name).given() {
+                body.set(name, value.raw());
+            }
+        }
     }
 
     /// Turns reasoning off, and reports the effort as dropped.
@@ -97,24 +112,56 @@ impl<'a> Controls<'a> {
         if request.compacts {
             (tools.choice, tools.named) = (Choice::None, None);
         }
+        self.admit_tools(history)?;
+        if history.tools.choice == Choice::Required
+            && quirks.forced_tools == Support::No
+            && quirks.bound_signatures
+        {
+            self.ask_for_call(history);
+        }
+        let tools = &mut history.tools;
         let forced = tools.choice == Choice::Required;
         if let Some(named) =
-            tools.named.take_if(|_| !quirks.named_choice || quirks.forced_tools == ForcedTools::No)
+            tools.named.take_if(|_| !quirks.named_choice || quirks.forced_tools == Support::No)
         {
             tools.narrow(&[named]);
         }
-        if forced && quirks.forced_tools == ForcedTools::No {
+        if forced && quirks.forced_tools == Support::No {
             self.notes.drop("tool_choice");
             history.system.push(Part::plain(&self.dialect.prompts.must_call));
             tools.choice = Choice::Auto;
-        } else if forced
-            && quirks.forced_tools == ForcedTools::WithoutThinking
-            && self.effort.thinks
-        {
+        } else if forced && quirks.forced_tools == Support::WithoutThinking && self.effort.thinks {
             self.disable_thinking();
         }
         tools.repair_schemas(plan.repair, self.notes);
         Ok(())
+    }
+
+    fn admit_tools(&mut self, history: &History) -> Result {
+        let support = self.dialect.quirks.takes_tools;
+        if support == Support::Yes || !history.tools.any_enabled() {
+            return Ok(());
+        }
+        if support == Support::No {
+            return unsupported("tools", NEEDS_RESPONSES);
+        }
+        if self.effort.thinks {
+            self.notes.drop("reasoning.effort");
+        }
+        self.effort = &self.dialect.efforts["none"];
+        Ok(())
+    }
+
+    /// In a last message, since a change to `system` or `tools` would void earlier reasoning.
+    fn ask_for_call(&mut self, history: &mut History) {
+        let (tools, prompts) = (&mut history.tools, &self.dialect.prompts);
+        self.notes.drop("tool_choice");
+        self.notes.instruction = match tools.named.take() {
+            Some(named) => format!("{}{}", prompts.must_call_named, tools.name(named)),
+            None => prompts.must_call.clone(),
+        };
+        history.turns.push(Turn::new(Role::User, [Part::plain(&self.notes.instruction)]));
+        tools.choice = Choice::Auto;
     }
 
     /// What the upstream cannot enforce is asked for in the prompt.
@@ -151,8 +198,10 @@ impl<'a> Controls<'a> {
     fn report_untranslated(&mut self, root: Value) {
         let unknown = self.dialect.vocabulary.translated.iter().flat_map(|(parent, translated)| {
             let members = if parent.is_empty() { root } else { root.get(parent) }.members();
+            let passed = if parent.is_empty() { &self.dialect.quirks.passes[..] } else { &[] };
+            let known = translated.iter().chain(passed);
             members
-                .filter(|(name, value)| value.is_given() && !translated.iter().any(|t| t == name))
+                .filter(move |(name, value)| value.is_given() && !known.clone().any(|k| k == name))
                 .map(move |(name, _)| (parent, name))
         });
         for (position, (parent, name)) in unknown.take(MAX_REPORTED + 1).enumerate() {

@@ -15,6 +15,7 @@ use crate::reply::{Reply, ReplyReader};
 use crate::request::Request;
 use crate::responses_reader::ResponsesReader;
 use crate::seal::Sealer;
+use crate::text::Quoted;
 use crate::{chat_writer, messages_writer, responses_writer};
 
 /// Writes the upstream body of a translated request. The flag asks for a stream.
@@ -78,10 +79,14 @@ impl Request {
                 Box::new(ResponsesReader::default())
             }
         };
+        let mut origin = json!(r#""issuer":"#, Quoted(&dialect.issuer));
+        if !notes.instruction.is_empty() {
+            put!(&mut origin, r#","instruction":"#, Quoted(&notes.instruction));
+        }
         let builder = Builder::new(
             envelope,
             sealer.clone(),
-            &dialect.issuer,
+            origin,
             client_tools,
             self.compacts,
             plan.checkpoint,

@@ -31,6 +31,7 @@ pub struct Plan<'a> {
     pub leading_item: &'a [u8],
     pub groups_deltas: bool,
     pub checkpoint: bool,
+    pub output_room: Option<u64>,
     pub repair: Option<SchemaRepair<'a>>,
 }
 
@@ -118,6 +119,7 @@ impl Effort {
 #[derive(Deserialize)]
 pub struct Quirks {
     pub rejects: Vec<String>,
+    pub passes: Vec<String>,
     pub max_tokens_field: String,
     pub max_tokens: u64,
     pub late_system: LateSystem,
@@ -126,16 +128,22 @@ pub struct Quirks {
     pub call_ids: CallIds,
     pub strict_pairing: bool,
     pub named_choice: bool,
-    pub forced_tools: ForcedTools,
+    pub forced_tools: Support,
+    pub takes_tools: Support,
     pub strict_tools: u64,
     pub structured_output: StructuredOutput,
     pub reasoning_field: ReasoningField,
     pub reasoning_required: bool,
     pub missing_signature: String,
+    pub bound_signatures: bool,
     pub think_tags: bool,
     pub text_only: bool,
     pub audio_prefix: String,
+    pub file_part: FilePart,
+    pub original_detail: bool,
     pub always_stream: bool,
+    pub cache_breakpoints: bool,
+    pub cache_control: bool,
     pub fetches: Vec<UrlMedia>,
 }
 
@@ -167,13 +175,22 @@ pub enum CallIds {
     Plain,
 }
 
-/// Whether the model can be made to call a tool.
+/// Whether the model takes a feature, such as a forced tool.
 #[derive(Deserialize, PartialEq, Clone, Copy)]
 #[serde(rename_all = "snake_case")]
-pub enum ForcedTools {
+pub enum Support {
     Yes,
     No,
     WithoutThinking,
+}
+
+/// The type of the Chat part that carries a document.
+#[derive(Deserialize, PartialEq, Clone, Copy)]
+#[serde(rename_all = "snake_case")]
+pub enum FilePart {
+    File,
+    ImageUrl,
+    DocumentUrl,
 }
 
 /// The strongest way to ask the upstream for JSON.
@@ -222,6 +239,7 @@ pub struct Prompts {
     pub json_prompt: String,
     pub schema_prompt: String,
     pub must_call: String,
+    pub must_call_named: String,
     pub custom_input: String,
     pub custom_grammar: String,
     pub tools_loaded: String,

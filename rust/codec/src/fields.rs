@@ -128,6 +128,8 @@ pub struct Notes {
     pub repaired: Vec<&'static str>,
     pub opaque: Vec<Vec<u8>>,
     pub output_limit: Option<u64>,
+    /// Added as a last user message; the reply's reasoning keeps a copy.
+    pub instruction: String,
 }
 
 impl Notes {

@@ -71,7 +71,7 @@ pub struct Turn<'a> {
 }
 
 impl<'a> Turn<'a> {
-    fn new(role: Role, parts: impl IntoIterator<Item = Part<'a>>) -> Self {
+    pub fn new(role: Role, parts: impl IntoIterator<Item = Part<'a>>) -> Self {
         Self { role, blocks: parts.into_iter().map(Block::Part).collect(), answered: false }
     }
 

@@ -8,6 +8,7 @@ mod text;
 
 mod arguments;
 mod builder;
+mod cache_markers;
 mod call_tracker;
 mod calls;
 mod chat_reader;

@@ -2,6 +2,7 @@
 
 use aws_lc_rs::digest::{SHA256, digest};
 
+use crate::cache_markers::{cap_breakpoints, is_reused};
 use crate::content::{Media, Part};
 use crate::controls::{Controls, Format};
 use crate::dialect::Dialect;
@@ -14,7 +15,6 @@ use crate::text::{Members, Quoted, close, put_list};
 use crate::tools::{Choice, ToolSet};
 
 const MIN_BUDGET: u64 = 1024;
-const MAX_BREAKPOINTS: usize = 4;
 const MAX_USER_BYTES: usize = 256;
 const BREAKPOINT: &[u8] = br#","cache_control":{"type":"ephemeral"}"#;
 const NO_EQUIVALENT: [&str; 4] =
@@ -34,8 +34,7 @@ pub fn write(
 
     let marks = cap_breakpoints(history, controls.notes);
     let has_key = !root.get("prompt_cache_key").text().is_empty();
-    let reused = has_key || history.turns.iter().any(|turn| turn.role == Role::Assistant);
-    let place_breakpoints = reused && marks == 0 && dialect.offers_ttl("default");
+    let place_breakpoints = is_reused(root, history) && marks == 0 && dialect.offers_ttl("default");
     if has_key && marks == 0 && !place_breakpoints {
         controls.notes.drop("prompt_cache_key");
     }
@@ -77,7 +76,7 @@ fn head<'a, 'c: 'a>(
     stream: bool,
 ) -> Members<'a> {
     let dialect = controls.dialect;
-    let max_tokens = controls.max_tokens.unwrap_or(dialect.quirks.max_tokens);
+    let max_tokens = controls.max_tokens.expect("this protocol requires one");
     if controls.effort.budget > 0
         && (max_tokens <= MIN_BUDGET || began_without_thinking(&history.turns))
     {
@@ -109,6 +108,7 @@ fn head<'a, 'c: 'a>(
     if let Some(choice) = choice(root, &history.tools).filter(|_| history.tools.any_enabled()) {
         body.set("tool_choice", choice);
     }
+    controls.pass_fields(root, &mut body);
     effort.fields.apply(&mut body);
     dialect.body.apply(&mut body);
     body
@@ -180,30 +180,6 @@ fn choice(root: Value, tools: &ToolSet) -> Option<Vec<u8>> {
     Some(out)
 }
 
-/// Keeps the client's last four markers. Returns how many it set.
-fn cap_breakpoints(history: &mut History, notes: &mut Notes) -> usize {
-    let is_marked = |part: &&mut Part| part.cache.is_some();
-    let mut marked: Vec<_> = history.system.iter_mut().filter(is_marked).collect();
-    for turn in &mut history.turns {
-        let mut in_results = Vec::new();
-        for block in &mut turn.blocks {
-            match block {
-                Block::Part(part) => marked.extend(Some(part).filter(is_marked)),
-                Block::Call(call) => {
-                    in_results.extend(call.result.iter_mut().flatten().filter(is_marked))
-                }
-                Block::Reasoning(_) => {}
-            }
-        }
-        marked.append(&mut in_results);
-    }
-    for part in marked.iter_mut().rev().skip(MAX_BREAKPOINTS) {
-        notes.drop("cache_control");
-        part.cache = None;
-    }
-    marked.len()
-}
-
 /// Writes the `messages` array, and notes where cache markers can go.
 struct AnthropicMessages<'o> {
     out: &'o mut Vec<u8>,
@@ -215,6 +191,9 @@ struct AnthropicMessages<'o> {
 impl AnthropicMessages<'_> {
     fn write(&mut self, turns: &[Turn], prefill: bool) {
         for turn in turns {
+            if self.dialect.quirks.bound_signatures {
+                self.instruction_before(turn);
+            }
             let role = if turn.role == Role::Assistant { Role::Assistant } else { Role::User };
             for block in turn
                 .blocks
@@ -234,6 +213,16 @@ impl AnthropicMessages<'_> {
             self.continuation();
         }
         self.end_message();
+    }
+
+    /// What the gateway added to the request that this turn answered. Its signature covers that.
+    fn instruction_before(&mut self, turn: &Turn) {
+        let instruction =
+            turn.reasoning_blocks().next().map(|first| first.get("instruction").text());
+        if let Some(instruction) = instruction.filter(|text| !text.is_empty()) {
+            self.begin_block(Role::User);
+            put_part(self.out, &Part::text(instruction), None);
+        }
     }
 
     fn continuation(&mut self) {

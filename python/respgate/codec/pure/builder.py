@@ -32,7 +32,7 @@ class Builder:
         self,
         envelope: Envelope,
         sealer: Sealer,
-        issuer: str,
+        origin: Object,
         client_tools: dict[str, ClientTool],
         compacts: bool,
         checkpoint: bool,
@@ -43,7 +43,7 @@ class Builder:
         self.has_call = False
         self.tools = ToolNames(client_tools)
         self._sealer = sealer
-        self._issuer = issuer
+        self._origin = origin  # sealed with each reasoning item
         self._summary_prefix = CHECKPOINT if checkpoint else SUMMARY
         self._summary: list[str] = []
         self._text_item: TextItem | None = None
@@ -140,7 +140,7 @@ class Builder:
 
     def seal_reasoning(self, state: Object) -> str | GrowingText | Raw:
         """The `encrypted_content` that brings this state back to the same issuer."""
-        sealed = self._sealer.seal(REASONING, {"issuer": self._issuer, **state})
+        sealed = self._sealer.seal(REASONING, self._origin | state)
         return self.envelope.shortened(sealed)
 
     def cite(self, url: str, title: str, start: int, end: int) -> None:

@@ -3,9 +3,11 @@
 from typing import Any
 
 from respgate.codec.dialect import Dialect
+from respgate.codec.documents import file_value
 from respgate.codec.fields import Notes
 from respgate.codec.json import Object, array_of, encode, object_of, text_of
-from respgate.codec.pure.content import Part, split_data_url
+from respgate.codec.pure.cache_markers import cap_breakpoints, is_reused
+from respgate.codec.pure.content import CHAT_CACHE_TTL, Part, split_data_url
 from respgate.codec.pure.controls import Controls, Format
 from respgate.codec.pure.history import History, HistoryCall, Turn
 from respgate.codec.pure.request import Request
@@ -20,7 +22,6 @@ _SAME_NAME = (
     "safety_identifier",
     "prompt_cache_key",
     "prompt_cache_retention",
-    "prompt_cache_options",
 )
 _AUDIO_FORMATS = {"mpeg": "mp3", "x-wav": "wav", "wave": "wav", "mp4": "m4a"}
 
@@ -38,6 +39,17 @@ def write(request: Request, history: History, controls: Controls, stream: bool) 
     for name in _SAME_NAME:
         if request.root.get(name) is not None and controls.allow_or_drop(name):
             body[name] = request.root[name]
+    options = request.root.get("prompt_cache_options")
+    if options is not None and (kept := _cache_options(options, controls)):
+        body["prompt_cache_options"] = kept
+    # One marker at the top level follows the end of the conversation, and changes no message.
+    if (
+        dialect.quirks.cache_control
+        and not cap_breakpoints(history, notes)
+        and is_reused(request, history)
+        and "default" in dialect.cache_ttls
+    ):
+        body["cache_control"] = {"type": "ephemeral"}
     text = request.fields.text
     if text and text.verbosity is not None and controls.allow_or_drop("text.verbosity"):
         body["verbosity"] = text.verbosity
@@ -51,13 +63,28 @@ def write(request: Request, history: History, controls: Controls, stream: bool) 
         parallel = request.fields.parallel_tool_calls
         if parallel is not None and controls.allow_or_drop("parallel_tool_calls"):
             body["parallel_tool_calls"] = parallel
-    body |= controls.effort.fields | dialect.body
+    body |= controls.passed_fields(request) | controls.effort.fields | dialect.body
     if tools:
         body["tools"] = [
             {"type": "function", "function": tool.declaration("parameters")} for tool in tools
         ]
     body["messages"] = _messages(history, dialect, notes)
     return encode(body)
+
+
+def _cache_options(options: Any, controls: Controls) -> Object:
+    """Those that Chat has. Without breakpoints, mode `explicit` would turn caching off."""
+    kept: Object = {}
+    if not isinstance(options, dict):
+        controls.notes.drop("prompt_cache_options")
+    elif controls.allow_or_drop("prompt_cache_options"):
+        modes = ("implicit", "explicit") if controls.dialect.quirks.cache_breakpoints else ()
+        for name, allowed in (("mode", modes), ("ttl", (CHAT_CACHE_TTL,))):
+            if options.get(name) in allowed:
+                kept[name] = options[name]
+            elif options.get(name) is not None:
+                controls.notes.drop(f"prompt_cache_options.{name}")
+    return kept
 
 
 def _format(wanted: Format) -> Object:
@@ -107,7 +134,10 @@ def _messages(history: History, dialect: Dialect, notes: Notes) -> list[Object]:
 
 
 def _content(parts: list[Part], separator: str, dialect: Dialect) -> str | list[Object]:
-    if all(part.kind == "text" and part.cache is None for part in parts):
+    # Where markers come and go, joining only the unmarked texts would change the cached prompt.
+    takes_markers = dialect.quirks.cache_breakpoints or dialect.quirks.cache_control
+    stays_split = takes_markers and len(parts) > 1
+    if not stays_split and all(part.kind == "text" and part.cache is None for part in parts):
         return separator.join(part.body for part in parts)
     return [_part(part, dialect) for part in parts]
 
@@ -116,7 +146,8 @@ def _part(part: Part, dialect: Dialect) -> Object:
     kind: str = part.kind
     value: Any = part.body
     if kind == "file":
-        value = {"filename": part.label or "file.pdf", "file_data": part.body}
+        kind = dialect.quirks.file_part
+        value = file_value(kind, part.label or "file.pdf", part.body)
     elif kind == "audio" and (inline := split_data_url(part.body)):
         encoding = inline.media_type.removeprefix("audio/")
         kind = "input_audio"
@@ -127,9 +158,13 @@ def _part(part: Part, dialect: Dialect) -> Object:
     elif kind != "text":
         kind, value = f"{kind}_url", {"url": part.body}
         if part.label:
-            value["detail"] = "high" if part.label == "original" else part.label
+            value["detail"] = part.label
     written = {"type": kind, kind: value}
-    return written if part.cache is None else written | {"cache_control": part.cache}
+    if part.cache is None:
+        return written
+    if dialect.quirks.cache_breakpoints:
+        return written | {"prompt_cache_breakpoint": {"mode": "explicit"}}
+    return written | {"cache_control": part.cache}
 
 
 def _assistant(turn: Turn, dialect: Dialect, notes: Notes) -> Object:

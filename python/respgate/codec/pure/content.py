@@ -8,6 +8,7 @@ from respgate.codec.dialect import Dialect
 from respgate.codec.fields import Notes, check_shape, for_each_item, required, unknown, unsupported
 from respgate.codec.json import Object, text_of
 
+CHAT_CACHE_TTL = "30m"  # the only lifetime that OpenAI offers on Chat
 _PDF = "application/pdf"
 _MESSAGES_IMAGES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 # Magic numbers as base64 spells them, so that nothing is decoded: offset, text, media type.
@@ -90,13 +91,26 @@ def _read_part(value: Any, dialect: Dialect, notes: Notes) -> Part:
             _check_media(part, dialect)
             if wire.detail == "low" and not dialect.traits.has_image_detail:
                 notes.drop("input.detail")
+            elif part.kind == "image" and part.label == "original":
+                _fit_original_detail(part, dialect, notes)
     if wire.prompt_cache_breakpoint is not None:
-        notes.drop("prompt_cache_breakpoint")
+        if dialect.protocol == "chat" and dialect.quirks.cache_breakpoints:
+            part.cache = {}
+            if text_of(wire.prompt_cache_breakpoint, "ttl") not in ("", CHAT_CACHE_TTL):
+                notes.drop("prompt_cache_breakpoint.ttl")
+        else:
+            notes.drop("prompt_cache_breakpoint")
     if wire.cache_control is not None:
         if (text_of(wire.cache_control, "ttl") or "default") not in dialect.cache_ttls:
             raise unsupported("cache_control", "has a TTL that this model does not offer")
         part.cache = wire.cache_control
     return part
+
+
+def _fit_original_detail(part: Part, dialect: Dialect, notes: Notes) -> None:
+    if dialect.traits.has_image_detail and not dialect.quirks.original_detail:
+        notes.drop("input.detail")
+        part.label = "high"
 
 
 def _read_body(wire: WirePart) -> Part:

@@ -5,13 +5,14 @@ from typing import Any
 from msgspec import Raw, Struct
 
 from respgate.codec.dialect import Plan
-from respgate.codec.fields import Notes, check_shape, required, unknown, within_param
+from respgate.codec.fields import Notes, check_shape, required, unknown, unsupported, within_param
 from respgate.codec.json import Object, encode, object_of
 from respgate.codec.pure.content import Part
 from respgate.codec.pure.dialect import Target
-from respgate.codec.pure.history import History
+from respgate.codec.pure.history import History, Turn
 from respgate.codec.pure.request import ReasoningOptions, Request
 from respgate.codec.pure.tools import sanitise
+from respgate.codec.vocabulary import NEEDS_RESPONSES
 
 _MAX_REPORTED = 32
 
@@ -52,10 +53,12 @@ class Controls:
         reasons = reasoning.summary is not None or history.effort not in (None, "none")
         needs_room = request.compacts or reasons or self.effort.thinks or history.tools.declared
         default = None if needs_room else dialect.default_max_tokens
+        if dialect.traits.requires_output_limit:
+            default = default or dialect.quirks.max_tokens
+            default = min(default, plan.output_room or default)
         # The client's limit is for its answer, not for a summary that it did not ask for.
         self.max_tokens = (None if plan.checkpoint else request.max_output_tokens) or default
-        required_limit = dialect.quirks.max_tokens if dialect.traits.requires_output_limit else None
-        notes.output_limit = self.max_tokens or required_limit
+        notes.output_limit = self.max_tokens
 
     def allow_or_drop(self, name: str) -> bool:
         """Whether the upstream takes this field. If not, it is reported as dropped."""
@@ -63,6 +66,11 @@ class Controls:
             self.notes.drop(name)
             return False
         return True
+
+    def passed_fields(self, request: Request) -> Object:
+        """The fields that the route forwards though the API does not define them."""
+        root = request.root
+        return {n: root[n] for n in self.dialect.quirks.passes if root.get(n) is not None}
 
     def disable_thinking(self) -> None:
         """Turns reasoning off, and reports the effort as dropped."""
@@ -74,6 +82,9 @@ class Controls:
         tools.choose(request.fields.tool_choice)
         if request.compacts:
             tools.choice, tools.named = "none", ""
+        self._admit_tools()
+        if tools.choice == "required" and quirks.forced_tools == "no" and quirks.bound_signatures:
+            self._ask_for_call()
         forced = tools.choice == "required"
         if tools.named and (not quirks.named_choice or quirks.forced_tools == "no"):
             tools.narrow([tools.named])
@@ -85,6 +96,25 @@ class Controls:
         elif forced and quirks.forced_tools == "without_thinking" and self.effort.thinks:
             self.disable_thinking()
         tools.repair_schemas(self.dialect.quirks.strict_tools, self._repair)
+
+    def _admit_tools(self) -> None:
+        support = self.dialect.quirks.takes_tools
+        if support == "yes" or not self._history.tools.enabled():
+            return
+        if support == "no":
+            raise unsupported("tools", NEEDS_RESPONSES)
+        if self.effort.thinks:
+            self.notes.drop("reasoning.effort")
+        self.effort = self.dialect.efforts["none"]
+
+    def _ask_for_call(self) -> None:
+        """In a last message, since a change to `system` or `tools` would void earlier reasoning."""
+        tools, prompts, notes = self._history.tools, self.dialect.prompts, self.notes
+        notes.drop("tool_choice")
+        named = tools.named and prompts.must_call_named + tools.named
+        notes.instruction = named or prompts.must_call
+        self._history.turns.append(Turn("user", [Part("text", notes.instruction)]))
+        tools.choice, tools.named = "auto", ""
 
     def _format(self, value: Object | None) -> Format | None:
         """The format that the upstream enforces; what it cannot is asked for in the prompt."""
@@ -117,8 +147,9 @@ class Controls:
         reports_left = _MAX_REPORTED
         for parent, translated in self.dialect.vocabulary.translated.items():
             members = object_of(request.root, parent) if parent else request.root
+            known = translated if parent else translated + self.dialect.quirks.passes
             for name, value in members.items():
-                if name not in translated and value is not None and reports_left >= 0:
+                if name not in known and value is not None and reports_left >= 0:
                     # The client chose the name, and it goes in a header.
                     path = f"{parent}.{sanitise(name[:64])}".lstrip(".") or "_"
                     self.notes.drop(path if reports_left else "...")

@@ -57,7 +57,8 @@ class Convertible(Request):
                 notes.output_limit = None if plan.checkpoint else self.max_output_tokens
             case _:
                 assert_never(dialect.protocol)
-        builder = Builder(
-            envelope, sealer, dialect.issuer, client_tools, self.compacts, plan.checkpoint
-        )
+        origin = {"issuer": dialect.issuer}
+        if notes.instruction:
+            origin["instruction"] = notes.instruction
+        builder = Builder(envelope, sealer, origin, client_tools, self.compacts, plan.checkpoint)
         return body, Reply(reader, builder, notes)

@@ -7,13 +7,13 @@ from msgspec import Raw
 from respgate.codec.dialect import Dialect
 from respgate.codec.fields import Notes
 from respgate.codec.json import Object, encode, is_blank, text_of
+from respgate.codec.pure.cache_markers import cap_breakpoints, is_reused
 from respgate.codec.pure.content import Part, split_data_url
 from respgate.codec.pure.controls import Controls
 from respgate.codec.pure.history import History, HistoryCall, Turn
 from respgate.codec.pure.request import Request
 
 _MIN_BUDGET = 1024
-_MAX_BREAKPOINTS = 4
 _MAX_USER_BYTES = 256
 _BREAKPOINT = {"type": "ephemeral"}
 _TIERS = {"auto": "auto", "default": "standard_only"}
@@ -28,7 +28,8 @@ _NO_EQUIVALENT = (
 def write(request: Request, history: History, controls: Controls, stream: bool) -> bytes:
     """The upstream request body."""
     dialect, notes = controls.dialect, controls.notes
-    max_tokens = controls.max_tokens or dialect.quirks.max_tokens
+    max_tokens = controls.max_tokens
+    assert max_tokens, "this protocol requires one"
     if controls.effort.budget and (
         max_tokens <= _MIN_BUDGET or _began_without_thinking(history.turns)
     ):
@@ -49,15 +50,14 @@ def write(request: Request, history: History, controls: Controls, stream: bool) 
     tools = [tool.declaration("input_schema") for tool in history.tools.enabled()]
     if tools and (choice := _choice(request, history)):
         body["tool_choice"] = choice
-    body |= effort.fields | dialect.body
+    body |= controls.passed_fields(request) | effort.fields | dialect.body
 
-    marks = _cap_breakpoints(history, notes)
+    marks = cap_breakpoints(history, notes)
     system = [_part(part) for part in history.system if not is_blank(part.body)]
     messages = _messages(
         history, dialect, prefill=dialect.quirks.trailing_assistant and not effort.thinks
     )
-    reused = request.fields.prompt_cache_key or any(t.role == "assistant" for t in history.turns)
-    if reused and not marks and "default" in dialect.cache_ttls:
+    if is_reused(request, history) and not marks and "default" in dialect.cache_ttls:
         # The last message writes the cache; the one before it is where the last turn wrote.
         recent = [message["content"] for message in messages if message["role"] == "user"][-2:]
         for blocks in (system or tools, *recent):
@@ -127,19 +127,6 @@ def _choice(request: Request, history: History) -> Object | None:
     return None if tools.choice == "auto" else choice
 
 
-def _cap_breakpoints(history: History, notes: Notes) -> int:
-    """Keeps the client's last four markers. Returns how many it set."""
-    parts = [*history.system]
-    for turn in history.turns:
-        parts += turn.parts()
-        parts += [part for call in turn.calls() for part in call.result or []]
-    marked = [part for part in parts if part.cache is not None]
-    for part in marked[:-_MAX_BREAKPOINTS]:
-        notes.drop("cache_control")
-        part.cache = None
-    return len(marked)
-
-
 def _messages(history: History, dialect: Dialect, prefill: bool) -> list[Object]:
     messages: list[Object] = []
 
@@ -154,6 +141,8 @@ def _messages(history: History, dialect: Dialect, prefill: bool) -> list[Object]
             messages.append({"role": role, "content": blocks})
 
     for turn in history.turns:
+        if dialect.quirks.bound_signatures and (instruction := _instruction_before(turn)):
+            add_message("user", [_part(Part("text", instruction))])
         blocks = [_block(block) for block in turn.blocks if not _is_empty(block)]
         add_message("assistant" if turn.role == "assistant" else "user", blocks)
         add_message("user", [_result(call) for call in turn.calls()])
@@ -164,6 +153,12 @@ def _messages(history: History, dialect: Dialect, prefill: bool) -> list[Object]
     ):
         add_message("user", [_part(Part("text", dialect.prompts.continuation))])
     return messages
+
+
+def _instruction_before(turn: Turn) -> str:
+    """What the gateway added to the request that this turn answered. Its signature covers that."""
+    first = next((block for block in turn.blocks if isinstance(block, dict)), None)
+    return text_of(first, "instruction")
 
 
 def _can_prefill(history: History) -> bool:

@@ -60,6 +60,7 @@ class Splice:
         self.repaired: list[str] = []
         self.cache_ttl = ""  # the longer lifetime, if a marker that goes out asks for it
         self.output_limit: int | None = None
+        self.adds_block_binding = False
         self._request = request
         self._route = route
         self._opened: set[str] = set()

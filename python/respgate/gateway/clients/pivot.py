@@ -56,7 +56,7 @@ class Pivot:
         self._request = request
         self._route = route
         self._is_native = route.upstream.traits.is_native
-        self._takes_breakpoints = self._is_native and route.takes_cache_breakpoints
+        self._takes_breakpoints = route.takes_cache_breakpoints
         self._items: list[Object | _Call | _Result] = []
         self.add: Callable[[Object | _Call | _Result], None] = self._items.append
         self._item_count = 0
@@ -67,6 +67,12 @@ class Pivot:
         """`name` is the client's."""
         if name not in self.dropped:
             self.dropped.append(name)
+
+    def pass_or_drop_others(self, translated: frozenset[str]) -> None:
+        """Deals with the top-level fields that have no translation."""
+        root, passes = self._request.root, self._route.dialect.quirks.passes
+        self.fields |= {name: root[name] for name in passes if name in root}
+        self.drop_unknown(root, translated.union(passes) if passes else translated)
 
     def drop_unknown(
         self, members: dict[str, Raw], known: Container[str], parent: str = ""

@@ -19,6 +19,7 @@ from respgate.gateway.history import rewrites
 from respgate.gateway.history.attachments import resolve_attachments
 from respgate.gateway.offload import offload, offload_if_costly
 from respgate.gateway.request_work import IN_ENGINE, IN_PYTHON
+from respgate.gateway.routing import block_binding
 from respgate.gateway.routing.failures import Failure
 from respgate.gateway.routing.route import Route
 
@@ -40,38 +41,49 @@ async def convert_for_route(
         del parts
         request = await request_work.with_items(ctx.memory, request, items)
         del items
-    body, reply = await _convert(ctx, request, route, plan)
+    input_tokens = max(input_tokens, request.estimate)
+    if room := route.output_room(input_tokens):
+        plan = structs.replace(plan, output_room=room)
+    body, reply, lost = await _convert(ctx, request, route, plan)
     if len(body) > request.size:
         ctx.memory.add(len(body) - request.size)
-    trace.dropped, trace.repaired = reply.dropped, reply.repaired
+    trace.dropped, trace.repaired = reply.dropped + lost, reply.repaired
     if reply.has_opaque:
         named, size = await request_work.run(ctx.memory, IN_PYTHON, request, _read_opaque, reply)
         ctx.memory.hold("opaque", size)  # the reply keeps them
         await check_ids(named, ctx.caller, route.upstream.settings, ctx.gateway.store)
     tier = None if "service_tier" in trace.dropped else request.service_tier
-    terms = Terms(max(input_tokens, request.estimate), reply.output_limit, tier, request.cache_ttl)
-    return UpstreamRequest(route, route.upstream.head, body, reply, terms), reply
+    upstream, ttl = route.upstream, request.cache_ttl
+    if ttl == "12h" and not upstream.traits.is_native and ttl not in route.dialect.cache_ttls:
+        ttl = ""  # it was dropped
+    terms = Terms(input_tokens, reply.output_limit, tier, ttl)
+    is_bound = block_binding.applies(route.dialect.quirks)
+    head = upstream.head_with(block_binding.with_beta({})) if is_bound else upstream.head
+    return UpstreamRequest(route, head, body, reply, terms), reply
 
 
 async def _convert(
     ctx: RequestContext, request: Request, route: Route, plan: Plan
-) -> tuple[bytes, ResponsesReply]:
-    """Schemas that are not in the cache are repaired on a thread, in a second conversion."""
-    trace, style = ctx.trace, route.dialect.quirks.schemas
+) -> tuple[bytes, ResponsesReply, list[str]]:
+    """Also returns what its schemas lost.
+
+    Those that are not in the cache are repaired on a thread, in a second conversion.
+    """
+    trace, quirks = ctx.trace, route.dialect.quirks
     arguments = route.target, ctx.caller.sealer, trace.id, int(trace.created_at)
     convert = functools.partial(request.convert, *arguments)
-    if style == "any":
-        return await request_work.run(ctx.memory, IN_ENGINE, request, convert, plan)
-    repairs = SchemaRepairs(style, cached_only=True)
+    if quirks.schemas == "any":
+        return *await request_work.run(ctx.memory, IN_ENGINE, request, convert, plan), []
+    repairs = SchemaRepairs(quirks, cached_only=True)
     plan = structs.replace(plan, repair=repairs.repair)
     converted = await request_work.run(ctx.memory, IN_ENGINE, request, convert, plan)
     if not repairs.missed:
-        return converted
+        return *converted, repairs.dropped
     del converted
     needed = await offload(memory_for, repairs.missed) + request_work.working(IN_ENGINE, request)
-    plan = structs.replace(plan, repair=SchemaRepairs(style).repair)
-    del repairs
-    return await request_work.on_thread(ctx.memory, needed, convert, plan)
+    repairs = SchemaRepairs(quirks)
+    plan = structs.replace(plan, repair=repairs.repair)
+    return *await request_work.on_thread(ctx.memory, needed, convert, plan), repairs.dropped
 
 
 def _read_opaque(reply: ResponsesReply) -> tuple[set[str], int]:

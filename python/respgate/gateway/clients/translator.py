@@ -28,6 +28,7 @@ from respgate.gateway.clients.stop_sequences import StopReport
 from respgate.gateway.context import RequestContext
 from respgate.gateway.offload import MOST_ON_LOOP, offload_if_costly
 from respgate.gateway.request_work import IN_PYTHON
+from respgate.gateway.routing import block_binding
 from respgate.gateway.routing.failures import Failure
 from respgate.gateway.routing.route import Route
 from respgate.telemetry.trace import Trace
@@ -147,6 +148,8 @@ class ClientTranslator(abc.ABC, Generic[R]):
         await check_ids(objects, ctx.caller, upstream.settings, ctx.gateway.store)
         ctx.trace.dropped, ctx.trace.repaired = edit.dropped, edit.repaired
         passed = {n: request.headers[n] for n in self.request_headers if n in request.headers}
+        if edit.adds_block_binding:
+            passed = block_binding.with_beta(passed)
         head = upstream.head_with(passed)
         reply = self._direct_reply(route, seals)
         if self._expects_plain_reply():

@@ -4,6 +4,7 @@ import time
 from typing import NamedTuple
 
 from respgate.codec.interface import Request
+from respgate.codec.json import text_of
 from respgate.errors import ApiError, invalid, not_found
 from respgate.gateway.access.ownership import check_ids
 from respgate.gateway.context import RequestContext
@@ -11,7 +12,7 @@ from respgate.gateway.gateway import Gateway
 from respgate.gateway.history import file_parts
 from respgate.gateway.history.file_parts import Content, Part, Replacement
 from respgate.gateway.history.items import references_of
-from respgate.gateway.history.media import kind_of, may_be_text
+from respgate.gateway.history.media import kind_of, may_be_text, wav_header
 from respgate.gateway.history.steps import Steps, run_steps
 from respgate.gateway.memory import BODY_COPIES
 from respgate.gateway.offload import MAX_BODY, offload_if_costly
@@ -28,7 +29,9 @@ _EXPECTED = {
     "input_image": ("image",),
     "input_audio": ("audio", "video"),
     "input_video": ("video",),
+    "input_video_reference": ("video",),
 }
+_SAMPLE_RATES = range(8000, 48001)
 _RELABELLED = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf")
 
 
@@ -90,9 +93,10 @@ async def _find_uploads(
             files[file_id] = await gateway.store.files.get(file_id, ctx.caller.name)
         if not (file := files[file_id]):
             raise not_found("file", file_id, "input")
-        _check(part, file.media_type, file_id, traits)
+        is_raw = _is_raw_audio(part)
+        _check(part, "audio/pcm" if is_raw else file.media_type, file_id, traits)
         fits = file.size <= min(MAX_INLINE, room)
-        if gateway.config.server.public_url and _is_fetched(file, fits, route):
+        if gateway.config.server.public_url and not is_raw and _is_fetched(file, fits, route):
             uploads.append(_Upload(file, is_fetched=True))
         elif fits:
             uploads.append(_Upload(file, is_fetched=False))
@@ -101,6 +105,16 @@ async def _find_uploads(
             message = f"File {file_id} is too large to send inline: 20 MB each, 45 MB in all."
             raise ApiError(400, "file_too_large", message, "input")
     return uploads
+
+
+def _is_raw_audio(part: Part) -> bool:
+    """Raw samples have no signature, so the part's word is taken for it."""
+    if part.type != "input_audio" or text_of(part.format, "type") != "audio/pcm":
+        return False
+    rate = part.format.get("sample_rate")
+    if type(rate) is not int or rate not in _SAMPLE_RATES:
+        raise invalid("input", "Raw audio needs a 'format.sample_rate' from 8000 to 48000.")
+    return True
 
 
 def _is_fetched(file: File, fits: bool, route: Route) -> bool:
@@ -118,8 +132,12 @@ async def _from_upload(
     if upload.is_fetched:
         return file_parts.by_url(part, file.media_type, signed_url(gateway, file.id))
     pieces = [piece async for piece in gateway.store.files.read(file)]
+    media_type = file.media_type
+    if _is_raw_audio(part):  # every API that takes audio takes WAV
+        pieces.insert(0, wav_header(file.size, part.format["sample_rate"]))
+        media_type = "audio/wav"
     data = await offload_if_costly(file.size, b"".join, pieces)
-    content = Content(file.filename.decode(), data, file.media_type)
+    content = Content(file.filename.decode(), data, media_type)
     return await run_steps(_GUESSING, _inlined(part, content, traits))
 
 

@@ -3,7 +3,7 @@
 import base64
 import itertools
 from collections.abc import Collection, Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec.json import encode
 
@@ -18,7 +18,8 @@ from respgate.gateway.history.media import (
 from respgate.gateway.history.spans import Span, Writer
 from respgate.gateway.history.steps import STEP_BYTES, Steps
 
-_SOURCES = ("file_id", "file_data", "file_url", "filename", "type")
+_SOURCES = ("file_id", "file_data", "file_url", "filename", "type", "execution", "format")
+_MAX_FORMAT = 256
 
 
 class Part(NamedTuple):
@@ -30,6 +31,7 @@ class Part(NamedTuple):
     video_id: str
     filename: str
     file_data: memoryview | None  # a JSON string
+    format: Any  # of audio
 
 
 class Content(NamedTuple):
@@ -84,7 +86,11 @@ def read_all(links: list[bytes]) -> Steps[list[Part]]:
         )
         data = found.get("file_data")
         has_data = spans.is_string(data) and spans.is_set(data) and not file_id
-        parts.append(Part(link, kind, file_id, video_id, filename, data if has_data else None))
+        form = found.get("format")
+        form = spans.short(form) if form and len(form) <= _MAX_FORMAT else None
+        parts.append(
+            Part(link, kind, file_id, video_id, filename, data if has_data else None, form)
+        )
     return parts
 
 

@@ -2,6 +2,7 @@
 
 import codecs
 import re
+import struct
 from pathlib import PurePosixPath
 
 import filetype
@@ -66,6 +67,13 @@ def media_type_of(head: bytes, filename: str, content_type: str) -> str:
     ):
         sniffed = ""
     return sniffed or named or (text if charset else UNKNOWN)
+
+
+def wav_header(size: int, rate: int) -> bytes:
+    """What makes a WAV file of `size` bytes of mono, 16-bit samples."""
+    form = struct.pack("<4sIHHIIHH", b"fmt ", 16, 1, 1, rate, rate * 2, 2, 16)
+    data = struct.pack("<4sI", b"data", size)
+    return struct.pack("<4sI4s", b"RIFF", 4 + len(form + data) + size, b"WAVE") + form + data
 
 
 def may_be_text(media_type: str) -> bool:

@@ -4,15 +4,19 @@ import hashlib
 import math
 from typing import Any
 
-from respgate import profiles
+from msgspec.structs import replace
+
+from respgate import passes, profiles
 from respgate.codec import engine
 from respgate.codec.dialect import Dialect
 from respgate.config import ModelSettings, Price, RouteSettings
 from respgate.gateway.access.pricing import Tariff, listed_price
+from respgate.gateway.routing import block_binding
 from respgate.gateway.routing.health import RouteHealth
 from respgate.gateway.routing.learning import Learned
 from respgate.gateway.routing.upstream import Upstream
 from respgate.model_names import carried
+from respgate.protocols import PROTOCOLS
 
 _DEFAULT_MAX_TOKENS = 4096
 _LEAST_ROOM = 2048
@@ -104,11 +108,19 @@ class Route:
         limit = upstream.output_limit(self.model)
         listed = {"max_tokens": limit} if limit else {}
         quirks = profiles.resolve(self.quirk_names, listed | self._overrides)
+        quirks = replace(quirks, passes=passes.effective(quirks, upstream.settings.body))
+        efforts = profiles.efforts(quirks, upstream.settings.protocol)
+        if quirks.takes_tools == "without_thinking" and efforts["none"].thinks:
+            quirks = replace(quirks, takes_tools="no")
+        if block_binding.applies(quirks):
+            efforts = {name: block_binding.in_effort(effort) for name, effort in efforts.items()}
         # Servers refuse an output limit that leaves the prompt no room in a small window.
         is_small = (self.context_window or math.inf) <= 2 * _DEFAULT_MAX_TOKENS
         omits_limit = is_small and not upstream.traits.requires_output_limit
         default_limit = None if omits_limit else _DEFAULT_MAX_TOKENS
-        ttls = upstream.traits.cache_ttls if model.cache_ttls is None else tuple(model.cache_ttls)
+        is_marked = quirks.cache_control and not upstream.traits.is_native
+        offered = (PROTOCOLS["messages"] if is_marked else upstream.traits).cache_ttls
+        ttls = offered if model.cache_ttls is None else tuple(model.cache_ttls)
         return Dialect(
             protocol=upstream.settings.protocol,
             traits=upstream.traits,
@@ -116,7 +128,7 @@ class Route:
             public_name=self.name,
             issuer=f"{upstream.settings.protocol}:{self._identity}",
             quirks=quirks,
-            efforts=profiles.efforts(quirks, upstream.settings.protocol),
+            efforts=efforts,
             default_max_tokens=model.default_max_output_tokens or default_limit,
             cache_ttls=ttls,
             body=upstream.settings.body,
@@ -135,10 +147,20 @@ class Route:
             asked = min(asked, max(room, window // 8, _LEAST_ROOM))
         return asked
 
+    def output_room(self, input_tokens: int) -> int | None:
+        """What the window leaves, where a limit must be sent and the model's own is unknown."""
+        window = self.upstream.traits.requires_output_limit and self.context_window
+        if not window or self.max_output_tokens:
+            return None
+        return max(window - int(input_tokens * _ESTIMATE_MARGIN), window // 16, 1)
+
     @property
     def takes_cache_breakpoints(self) -> bool:
-        """Of a native route: whether a client's cache markers become `prompt_cache_breakpoint`."""
-        return self.dialect.quirks.cache_breakpoints or bool(self.dialect.cache_ttls)
+        """Whether a client's cache markers become `prompt_cache_breakpoint`."""
+        dialect = self.dialect
+        if dialect.traits.is_native:
+            return dialect.quirks.cache_breakpoints or bool(dialect.cache_ttls)
+        return dialect.quirks.cache_breakpoints and dialect.protocol == "chat"
 
     @property
     def returns_reasoning(self) -> bool:

@@ -6,9 +6,15 @@ upstream_request:
   model: claude-opus-5-5
   max_tokens: 128000
   stream: true
-  thinking: {type: adaptive, display: summarized}
+  thinking:
+    type: adaptive
+    display: summarized
+    block_binding: {prefix_mismatch_behavior: drop_block}
   tools: [{name: weather, input_schema: {type: object, properties: {}}}]
-  system: [{type: text, text: 'Reply with a call to one of your tools, not with text.'}]
-  messages: [{role: user, content: [{type: text, text: Hi}]}]
+  messages:
+  - role: user
+    content:
+    - {type: text, text: Hi}
+    - {type: text, text: 'Reply with a call to one of your tools, not with text.'}
 dropped: [tool_choice]
 repaired: []

@@ -8,8 +8,11 @@ from msgspec import Raw, Struct
 
 from respgate.codec import json
 from respgate.codec.dialect import Quirks
+from respgate.codec.documents import file_value
+from respgate.codec.fields import unsupported
 from respgate.codec.json import GrowingText, Object, array_of, object_of, text_of
 from respgate.codec.reasoning_details import merge_detail
+from respgate.codec.vocabulary import NEEDS_RESPONSES
 from respgate.gateway import large_json
 from respgate.gateway.clients.chat.request import ChatRequest, Message, parts_of
 from respgate.gateway.clients.chat.writer import DONE, KEEP_ALIVE
@@ -44,10 +47,18 @@ def splice(
         # `max_tokens` is only the default spelling, so the client's own then stands.
         name = given[-1] if given and quirks.max_tokens_field == "max_tokens" else None
         edit.clamp_output(name or quirks.max_tokens_field, request.max_tokens)
-    fit_chat(request, edit)
+    has_tools = request.tools or is_given(request.root.get("functions", ABSENT))
+    if has_tools and quirks.takes_tools != "yes":
+        _admit_tools(request, edit)
+    else:
+        fit_chat(request, edit)
     edit.fit_top_level_marker()
     if request.facts.has_cache_markers:
         _fit_markers(request, edit)
+    elif quirks.cache_control:
+        _add_marker(request, edit)
+    if request.has_files and quirks.file_part != "file":
+        _rewrite_files(request, edit)
     for position, message in enumerate(request.messages):
         if message.role != "assistant":
             continue
@@ -57,6 +68,34 @@ def splice(
             decoded = edit.entry("messages", position)
             _restore(decoded, message, found, seals, edit, keeps_reasoning)
             _fill_in(decoded, quirks)
+
+
+def _admit_tools(request: ChatRequest, edit: Splice) -> None:
+    dialect, asked = edit.dialect, request.setting("reasoning_effort")
+    if dialect.quirks.takes_tools == "no":
+        raise unsupported("tools", NEEDS_RESPONSES)
+    if asked != "none" and (asked or dialect.quirks.thinks_by_default):
+        edit.drop("reasoning_effort")
+    edit.members |= dialect.efforts["none"].fields
+
+
+def _rewrite_files(request: ChatRequest, edit: Splice) -> None:
+    kind = edit.dialect.quirks.file_part
+    for position, message in enumerate(request.messages):
+        if any(part.type == "file" for part in parts_of(message, "messages")):
+            for part in edit.entry("messages", position)["content"]:
+                file = object_of(part, "file")
+                if part["type"] == "file" and (url := file.get("file_data")):
+                    del part["file"]
+                    part |= {"type": kind, kind: file_value(kind, file.get("filename"), url)}
+
+
+def _add_marker(request: ChatRequest, edit: Splice) -> None:
+    """As the codec does, for a prompt that is likely to be sent again."""
+    has_answer = any(message.role == "assistant" for message in request.messages)
+    is_reused = has_answer or request.field("prompt_cache_key", str)
+    if is_reused and "default" in edit.dialect.cache_ttls:
+        edit.members.setdefault("cache_control", {"type": "ephemeral"})
 
 
 def _fit_markers(request: ChatRequest, edit: Splice) -> None:

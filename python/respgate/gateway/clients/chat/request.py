@@ -125,7 +125,7 @@ class ChatRequest(ClientRequest):
         )
         self._call_items = [n for n, item in enumerate(self.input_items) if "name" in item]
         facts.call_ids += (text_of(self.input_items[n], "call_id") for n in self._call_items)
-        self.has_signatures = False
+        self.has_signatures = self.has_files = False
         self._read_messages()
 
     def _read_messages(self) -> None:
@@ -167,6 +167,7 @@ class ChatRequest(ClientRequest):
         if part.type in MEDIA_PARTS:
             facts.add_media(len(getattr(part, part.type)))
         elif part.type == "file":
+            self.has_files = True
             facts.add_media(len(part.file))
             named = decode(part.file, _NamedFile | None, f"{param}.file")
             if named and (file_id := named.file_id):

@@ -80,7 +80,7 @@ class Converter:
         pivot.mark_last(request.field("cache_control", Object))
         self._tools()
         self._settings()
-        pivot.drop_unknown(request.root, _TRANSLATED)
+        pivot.pass_or_drop_others(_TRANSLATED)
 
     def _responses_body(self) -> None:
         request, pivot = self._request, self._pivot

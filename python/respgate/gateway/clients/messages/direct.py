@@ -19,6 +19,7 @@ from respgate.gateway.clients.messages.request import (
 )
 from respgate.gateway.clients.messages.writer import PING, event
 from respgate.gateway.clients.request import ABSENT, is_string
+from respgate.gateway.routing import block_binding
 
 _MIN_BUDGET = 1024
 _SIGNATURE_MEMBERS = {"thinking": "signature", "redacted_thinking": "data"}
@@ -42,7 +43,7 @@ def splice(request: MessagesRequest, edit: Splice, seals: Seals, keeps_reasoning
             if not edit.takes_marker(marker):
                 edit.fit_markers(edit.entry(name, position))
     emptied: set[int] = set()
-    opens_loop, loop_lost_thinking = True, False
+    opens_loop, loop_lost_thinking, sends_thinking = True, False, False
     for position, message in enumerate(request.messages):
         blocks = message.blocks
         if not all(_takes_markers(block, edit) for block in blocks):
@@ -53,18 +54,35 @@ def splice(request: MessagesRequest, edit: Splice, seals: Seals, keeps_reasoning
             continue
         if any(block.type in THINKING_BLOCKS for block in blocks):
             decoded = edit.entry("messages", position)
-            kept = [b for b in decoded["content"] if _unseal(b, seals, keeps_reasoning)]
+            opened: list[Object] = []
+            kept = [b for b in decoded["content"] if _unseal(b, seals, keeps_reasoning, opened)]
+            if opened and position and (instruction := text_of(opened[0], "instruction")):
+                _append_text(edit.entry("messages", position - 1), instruction)
             if len(kept) < len(blocks):
                 edit.drop("messages.thinking")
             decoded["content"] = kept
             emptied |= set() if kept else {position}
             has_thinking = any(block["type"] in THINKING_BLOCKS for block in kept)
+            sends_thinking |= has_thinking
             loop_lost_thinking |= opens_loop and bool(kept) and not has_thinking
         opens_loop &= position in emptied
     edit.remove_entries("messages", emptied)
     if loop_lost_thinking and text_of(request.field("thinking", Object), "type") == "enabled":
         _stop_thinking(request, edit)
     fit_messages(request, edit)
+    if sends_thinking and block_binding.applies(edit.dialect.quirks):
+        _add_block_binding(request, edit)
+
+
+def _add_block_binding(request: MessagesRequest, edit: Splice) -> None:
+    """These models think adaptively unless told otherwise, so saying so changes nothing."""
+    thinking = edit.members.get("thinking")
+    if not isinstance(thinking, dict):
+        thinking = request.field("thinking", Object) or {"type": "adaptive"}
+    if "thinking" not in edit.dialect.quirks.rejects and (
+        bound := block_binding.added_to(thinking)
+    ):
+        edit.members["thinking"], edit.adds_block_binding = bound, True
 
 
 def _takes_markers(block: Block, edit: Splice) -> bool:
@@ -74,12 +92,23 @@ def _takes_markers(block: Block, edit: Splice) -> bool:
     return edit.takes_marker(block.cache_control)
 
 
-def _unseal(block: Object, seals: Seals, keeps_reasoning: bool) -> bool:
-    """Whether the block stays. A signature that was never sealed may be the provider's own."""
+def _append_text(message: Object, text: str) -> None:
+    """Restores what the codec added to the request that a signature covers."""
+    content = message["content"]
+    blocks = content if isinstance(content, list) else [{"type": "text", "text": content}]
+    message["content"] = [*blocks, {"type": "text", "text": text}]
+
+
+def _unseal(block: Object, seals: Seals, keeps_reasoning: bool, opened: list[Object]) -> bool:
+    """Whether the block stays. Adds what its seal holds to `opened`.
+
+    A signature that was never sealed may be the provider's own.
+    """
     if not (member := _SIGNATURE_MEMBERS.get(block["type"])):
         return True
     given = text_of(block, member)
     if keeps_reasoning and given.startswith(REASONING) and (state := seals.open(given)):
+        opened.append(state)
         # The codec's seals hold the whole block, which the client may have been shown otherwise.
         if state.get("kind") == "redacted_thinking":
             block.clear()

@@ -102,7 +102,7 @@ class Converter:
         pivot.mark_last(request.field("cache_control", Object))
         self._tools()
         self._settings()
-        pivot.drop_unknown(request.root, _TRANSLATED)
+        pivot.pass_or_drop_others(_TRANSLATED)
 
     def _message(self, _: int, message: Message) -> None:
         role, blocks = message.role, message.content
