@@ -126,8 +126,20 @@ def serve(source: Source) -> None:
 
 @main.command()
 @_configured
-def check(source: Source) -> None:
-    """Validate the configuration and probe each upstream."""
+@click.option("--probe", is_flag=True, help="Make real calls to each route. Costs a little money.")
+@click.argument("models", nargs=-1, metavar="[MODEL]...")
+def check(source: Source, probe: bool, models: tuple[str, ...]) -> None:
+    """Validate the configuration and reach each upstream.
+
+    With --probe, try each MODEL (default: all) and print the quirks that it needs. The exit status
+    is then 3 if those quirks mend every fault, and 1 if they do not.
+    """
+    if probe:
+        from respgate.commands.probe import run
+
+        sys.exit(asyncio.run(run(source.read(), models)))
+    if models:
+        raise click.UsageError("a MODEL goes with --probe")
     from respgate.commands import check
 
     sys.exit(0 if asyncio.run(check.run(_load(source, DataDir.to_inspect))) else 1)

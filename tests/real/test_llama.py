@@ -10,6 +10,7 @@ import pytest
 
 from tests.support.clients import claude
 from tests.support.gateway import PROTOCOLS
+from tests.support.probe import advice, verdicts
 from tests.support.processes import ROOT, TOOLS, Service, eventually, free_port
 from tests.support.wire import CITY, WEATHER, call, result, say
 
@@ -167,3 +168,16 @@ def test_embeddings_are_the_servers_own(start, llama, embedder):
     assert ignored.headers["x-gateway-dropped"] == "dimensions"
     with pytest.raises(openai.BadRequestError, match="--embeddings"):
         ours.embeddings.create(model="responses", input="A cat.")
+
+
+def test_the_probe_tells_a_missing_quirk_from_a_weak_model(prepare, llama, embedder):
+    models = {"embedder": {"routes": [{"upstream": "responses", "model": "smollm2"}]}}
+    brief = {"max_tokens": 24, "temperature": 0}  # this model rambles
+    urls = {"chat": {"base_url": llama, "body": brief}, "responses": {"base_url": embedder}}
+    gateway = prepare(upstreams=urls, models=models)
+    done = gateway.cli("check", "--probe", "chat", "embedder", seconds=240)
+    found = verdicts(done.stdout)
+    assert done.returncode == 3 and "FAILED" not in found.values(), done.stdout
+    assert {found[case] for case in ("text", "streaming", "history", "embeddings")} == {"ok"}
+    assert found["tool call"] == "weak"
+    assert found["image"] == "FIX" and advice(done.stdout)["text_only"] is True

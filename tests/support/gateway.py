@@ -103,7 +103,7 @@ class Gateway:
     def output(self, name="stdout"):
         return (self.folder / name).read_text("utf-8")
 
-    def cli(self, *arguments):
+    def cli(self, *arguments, seconds=60):
         command = [*self.program, *map(str, arguments)]
         return subprocess.run(
             command,
@@ -111,7 +111,7 @@ class Gateway:
             env=self.environment,
             capture_output=True,
             text=True,
-            timeout=60,
+            timeout=seconds,
         )
 
     @property

@@ -19,6 +19,11 @@ _VERSIONED = re.compile(r"/v\d")
 _NO_SUCH_MODEL = re.compile(rb"model|deployment", re.IGNORECASE)
 
 
+def printable(text: str) -> str:
+    """An upstream's words on one line, with nothing that a terminal would act on."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in " ".join(text.split()))
+
+
 async def _has_endpoint(upstream: Upstream) -> bool | None:
     """Posts an empty object, which no model can run. None means that the answer does not tell."""
     try:
@@ -42,7 +47,7 @@ async def _find_endpoint(upstream: Upstream) -> str | None:
     return None
 
 
-async def _problem(upstream: Upstream) -> str | None:
+async def problem_with(upstream: Upstream) -> str | None:
     """Why requests to this upstream would fail, with a better base URL if there is one."""
     await upstream.discover()
     settings = upstream.settings
@@ -75,12 +80,12 @@ async def run(config: Config) -> bool:
         except Unavailable as error:
             healthy = False
             print(f"{name}: FAILED: {error.message}")
-    problems = await asyncio.gather(*map(_problem, catalog.upstreams.values()))
+    problems = await asyncio.gather(*map(problem_with, catalog.upstreams.values()))
     for (name, upstream), problem in zip(catalog.upstreams.items(), problems, strict=True):
         healthy &= not problem
         listed = f"{len(upstream.listing)} models listed" if upstream.has_listing else "no /models"
         verdict = f"FAILED: {problem}" if problem else f"ok, profile {upstream.profile}, {listed}"
-        print(f"upstream {name}: {verdict}")
+        print(printable(f"upstream {name}: {verdict}"))
     for routes in (*catalog.models.values(), *(p.routes for p in catalog.patterns.values())):
         for route in routes:
             listing = route.upstream.listing

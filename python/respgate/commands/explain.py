@@ -19,7 +19,7 @@ from respgate.protocols import PROTOCOLS, Protocol
 from respgate.telemetry.trace import Trace
 
 
-class _FileClient:
+class FileClient:
     """A client whose body is already at hand, and which is never sent anything."""
 
     has_sent = takes_whole_events = False
@@ -48,7 +48,7 @@ class _FileClient:
 async def run(config: Config, body: bytes, key: str | None, protocol: Protocol) -> dict[str, Any]:
     """What the route of a request in `protocol` would be sent, and why."""
     gateway = Gateway(config)
-    client = _FileClient(Caller(key or NO_KEY, Grant(), gateway.store), body, protocol)
+    client = FileClient(Caller(key or NO_KEY, Grant(), gateway.store), body, protocol)
     ctx = RequestContext(gateway, client)
     ctx.memory = gateway.memory.open(client.caller.name, lambda: None)
     try:

@@ -1,5 +1,6 @@
 """One way to serve a model: an upstream, its name for the model, its quirks and its prices."""
 
+import copy
 import hashlib
 import math
 from typing import Any
@@ -87,6 +88,13 @@ class Route:
             await upstream.discover()
         self._build()
         self._revision = upstream.revision if upstream.was_reached else None
+
+    def with_quirks(self, quirks: dict[str, Any]) -> "Route":
+        """A copy with these overrides on top of its own."""
+        changed = copy.copy(self)
+        changed._overrides = self._overrides | quirks
+        changed._build()
+        return changed
 
     def _build(self) -> None:
         """From what is known of the upstream now."""
