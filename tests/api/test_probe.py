@@ -185,7 +185,7 @@ def test_each_route_is_probed_alone(prepare, upstream):
     assert done.returncode == 1 and "the server is down" in done.stdout and not upstream.requests
 
 
-def test_the_calls_are_bounded(prepare, upstream):
+def test_a_server_that_begins_to_refuse_all_gets_bounded_calls_and_no_advice(prepare, upstream):
     upstream.script(Say("Paris."))
     done = probe(prepare, upstream, {"m": VAGUE})
     assert done.returncode == 1 and 10 < len(upstream.requests) <= 60
@@ -216,7 +216,9 @@ def test_names_that_pass_through_must_be_given(prepare, upstream, names, complai
 
 def test_a_pattern_is_probed_only_by_a_name_that_it_matches(prepare, upstream):
     upstream.default = able
-    models = dict.fromkeys(PROTOCOLS[1:]) | {"or/*": {"routes": [{"upstream": "chat", "model": "*"}]}}
+    models = dict.fromkeys(PROTOCOLS[1:]) | {
+        "or/*": {"routes": [{"upstream": "chat", "model": "*"}]}
+    }
     gateway = prepare(models=models)
     assert "not probed" in sections(gateway.cli("check", "--probe"))["or/*"]
     assert {body["model"] for body in upstream.requests} == {"m"}

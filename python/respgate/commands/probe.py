@@ -138,13 +138,13 @@ class _Probe:
             named.append(fix)
             fault = await self._fault(case, named)
         else:
-            return await self._pruned(case, named)
+            return await self._proved(case, named)
         # The errors do not tell, so try each fix alone, and then more and more of them.
         alone = ([fix] for fix in offered)
         together = (offered[:count] for count in range(2, len(offered) + 1))
         for fixes in itertools.chain(alone, together):
             if await self._is_taken(case, fixes):
-                return await self._pruned(case, fixes)
+                return await self._proved(case, fixes)
         return []
 
     def _named(self, error: ApiError, fixes: list[Fix]) -> list[Fix]:
@@ -157,12 +157,16 @@ class _Probe:
         ]
         return [Fix({"efforts": efforts}), *found] if efforts and "effort" in words else found
 
-    async def _pruned(self, case: Case, fixes: list[Fix]) -> list[Fix]:
+    async def _proved(self, case: Case, fixes: list[Fix]) -> list[Fix]:
+        """Those of the fixes that are needed, if they work a second time."""
         for fix in [*fixes]:
             fewer = [other for other in fixes if other is not fix]
             if fewer and await self._is_taken(case, fewer):
                 fixes = fewer
-        return fixes
+        # The proof may be an earlier case's answer, from before the server began to refuse all.
+        await self._fault(case, fixes)
+        self._calls.forget_last()
+        return fixes if await self._is_taken(case, fixes) else []
 
     async def _is_taken(self, case: Case, fixes: list[Fix]) -> bool:
         return not isinstance(await self._fault(case, fixes), ApiError)
