@@ -21,6 +21,7 @@ ROUTES = (
     ("responses", "generic", "m"),
     ("responses", "openai", "gpt-5.6"),
 )
+CLAMPED = {"max_tokens_clamped": "max_tokens", "effort_clamped": "reasoning_effort"}
 REASONS = {
     "messages": {"calls": "tool_use", "completed": "end_turn", "incomplete": "max_tokens"},
     "chat": {"calls": "tool_calls", "completed": "stop", "incomplete": "length"},
@@ -57,8 +58,9 @@ def test_a_captured_request_becomes_a_valid_one(engine, client, request_body):
         body = translation.write(request_body)
         if translation.is_direct:
             changed = {name for name in request_body if body.get(name) != request_body[name]}
-            limits = {"max_tokens"} if translation.repaired else set()
-            assert changed <= {"model", "messages", *limits, *translation.dropped}
+            named = {name.partition(".")[0] for name in translation.dropped}
+            named |= {CLAMPED[repair] for repair in translation.repaired}
+            assert changed <= {"model", "messages", *named}
             assert len(body["messages"]) == len(request_body["messages"])
         else:
             CHECKS[route[0]](body)

@@ -79,12 +79,13 @@ def test_a_model_gets_what_it_takes_and_any_change_is_named(engine, model):
 
 
 def test_a_budget_becomes_an_effort_only_where_it_is_refused(engine):
-    thinking = {"type": "enabled", "budget_tokens": 2000}
+    thinking = {"type": "enabled", "budget_tokens": 2000, "display": "omitted"}
     old, new = (("anthropic", "messages", f"claude-opus-{v}") for v in ("4-6", "5"))
     body, notes = send(engine, "messages", old, thinking=thinking)
     assert (body["thinking"], notes) == (thinking, [])
     body, notes = send(engine, "messages", new, thinking=thinking)
-    assert (body["thinking"]["type"], effort_in(body)) == ("adaptive", "low")
+    assert body["thinking"] == {"type": "adaptive", "display": "omitted"}
+    assert effort_in(body) == "low"
     assert notes == ["thinking.budget_tokens"]
 
 

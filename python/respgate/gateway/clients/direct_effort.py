@@ -62,9 +62,10 @@ def fit_messages(request: ClientRequest, edit: Splice) -> None:
     dialect, quirks = edit.dialect, edit.dialect.quirks
     if not (quirks.efforts or quirks.thinks_by_default):
         return
-    thinking = request.setting("thinking") if "thinking" in edit.members else None
+    thinking = {} if "thinking" in edit.dropped else request.setting("thinking")
     kind, off = text_of(thinking, "type"), dialect.efforts["none"]
     level = asked = text_of(request.setting("output_config"), "effort")
+    refuses_budget = quirks.thinking == "adaptive" and "thinking.budget_tokens" in quirks.rejects
     if kind not in _OFF and off.fields and _must_not_think(request, quirks):
         edit.drop("thinking")
         edit.members |= off.fields
@@ -73,10 +74,12 @@ def fit_messages(request: ClientRequest, edit: Splice) -> None:
         _report(off, edit, "thinking")
         edit.members |= off.fields
         level = off.level
-    elif kind == "enabled" and "thinking.budget_tokens" in quirks.rejects:
+    elif kind == "enabled" and refuses_budget:
         edit.drop("thinking.budget_tokens")
         level = asked or effort_for_budget(count_of(thinking, "budget_tokens") or 0)
-        edit.members |= dialect.efforts["high"].fields
+        others = {name: value for name, value in thinking.items() if name != "budget_tokens"}
+        adaptive = dialect.efforts["high"].fields["thinking"]
+        edit.members["thinking"] = adaptive | others | {"type": "adaptive"}
     if level and (effort := dialect.efforts.get(level)) and effort.level:
         _report(effort, edit, "output_config.effort")
         level = effort.level
