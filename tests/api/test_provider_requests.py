@@ -15,7 +15,7 @@ from tests.support.gateway import KEYS, Gateway, refusal
 from tests.support.request_rules import parts_of
 from tests.support.strict import CHECKS
 from tests.support.upstream import Say, Upstream
-from tests.support.wire import IMAGE, MP4, PDF, WEATHER, data_url, say, text_part
+from tests.support.wire import IMAGE, MP4, PDF, WEATHER, data_url, say, sse, text_part
 
 CLIENTS = ("responses", "messages", "chat")
 WINDOW = 6000
@@ -191,6 +191,24 @@ def test_a_changed_history_is_not_sent_twice(gateway, upstream, unbound, client)
     assert unbound == [0, 1] and len(upstream.requests) == 2
     betas = ["ours", "theirs", BETA] if client == "messages" else ["ours", BETA]
     assert upstream.headers["anthropic-beta"].split(",") == betas
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("client", CLIENTS)
+def test_reasoning_that_claude_drops_is_named(gateway, upstream, client, stream):
+    text = {"type": "text", "text": 'a "thinking_dropped" entry'}
+    for kind, lost in (("thinking_dropped", ["earlier_reasoning"]), ("other", [])):
+        message = {"type": "message", "content": [], "input_transformations": [{"type": kind}]}
+        events = sse(
+            {"type": "message_start", "message": message},
+            {"type": "content_block_start", "index": 0, "content_block": text},
+            {"type": "content_block_stop", "index": 0},
+            {"type": "message_delta", "delta": {"stop_reason": "end_turn"}},
+            {"type": "message_stop"},
+        )
+        whole = message | {"content": [text], "stop_reason": "end_turn"}
+        upstream.script(events if stream else whole)
+        assert dropped(send(gateway, client, model="opus", stream=stream)) == lost
 
 
 def test_a_clients_own_block_binding_stands(gateway, upstream, unbound):

@@ -10,6 +10,7 @@ from respgate.gateway.context import RequestContext
 from respgate.gateway.memory import BODY_COPIES
 from respgate.gateway.offload import LARGE
 from respgate.gateway.reply_memory import STEP, ReplyMemory
+from respgate.gateway.routing import block_binding
 from respgate.gateway.routing.failures import Failure, from_reply, from_transport
 from respgate.gateway.routing.route import Route
 from respgate.telemetry.trace import AttemptRecord
@@ -106,10 +107,17 @@ class Attempt:
                 raise failure from None
             return events
         self._ctx.timeout.start(self._upstream.settings.idle_timeout)
+        if not self._is_relaying and self.route.dialect.quirks.bound_signatures:
+            self._note_dropped_reasoning(data)
         self._until_count -= len(data)
         if self._until_count > 0:
             return self.reply.feed(data, connection.done)
         return await self._feed_counted(data, connection.done)
+
+    def _note_dropped_reasoning(self, data: bytes) -> None:
+        dropped = self._ctx.trace.dropped
+        if block_binding.reports_drop(data) and "earlier_reasoning" not in dropped:
+            dropped.append("earlier_reasoning")
 
     async def _feed_counted(self, data: bytes, last: bool) -> bytes:
         ctx, reply, sequence = self._ctx, self.reply, None

@@ -26,6 +26,11 @@ def in_effort(effort: Effort) -> Effort:
     return replace(effort, fields=effort.fields | {"thinking": thinking}) if thinking else effort
 
 
+def reports_drop(data: bytes) -> bool:
+    """Whether the start of a reply has an `input_transformations` entry for a dropped block."""
+    return b'"thinking_dropped"' in data
+
+
 def with_beta(headers: dict[str, str]) -> dict[str, str]:
     """The headers, with the beta after any others."""
     others = headers.get("anthropic-beta", "")
