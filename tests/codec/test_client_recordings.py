@@ -56,6 +56,7 @@ def test_a_captured_request_becomes_a_valid_one(engine, client, request_body):
                 translation.write(request_body)
             continue
         body = translation.write(request_body)
+        body.get("thinking", {}).pop("block_binding", None)  # the gateway adds it
         if translation.is_direct:
             changed = {name for name in request_body if body.get(name) != request_body[name]}
             named = {name.partition(".")[0] for name in translation.dropped}
