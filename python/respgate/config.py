@@ -53,6 +53,7 @@ class UpstreamSettings(Struct):
     protocol: Protocol
     base_url: str
     api_key_env: str = ""
+    credentials: Literal["aws", "google", "azure"] | None = None
     profile: str = ""
     quirks: dict[str, Any] = {}
     headers: dict[str, str] = {}

@@ -30,6 +30,11 @@ _KEY_NAME = re.compile(r"\w[\w.@+-]{0,63}")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _HEADER_VALUE = re.compile(r"[\x20-\x7e]*")
 _FRAMING = ("content-length", "transfer-encoding", "connection")
+_CLOUD_MODULES = {
+    "aws": ("aws_bedrock_token_generator", "token_generator_for_aws_external_anthropic"),
+    "google": ("google", "google.auth", "requests"),
+    "azure": ("azure", "azure.identity"),
+}
 _WRITTEN_BY_GATEWAY = ("messages", "input", "system", "tools", "stream")
 _ENDPOINTS = tuple(traits.path for traits in PROTOCOLS.values())
 
@@ -189,12 +194,24 @@ def _url(url: str, path: str) -> str:
     return url.strip().rstrip("/")
 
 
+def _check_credentials(upstream: UpstreamSettings, cloud: str, path: str) -> None:
+    keys = {"authorization", "x-api-key", "api-key"} & set(map(str.lower, upstream.headers))
+    if upstream.api_key_env or keys:
+        other = f"headers.{min(keys)}" if keys else "api_key_env"
+        raise ConfigError(f"{path} takes the place of {other}; set only one")
+    # A package comes before its modules, since looking for one of them imports it.
+    if not all(map(find_spec, _CLOUD_MODULES[cloud])):
+        raise ConfigError(f"{path} needs respgate installed with its '{cloud}' extra")
+
+
 def _check_upstream(upstream: UpstreamSettings, path: str, base: Path) -> None:
     upstream.base_url = _url(upstream.base_url, f"{path}.base_url")
     if upstream.base_url.endswith(_ENDPOINTS):
         raise ConfigError(f"{path}.base_url must stop before the endpoint, as in https://host/v1")
     if upstream.api_key_env:
         secret_from(upstream.api_key_env, f"{path}.api_key_env")
+    if upstream.credentials:
+        _check_credentials(upstream, upstream.credentials, f"{path}.credentials")
     if upstream.profile:
         _choose(upstream.profile, profiles.names(), f"{path}.profile", "profile")
     passes.check(convert_table(upstream.quirks, Quirks, f"{path}.quirks"), f"{path}.quirks")

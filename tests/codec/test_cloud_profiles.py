@@ -62,8 +62,11 @@ def quirks(profile, model, protocol="messages"):
 )
 def test_claude_keeps_its_rules_under_a_clouds_id(plain, cloud_id):
     profile = "bedrock" if "anthropic." in cloud_id else "vertex"
-    inline = profiles.resolve(profiles.quirk_names("messages", "anthropic", plain), {"fetches": []})
-    assert quirks(profile, cloud_id) == inline
+    found, own = quirks(profile, cloud_id), quirks("anthropic", plain)
+    assert found == quirks(profile, plain)
+    assert not found.fetches
+    for name in ("thinking", "thinking_off", "max_tokens", "structured_output", "rejects"):
+        assert getattr(found, name) == getattr(own, name)
 
 
 @pytest.mark.parametrize("model", ["opus-4-7", "opus-4-8-v1", "fable-5", "sonnet-5-6", "opus-9"])

@@ -216,8 +216,10 @@ class _Handler(BaseHTTPRequestHandler):
         self._perform(Send([json.dumps({"data": self.server.models}).encode()]))
 
     def do_POST(self):
-        server, raw = self.server, self.rfile.read(int(self.headers["content-length"]))
-        body, protocol = json.loads(raw), _PROTOCOLS.get(self.path.partition("?")[0])
+        self._answer(json.loads(self.rfile.read(int(self.headers["content-length"]))))
+
+    def _answer(self, body):
+        server, protocol = self.server, _PROTOCOLS.get(self.path.partition("?")[0])
         server.requests.append(body)
         server.headers, server.path = self.headers, self.path
         reply = server.next_reply(protocol, body)

@@ -8,6 +8,7 @@ from respgate.codec import ENGINE_NAME
 from respgate.config import Config
 from respgate.errors import Unavailable
 from respgate.gateway.routing.catalog import Catalog
+from respgate.gateway.routing.failures import UNKNOWN_OPERATION, from_reply, from_transport
 from respgate.gateway.routing.upstream import Upstream, similar_urls
 from respgate.model_names import matched
 from respgate.server import check_exposure
@@ -47,12 +48,30 @@ async def _find_endpoint(upstream: Upstream) -> str | None:
     return None
 
 
+async def _cloud_problem(upstream: Upstream) -> str | None:
+    """Without a model list, only the answer to an empty object can show a wrong key or URL."""
+    try:
+        async with asyncio.timeout(_PROBE_SECONDS):
+            status, body = await upstream.pool.fetch(upstream.head, b"{}", _PROBE_BYTES)
+    except OSError as error:
+        return from_transport(error, upstream.name).message
+    if status in (401, 403):
+        return from_reply(status, body, upstream.secrets).message
+    is_about_model = body.startswith((b"{", b"[")) and _NO_SUCH_MODEL.search(body)
+    if UNKNOWN_OPERATION in body or status in (404, 405) and not is_about_model:
+        where = f"{upstream.traits.path} is not found under {upstream.settings.base_url}"
+        return f"{where}. Check base_url and protocol"
+    return None
+
+
 async def problem_with(upstream: Upstream) -> str | None:
     """Why requests to this upstream would fail, with a better base URL if there is one."""
     await upstream.discover()
     settings = upstream.settings
     if upstream.failure:
         return upstream.failure.message
+    if upstream.endpoint.may_lack_list and not upstream.has_listing:
+        return await _cloud_problem(upstream)
     # Some servers list models at their root too, but take requests only under /v1.
     if upstream.has_listing and _VERSIONED.search(urlsplit(settings.base_url).path):
         return None

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from typing import Any
+from urllib.parse import urljoin
 
 from msgspec import Raw
 
@@ -63,7 +64,7 @@ async def run(config: Config, body: bytes, key: str | None, protocol: Protocol) 
         "client": protocol,
         "model": route.name,
         "upstream": upstream.name,
-        "url": upstream.settings.base_url + upstream.traits.path,
+        "url": urljoin(upstream.settings.base_url, request.head.target.partition("?")[0]),
         "profile": upstream.profile,
         "quirks": {name: profiles.table()["quirks"][name]["reason"] for name in route.quirk_names},
         "sources": profiles.sources(upstream.settings.protocol, upstream.profile, route.base_model),

@@ -177,7 +177,7 @@ async def dry_run(ctx: RequestContext, headers: dict[str, str] | None = None) ->
 async def count_tokens(ctx: RequestContext) -> bytes:
     """Answers `POST /v1/responses/input_tokens`."""
     request = await dry_run(ctx)
-    count = await count_upstream(request.route.upstream, request.head, request.body)
+    count = await count_upstream(request.route, request.head, request.body)
     return orjson.dumps(
         {
             "object": "response.input_tokens",
@@ -190,5 +190,5 @@ async def count_tokens(ctx: RequestContext) -> bytes:
 async def count_message_tokens(ctx: RequestContext, headers: dict[str, str]) -> bytes:
     """Answers `POST /v1/messages/count_tokens`."""
     request = await dry_run(ctx, headers)
-    count = await count_upstream(request.route.upstream, request.head, request.body)
+    count = await count_upstream(request.route, request.head, request.body)
     return orjson.dumps({"input_tokens": request.terms.input_tokens if count is None else count})

@@ -41,8 +41,9 @@ class NativeConnector:
         if self._origin.proxy and url.scheme == "http":
             target, lines = f"http://{url.netloc}{target}", lines + self._proxy_login
         encoded = f"{head.method} {target} HTTP/1.1\r\n{lines}content-length: ".encode()
-        if len(self._heads) < 64:  # clients choose some headers of passed-through requests
-            self._heads[head] = encoded
+        if len(self._heads) >= 64:  # tokens change, and clients choose some headers and paths
+            self._heads.clear()
+        self._heads[head] = encoded
         return encoded
 
     async def connect(self) -> "NativeConnection":

@@ -19,7 +19,7 @@ from respgate.gateway.history import rewrites
 from respgate.gateway.history.attachments import resolve_attachments
 from respgate.gateway.offload import offload, offload_if_costly
 from respgate.gateway.request_work import IN_ENGINE, IN_PYTHON
-from respgate.gateway.routing import block_binding
+from respgate.gateway.routing import block_binding, vertex
 from respgate.gateway.routing.failures import Failure
 from respgate.gateway.routing.route import Route
 
@@ -59,6 +59,12 @@ async def convert_for_route(
     terms = Terms(input_tokens, reply.output_limit, tier, ttl)
     is_bound = block_binding.applies(route.dialect.quirks)
     head = upstream.head_with(block_binding.with_beta({})) if is_bound else upstream.head
+    if upstream.endpoint.raw_predict:
+        stream = plan.stream or route.dialect.quirks.always_stream
+        head = vertex.model_head(head, route.model, stream)
+        body = await offload_if_costly(
+            len(body) // 4, vertex.with_version_for_model, body, head, route.dialect
+        )
     return UpstreamRequest(route, head, body, reply, terms), reply
 
 

@@ -28,7 +28,7 @@ from respgate.gateway.clients.stop_sequences import StopReport
 from respgate.gateway.context import RequestContext
 from respgate.gateway.offload import MOST_ON_LOOP, offload_if_costly
 from respgate.gateway.request_work import IN_PYTHON
-from respgate.gateway.routing import block_binding
+from respgate.gateway.routing import block_binding, vertex
 from respgate.gateway.routing.failures import Failure
 from respgate.gateway.routing.route import Route
 from respgate.telemetry.trace import Trace
@@ -142,15 +142,17 @@ class ClientTranslator(abc.ABC, Generic[R]):
         ctx, request, upstream = self._ctx, self._request, route.upstream
         await self._prepare(route, is_direct=True)
         seals = Seals(ctx.caller.sealer, route)
-        edit, body, objects = await self._run(self._spliced, route, seals)
+        passed = {n: request.headers[n] for n in self.request_headers if n in request.headers}
+        edit, body, objects = await self._run(self._spliced, route, seals, passed)
         if len(body) > request.size:
             ctx.memory.add(len(body) - request.size)
         await check_ids(objects, ctx.caller, upstream.settings, ctx.gateway.store)
         ctx.trace.dropped, ctx.trace.repaired = edit.dropped, edit.repaired
-        passed = {n: request.headers[n] for n in self.request_headers if n in request.headers}
         if edit.adds_block_binding:
             passed = block_binding.with_beta(passed)
         head = upstream.head_with(passed)
+        if upstream.endpoint.raw_predict:
+            head = vertex.model_head(head, route.model, request.stream)
         reply = self._direct_reply(route, seals)
         if self._expects_plain_reply():
             writer, sealer = self._writer(route, request.estimate), ctx.caller.sealer
@@ -160,11 +162,16 @@ class ClientTranslator(abc.ABC, Generic[R]):
         headers = self.response_headers, tuple(passed.values())
         return UpstreamRequest(route, head, body, reply, self._terms(edit), *headers)
 
-    def _spliced(self, route: Route, seals: Seals) -> tuple[Splice, bytes, set[str]]:
+    def _spliced(
+        self, route: Route, seals: Seals, passed: dict[str, str]
+    ) -> tuple[Splice, bytes, set[str]]:
         """The changes, the upstream's body, and the objects in its account that it names."""
         request = self._request
         edit = Splice(request, route)
         self._splice(edit, route, seals)
+        if route.upstream.endpoint.raw_predict:
+            del edit.members["model"]
+            edit.members["anthropic_version"] = vertex.version(route.upstream.head_with(passed))
         names = (
             n for n in request.root if request.facts.may_name_objects or n not in _CONVERSATION
         )

@@ -14,7 +14,8 @@ from respgate.errors import ApiError
 from respgate.gateway.routing import wordings
 
 _SECRET_SHAPED = re.compile(
-    r"\b(sk-|gsk_|xai-|AIza)[\w*.-]{8,}|(?<=[?&]key=)[^\s&\"']+|(?<=Bearer )[\w.-]{8,}"
+    r"\b(sk-|gsk_|xai-|AIza)[\w*.-]{8,}|(?<=[?&]key=)[^\s&\"']+|(?<=Bearer )[\w.+/=-]{8,}"
+    r"|(\bya29\.|\beyJ|(bedrock|aws-external-anthropic)-api-key-)[\w.+/=-]{16,}"  # clouds' tokens
 )
 _STATUS_OF_KIND = {
     "invalid_request_error": 400,
@@ -38,6 +39,7 @@ _MAX_WAIT = 86400
 _NUMBER = r"\d{1,9}(?:\.\d{1,12})?"
 _DURATION = re.compile(rf"(?:({_NUMBER})h)?(?:({_NUMBER})m(?!s))?(?:({_NUMBER}) ?(ms|s))?")
 _WAIT_ADVICE = re.compile(r"(?:try again|retry) (?:in|after) ", re.IGNORECASE)
+UNKNOWN_OPERATION = b"UnknownOperationException"  # AWS's 404, which may come under any status
 
 
 class Failure(ApiError):
@@ -56,7 +58,17 @@ def _temporary(code: str, message: str, status: int = 502) -> Failure:
     return failure
 
 
+class NoCredentials(OSError):
+    """A request could not be sent for want of a token. The cause is not for clients to see."""
+
+    def __init__(self, cloud: str, is_pending: bool) -> None:
+        why = " within connect_timeout" if is_pending else "; the gateway's log has the cause"
+        super().__init__(f"got no token from its '{cloud}' credentials{why}")
+
+
 def from_transport(error: OSError, upstream: str) -> Failure:
+    if isinstance(error, NoCredentials):
+        return _temporary("upstream_credentials", f"Upstream '{upstream}' {error}.")
     if isinstance(error, TimeoutError):
         return _temporary("upstream_timeout", f"Upstream '{upstream}' did not answer in time.", 504)
     # An errno's own text holds the address, which clients have no need to learn.

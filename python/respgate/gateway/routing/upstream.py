@@ -12,6 +12,8 @@ from msgspec.structs import replace
 
 from respgate import config, profiles
 from respgate.config_file import secret_from
+from respgate.gateway.routing import vertex
+from respgate.gateway.routing.credentials import TokenPool
 from respgate.gateway.routing.failures import Failure, from_reply, from_transport
 from respgate.protocols import PROTOCOLS
 from respgate.upstream.connection import RequestHead
@@ -73,13 +75,21 @@ class Upstream:
             else ""
         )
         extra = {header.lower(): value for header, value in settings.headers.items()}
-        self.pool = Pool(settings, self.traits.headers | self._key_headers(key) | extra)
+        headers = self.traits.headers | self._key_headers(key) | extra
+        self._tokens = (
+            TokenPool(settings, headers, self._known_profile) if settings.credentials else None
+        )
+        self.pool = self._tokens or Pool(settings, headers)
+        self._set_version = {name: extra[name] for name in extra if name == "anthropic-version"}
+        if self.endpoint.raw_predict:  # `vertex.model_head` puts each request's model in
+            path = vertex.count_path(settings.base_url)
+            self.traits = replace(self.traits, path=path, count_path=path)
         self.head = self.pool.head("POST", self.traits.path)
         # Short values, such as a version number, would blot out innocent text.
         others = [
             value for value in (*extra.values(), *settings.query.values()) if len(value) >= 12
         ]
-        self.secrets = [key, *others] if len(key) >= 4 else others
+        self._secrets = [key, *others] if len(key) >= 4 else others
         self.listing: dict[str, dict[str, Any]] = {}
         self._owners_profile = ""
         self.revision = 0  # of the listing; routes rebuild their dialect when it changes
@@ -97,14 +107,19 @@ class Upstream:
         names = [only] if only else filter(None, (self.traits.key_header, "authorization"))
         return {name: f"Bearer {key}" if name == "authorization" else key for name in names if key}
 
+    @property
+    def secrets(self) -> list[str]:
+        """What its errors must not repeat."""
+        return [*self._secrets, *(self._tokens.source.recent if self._tokens else ())]
+
     def head_with(self, passed: dict[str, str]) -> RequestHead:
-        """With a client's headers. Its betas join those that the configuration sets."""
+        """With a client's headers. Its betas join the configured ones, but not its version."""
         if not passed:
             return self.head
         ours = dict(self.head.headers).get("anthropic-beta")
         if ours and "anthropic-beta" in passed:
             passed = passed | {"anthropic-beta": f"{ours},{passed['anthropic-beta']}"}
-        return self.pool.head("POST", self.traits.path, passed)
+        return self.pool.head("POST", self.traits.path, passed | self._set_version)
 
     @property
     def profile(self) -> str:
@@ -138,8 +153,10 @@ class Upstream:
         return asyncio.shield(self._discovery)
 
     def tick(self) -> None:
-        """Once a second: closes idle connections, and renews the model list when it is due."""
+        """Once a second: closes idle connections, and renews a token or model list that is due."""
         self.pool.trim()
+        if self._tokens:
+            self._tokens.source.renew_if_due()
         if time.monotonic() >= self._due:
             self.discover()
         else:
@@ -186,6 +203,8 @@ class Upstream:
     async def _list(self) -> None:
         self.failure, self.listing_fault = None, ""
         try:
+            if self._tokens:  # the first may take longer than the list is given
+                await self._tokens.token()
             async with asyncio.timeout(_LISTING_SECONDS):
                 status, body = await self.pool.fetch(
                     self.pool.head("GET", "/models"), b"", _LISTING_BYTES

@@ -26,6 +26,17 @@ class MessagesTranslator(ClientTranslator[MessagesRequest]):
     request_headers = ("anthropic-version", "anthropic-beta")
     response_headers = ("request-id",)
 
+    def _needs_repair(self, route: Route) -> bool:
+        """Also if it asks for a schema to be enforced where none can be, as on Bedrock."""
+        request, quirks = self._request, route.dialect.quirks
+        return (
+            super()._needs_repair(route)
+            or not quirks.strict_tools
+            and any(tool.strict for tool in request.tools)
+            or quirks.structured_output == "prompt"
+            and bool((request.field("output_config", Object) or {}).get("format"))
+        )
+
     def _has_reasoning(self) -> bool:
         messages = self._request.messages
         return any(block.type in THINKING_BLOCKS for m in messages for block in m.blocks)
