@@ -34,7 +34,8 @@ _MENDABLE = 3  # the exit status; 2 is for a wrong command line
 _MAX_QUOTED = 300
 # Faults that no quirk bears on, by error code and then by status. They end a route's probe.
 _OUTAGES: dict[str | int, str] = {
-    "upstream_denied": "the key is refused; check api_key_env",
+    "upstream_denied": "the key is refused; check api_key_env or credentials",
+    "upstream_credentials": "the cloud gave no token",
     "insufficient_quota": "the account is out of credit",
     "upstream_unreachable": "the server is down, or base_url is wrong",
     "probe_limit": "gave up",
