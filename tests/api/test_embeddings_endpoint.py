@@ -11,6 +11,7 @@ from respgate.codec.placeholders import expanded
 from respgate.gateway.clients.embeddings_reply import EmbeddingsReply
 from respgate.telemetry.trace import Trace
 from tests.support.gateway import bearer, refusal
+from tests.support.processes import memory_mb
 from tests.support.upstream import RESET, Send, error
 
 USAGE = {"prompt_tokens": 1000, "total_tokens": 1000}
@@ -175,9 +176,13 @@ def test_a_large_reply_counts_once_against_the_memory_bound(start, upstream):
     entry = b'{"embedding":%b}' % vector
 
     def reply(body):
-        return Send([b'{"data":[', entry, *[b"," + entry] * (len(body["input"]) - 1), b"]}"])
+        return Send([0.3, b'{"data":[', entry, *[b"," + entry] * (len(body["input"]) - 1), b"]}"])
 
     upstream.default = reply
-    served = embed(gateway, input=["a"] * 1100).content
-    assert len(served) > 64 << 20 and served.count(vector) == 1100
+    [worker] = gateway.workers
+    before = memory_mb(worker)
+    for _ in range(3):
+        served = embed(gateway, input=["a"] * 1100).content
+        assert len(served) > 64 << 20 and served.count(vector) == 1100
+    assert memory_mb(worker, "VmHWM") - before < 120
     assert refusal(embed(gateway, input=["a"] * 2048))[:2] == (503, "gateway_overloaded")

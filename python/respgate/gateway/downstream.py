@@ -185,6 +185,8 @@ class Downstream:
         if self._reply and self.reply_cost > LARGE:
             await self.call(self._reply.discard)
             self.reply_cost = 0
+        elif self._reply and self._reply.size().uncopied:  # or it would wait for a collection
+            self._reply.discard()
 
     async def finish(self, last: bytes) -> None:
         self.is_sending = True
