@@ -203,3 +203,18 @@ def test_failed_requests_do_not_keep_their_bodies(start, upstream):
         return memory_mb(gateway.workers[0])
 
     assert -memory_after(2) + memory_after(10) < 25
+
+
+def test_requests_whose_clients_leave_do_not_keep_their_bodies(start, upstream):
+    gateway, request = start(), {"model": "chat", "input": "x" * 10_000_000}
+    upstream.default = Send([HANG])
+
+    def memory_after(rounds):
+        for _ in range(rounds):
+            abandoned = upstream.abandoned
+            with pytest.raises(httpx.TimeoutException):
+                gateway.http.post("/v1/responses", json=request, timeout=httpx.Timeout(30, read=1))
+            eventually(lambda before=abandoned: upstream.abandoned > before)
+        return memory_mb(gateway.workers[0])
+
+    assert -memory_after(1) + memory_after(4) < 25

@@ -187,7 +187,8 @@ class Attempt:
         """Lets through any cancellation that is not a time-out."""
         if not isinstance(error, OSError):
             if not self._ctx.cancellation.recover_from_timeout():
-                raise error
+                del error  # or its traceback would hold it, and the request, in a cycle
+                raise
             error = TimeoutError()
         return from_transport(error, self._upstream.name)
 

@@ -44,6 +44,7 @@ class OpenRequest:
         del self.memory  # it refers back to this request
         if self._disconnect_watch:
             self._disconnect_watch.cancel()
+            self._disconnect_watch = None  # its error's frames hold this request
 
     def _evict(self) -> None:
         self.cancellation.cancel(Reason.EVICTED)
