@@ -100,10 +100,14 @@ def run(
     memory: Reservation, rates: Rates, request: Parsed, work: Callable[[*Args], T], *args: *Args
 ) -> Awaitable[T]:
     """Calls `work(*args)`, which goes through the whole request."""
-    size, values = request.size, request.values
-    if (cost := max(size, values * rates.time)) > MOST_ON_LOOP:
-        return on_thread(memory, _working(rates, size, values), work, *args)
+    if (cost := cost_of(rates, request)) > MOST_ON_LOOP:
+        return on_thread(memory, working(rates, request), work, *args)
     return offload_if_costly(cost, work, *args)
+
+
+def cost_of(rates: Rates, request: Parsed) -> int:
+    """Of a step on this request, as `offload_if_costly` takes it."""
+    return max(request.size, request.values * rates.time)
 
 
 def working(rates: Rates, request: Parsed) -> int:

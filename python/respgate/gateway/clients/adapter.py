@@ -24,6 +24,7 @@ from respgate.gateway.offload import LARGE
 Reason = Literal["end", "calls", "stop_sequence", "length", "refusal"]
 
 _SAFE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}").fullmatch
+_encode_lines = msgspec.json.Encoder().encode_lines
 _MAX_HELD = 4096
 _LONG_TEXT = re.compile(rb'"(text|refusal|arguments)":"\0\d+\0"')
 _LONG_SEAL = re.compile(rb',"encrypted_content":("\0\d+\0")')
@@ -89,7 +90,7 @@ class Writer(Protocol):
 def events_of(template: bytes, texts: tuple[str, ...]) -> bytes:
     """`template` once for each text, which takes the place of its `%b`."""
     before, _, after = template.rpartition(b"%b")
-    return b"".join((before, (after + before).join(map(json.encode, texts)), after))
+    return b"".join((before, _encode_lines(texts)[:-1].replace(b"\n", after + before), after))
 
 
 class _Deltas(Struct, gc=False):

@@ -144,6 +144,10 @@ class ClientRequest(abc.ABC):
     def _read(self) -> None:
         """Decodes the conversation, and fills in `facts`."""
 
+    def forget_messages(self) -> None:
+        """Frees the decoded `messages`. They are decoded anew if another attempt needs them."""
+        vars(self).pop("messages", None)
+
     def opening(self) -> str:
         """The start of the first user message."""
         return self._read_opening() if self._opening is None else self._opening

@@ -62,6 +62,13 @@ class ClientTranslator(abc.ABC, Generic[R]):
         self._keeps_reasoning = True
 
     async def translate(self, route: Route) -> UpstreamRequest:
+        translated, request = await self._by_best_path(route), self._request
+        if request_work.cost_of(IN_PYTHON, request) <= MOST_ON_LOOP:
+            # Freed while they are in the CPU's cache, they cost an agent's turn a tenth less.
+            request.forget_messages()
+        return translated
+
+    async def _by_best_path(self, route: Route) -> UpstreamRequest:
         if route.dialect.protocol != self._request.protocol or self._needs_pivot(route):
             return await self._through_responses(route)
         cost = len(self._request.facts.call_ids) * IN_PYTHON.time

@@ -1,5 +1,6 @@
 """A Chat Completions request, decoded as far as its parts."""
 
+import functools
 from typing import Any
 
 from msgspec import Raw, Struct
@@ -104,11 +105,20 @@ class ChatRequest(ClientRequest):
 
     protocol = "chat"
 
+    @functools.cached_property
+    def messages(self) -> list[Message]:
+        """The conversation."""
+        given = [] if self.is_responses_body else self.field("messages", list[Message])
+        messages: list[Message] = required(given, "messages")
+        return messages
+
+    def forget_messages(self) -> None:
+        self._opening = self.opening()  # reasoning is kept under it
+        super().forget_messages()
+
     def _read(self) -> None:
         # Cursor posts Responses bodies here, and expects Chat chunks back.
         self.is_responses_body = "messages" not in self.root and "input" in self.root
-        given = [] if self.is_responses_body else self.field("messages", list[Message])
-        self.messages: list[Message] = required(given, "messages")
         self.tools: list[Tool] = self.field("tools", list[Tool]) or []
         self.max_tokens = self.output_limit("max_completion_tokens") or self.output_limit(
             "max_tokens"

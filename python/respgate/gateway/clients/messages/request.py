@@ -1,5 +1,6 @@
 """A Messages request, decoded as far as its blocks."""
 
+import functools
 from typing import Any
 
 from msgspec import Raw, Struct
@@ -110,8 +111,14 @@ class MessagesRequest(ClientRequest):
 
     protocol = "messages"
 
+    @functools.cached_property
+    def messages(self) -> list[Message]:
+        """The conversation."""
+        messages: list[Message] = required(self.field("messages", list[Message]), "messages")
+        return messages
+
     def _read(self) -> None:
-        self.messages: list[Message] = required(self.field("messages", list[Message]), "messages")
+        messages = self.messages
         self.system = inner_blocks(self.root.get("system", ABSENT), "system")
         self.tools: list[Tool] = self.field("tools", list[Tool]) or []
         self.max_tokens = self.output_limit("max_tokens")
@@ -121,7 +128,7 @@ class MessagesRequest(ClientRequest):
             self._note(block, "system")
         unanswered: set[str | None] = set()
         role, is_paired = "", True
-        for position, message in enumerate(self.messages):
+        for position, message in enumerate(messages):
             if unanswered and message.role == "assistant" != role:
                 is_paired = False
             role = message.role
