@@ -134,21 +134,27 @@ class Converter:
         is_late = blocks and blocks[-1].type in THINKING_BLOCKS
         try:
             for block in _thinking_first(blocks) if is_late else blocks:
-                self._assistant_block(block)
+                if block.type == "tool_use":
+                    self._call(block)
+                else:
+                    self._assistant_block(block)
         except Refusal as refusal:
             raise refusal.within(_place("content", blocks, block)) from None
 
+    def _call(self, block: Block) -> None:
+        call_id, name, given = block.id, block.name, block.input
+        if name is None or call_id is None:
+            name, call_id = required(name, "name"), required(call_id, "id")
+        if type(given) is not dict and given is not None:
+            raise Refusal("invalid_type", "input", "must be an object")
+        self._loaded[name] = None
+        self._pivot.call(call_id, name, json.encode(given or {}).decode())
+        if block.cache_control is not None:
+            self._pivot.drop("cache_control")
+
     def _assistant_block(self, block: Block) -> None:
         pivot = self._pivot
-        if block.type == "tool_use":
-            name, given = required(block.name, "name"), block.input
-            self._loaded[name] = None
-            if type(given) is not dict and given is not None:
-                raise Refusal("invalid_type", "input", "must be an object")
-            pivot.call(required(block.id, "id"), name, json.encode(given or {}).decode())
-            if block.cache_control is not None:
-                pivot.drop("cache_control")
-        elif block.type == "text":
+        if block.type == "text":
             pivot.assistant_text(block.text, block.cache_control)
             if block.citations:
                 pivot.drop("messages.citations")
