@@ -154,8 +154,11 @@ class Exchange:
                 raise too_large("The request body", MAX_BODY)
             if size > declared:
                 reserve(size)
+            elif size == declared != 0 and b"transfer-encoding" not in self.headers:
+                # Asking for the empty piece that follows would cost a switch of threads.
+                self._has_more_body = more = False
         body = piece if len(pieces) == 1 else await joined(pieces)
-        del pieces
+        del pieces, piece
         if encoding := self.headers.get(b"content-encoding"):
             body = await decompress(body, encoding, reserve)
         return body.removeprefix(codecs.BOM_UTF8)

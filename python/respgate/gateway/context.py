@@ -11,7 +11,7 @@ from respgate.codec import BUGS
 from respgate.errors import ApiError, as_api_error
 from respgate.gateway.downstream import Client, Downstream
 from respgate.gateway.gateway import Gateway
-from respgate.gateway.memory import BODY_COPIES
+from respgate.gateway.memory import BODY_COPIES, TINY
 from respgate.gateway.open_request import OpenRequest
 from respgate.gateway.reply_memory import ReplyMemory
 from respgate.gateway.routing.concurrency import Places
@@ -120,12 +120,12 @@ class RequestContext(OpenRequest):
         return body
 
     def _reserve_body(self, size: int) -> None:
-        self.memory.hold("input", size * BODY_COPIES)
+        if size > TINY:
+            self.memory.hold("input", size * BODY_COPIES)
 
     def release_body(self) -> None:
         """Once there is output, the request is not needed for another route."""
-        self.memory.hold("input", 0)
-        self.memory.hold("files", 0)
+        self.memory.release("input", "files")
 
     def take_place(self, upstream: str) -> bool:
         """False if the upstream is at its `max_concurrency`."""

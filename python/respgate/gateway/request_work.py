@@ -11,7 +11,7 @@ from respgate.codec import NATIVE, engine
 from respgate.codec.interface import Request
 from respgate.codec.limits import MAX_VALUES, TOO_MANY_VALUES, too_many_values
 from respgate.codec.refusal import Refusal
-from respgate.gateway.memory import Reservation
+from respgate.gateway.memory import TINY, Reservation
 from respgate.gateway.offload import LARGE, MOST_ON_LOOP, offload, offload_if_costly
 
 
@@ -48,6 +48,8 @@ IN_ENGINE = Rates(time=100, held=24, working=400, copies=2, wide_copies=0) if NA
 async def parse(memory: Reservation, rates: Rates, text: bytes, read: Callable[[int], P]) -> P:
     """Calls `read`, which parses `text`, with the most values that it may take."""
     size = len(text)
+    if size <= TINY:
+        return read(MAX_VALUES)
     if size < MOST_ON_LOOP:
         try:
             parsed = await offload_if_costly(size, read, MOST_ON_LOOP // rates.time)
@@ -91,7 +93,7 @@ def parse_responses(memory: Reservation, body: bytes) -> Awaitable[Request]:
 def with_items(memory: Reservation, request: Request, items: bytes) -> Awaitable[Request]:
     """`Request.with_items`. The caller counts the copies of `items`."""
     read = functools.partial(request.with_items, items)
-    if request.size > MOST_ON_LOOP or request.values * IN_ENGINE.time > MOST_ON_LOOP:
+    if cost_of(IN_ENGINE, request) > MOST_ON_LOOP:
         return _parse_on_thread(memory, IN_ENGINE, items, read, request)
     return parse(memory, IN_ENGINE, items, read)
 

@@ -17,6 +17,7 @@ from respgate.gateway.attempt import UpstreamRequest
 from respgate.gateway.context import RequestContext
 from respgate.gateway.history import rewrites
 from respgate.gateway.history.attachments import resolve_attachments
+from respgate.gateway.memory import TINY
 from respgate.gateway.offload import offload, offload_if_costly
 from respgate.gateway.request_work import IN_ENGINE, IN_PYTHON
 from respgate.gateway.routing import block_binding, vertex
@@ -45,7 +46,7 @@ async def convert_for_route(
     if room := route.output_room(input_tokens):
         plan = structs.replace(plan, output_room=room)
     body, reply, lost = await _convert(ctx, request, route, plan)
-    if len(body) > request.size:
+    if len(body) > request.size + TINY:
         ctx.memory.add(len(body) - request.size)
     trace.dropped, trace.repaired = reply.dropped + lost, reply.repaired
     if reply.has_opaque:
@@ -77,6 +78,8 @@ async def _convert(
     """
     trace, quirks = ctx.trace, route.dialect.quirks
     arguments = route.target, ctx.caller.sealer, trace.id, int(trace.created_at)
+    if request.size <= TINY and quirks.schemas == "any":
+        return *request.convert(*arguments, plan), []
     convert = functools.partial(request.convert, *arguments)
     if quirks.schemas == "any":
         return *await request_work.run(ctx.memory, IN_ENGINE, request, convert, plan), []
