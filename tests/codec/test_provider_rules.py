@@ -89,6 +89,14 @@ def test_a_budget_becomes_an_effort_only_where_it_is_refused(engine):
     assert notes == ["thinking.budget_tokens"]
 
 
+def test_adaptive_thinking_becomes_a_budget_only_where_it_is_refused(engine):
+    fields = {"thinking": {"type": "adaptive"}, "output_config": {"effort": "low"}}
+    body, _ = send(engine, "messages", ("anthropic", "messages", "claude-haiku-4-5"), **fields)
+    assert body["thinking"]["type"] == "enabled" and "output_config" not in body
+    body, _ = send(engine, "messages", ("generic", "messages", "m"), **fields)
+    assert fields.items() <= body.items()
+
+
 def test_a_client_that_uses_the_providers_own_switch_is_left_alone(engine):
     own = {"thinking": {"type": "disabled"}}
     body, notes = send(engine, "chat", ("deepseek", "chat", "deepseek-flash"), "medium", **own)

@@ -27,10 +27,12 @@ class MessagesTranslator(ClientTranslator[MessagesRequest]):
     response_headers = ("request-id",)
 
     def _needs_repair(self, route: Route) -> bool:
-        """Also if it asks for a schema to be enforced where none can be, as on Bedrock."""
+        """Also if it asks for a schema to be enforced, or for a kind of thinking, in vain."""
         request, quirks = self._request, route.dialect.quirks
         return (
             super()._needs_repair(route)
+            or "thinking.adaptive" in quirks.rejects
+            and text_of(request.setting("thinking"), "type") == "adaptive"
             or not quirks.strict_tools
             and any(tool.strict for tool in request.tools)
             or quirks.structured_output == "prompt"
