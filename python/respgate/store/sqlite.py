@@ -119,6 +119,9 @@ class Sqlite:
 
     def free_space(self, connection: Any) -> bool:
         used, free = _space(connection)
+        if self._path.stat().st_size > used + free:
+            # Only a complete checkpoint cuts the file, and any reader can keep one from completing.
+            _pragma(connection, "wal_checkpoint(PASSIVE)")
         if free <= max(_SPARE_BYTES, used // 16):
             return False
         if _pragma(connection, "auto_vacuum"):
@@ -128,7 +131,6 @@ class Sqlite:
         else:
             return False
         self.after_commit(connection, _WAL_CHECK_BYTES)
-        _pragma(connection, "wal_checkpoint(PASSIVE)")  # which is what cuts the file
         return True
 
     def make_shrinkable(self) -> None:
