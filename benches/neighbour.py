@@ -28,8 +28,8 @@ _MB = 1_000_000
 
 
 def _listen(url, stop, results):
-    """The quiet key's streams, one after another. Reports (when, milliseconds) of each wait."""
-    waits, errors = [], 0
+    """The quiet key's streams, one after another. Reports (when, milliseconds) of each gap."""
+    waits, openings, errors = [], [], 0
     request = {"model": "quiet", "input": "hi", "stream": True, "store": False}
     while not stop.is_set():
         with httpx.Client(headers=bearer("bob"), trust_env=False, verify=False) as client:
@@ -42,8 +42,9 @@ def _listen(url, stop, results):
                     times.append(time.monotonic())
                     received += piece
         errors += MARK.encode() not in received or b"response.failed" in received
+        openings.append((times[:2][-1] - times.pop(0)) * 1000)  # a new connection's first token
         waits += ((after, (after - before) * 1000) for before, after in itertools.pairwise(times))
-    results.put((waits, errors))
+    results.put((waits, max(openings), errors))
 
 
 class _UnreadingUpstream(Upstream):
@@ -227,7 +228,7 @@ def run(rig, engine, only=""):
                 periods.append((name, began, time.monotonic(), dict(statuses)))
     finally:
         stop.set()
-    (through, errors), (direct, _) = (queue.get() for queue in queues)
+    (through, opening, errors), (direct, *_) = (queue.get() for queue in queues)
     for name, began, ended, statuses in periods:
         gaps = (
             max((g for at, g in w if began < at <= ended), default=0) for w in (through, direct)
@@ -235,4 +236,5 @@ def run(rig, engine, only=""):
         print("{}: longest gap {:.0f} ms ({:.0f} direct);".format(name, *gaps), end=" ")
         print(f"{ended - began:.1f} s", statuses or "")
     longest, peak = max(gap for _, gap in through), memory_mb(gateway.workers[0], "VmHWM")
-    print(f"{engine}: {errors} errors, longest gap {longest:.0f} ms, peak {peak:.0f} MB")
+    print(f"{engine}: {errors} errors, longest gap {longest:.0f} ms,", end=" ")
+    print(f"slowest first token {opening:.0f} ms, peak {peak:.0f} MB")

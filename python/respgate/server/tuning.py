@@ -67,4 +67,4 @@ def tune_scheduling() -> None:
 def tune_collector() -> None:
     """Requests make few cycles, and start-up's objects need never be looked at again."""
     gc.freeze()
-    gc.set_threshold(20_000, 1, 100)  # a middle generation of 200,000 objects would take 40 ms
+    gc.set_threshold(7000, 1, 300)  # larger young generations pause streams for 40 ms
