@@ -177,9 +177,11 @@ class Exchange:
         if self.trace.dropped:
             headers.append((b"x-gateway-dropped", ", ".join(self.trace.dropped).encode()))
         if self.protocol != "responses":
-            defaults = {"request-id": self.trace.id} if self.protocol == "messages" else {}
-            given = {n: v for n, v in self._upstream_headers.items() if v.isprintable() and v}
-            headers += ((n.encode(), v.encode()) for n, v in (defaults | given).items())
+            given = {"request-id": self.trace.id} if self.protocol == "messages" else {}
+            for name, value in self._upstream_headers.items():
+                if value and value.isprintable():
+                    given[name] = value
+            headers += [(name.encode(), value.encode()) for name, value in given.items()]
         await self.transmit({"type": "http.response.start", "status": status, "headers": headers})
 
     async def send(self, data: bytes, more: bool) -> None:

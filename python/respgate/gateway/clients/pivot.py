@@ -219,7 +219,9 @@ class Pivot:
             self.drop("tools.strict")
             strict = False
         tool = {"type": "function", "name": name, "parameters": parameters, "strict": bool(strict)}
-        return tool | {"description": description} if is_given(description) else tool
+        if is_given(description):
+            tool["description"] = description
+        return tool
 
     def encode(self) -> bytes:
         """The request, after which the items are gone."""

@@ -110,12 +110,20 @@ class Converter:
             self._effort = text_of(message.output_config, "effort") or self._effort
         if isinstance(blocks, str):
             blocks = [Block("text", Raw(json.encode(blocks)))] if blocks else []
-        if role == "assistant":
-            self._assistant_blocks(blocks)
-        elif role in ("user", "system"):
+        if role in ("user", "system"):
             self._input_blocks(role, blocks, "content")
-        else:
+            return
+        if role != "assistant":
             raise unknown("role", role)
+        is_late = blocks and blocks[-1].type in THINKING_BLOCKS
+        try:
+            for block in _thinking_first(blocks) if is_late else blocks:
+                if block.type == "tool_use":
+                    self._call(block)
+                else:
+                    self._assistant_block(block)
+        except Refusal as refusal:
+            raise refusal.within(_place("content", blocks, block)) from None
 
     def _input_blocks(self, role: str, blocks: list[Block], param: str) -> None:
         parts: list[Object] = []
@@ -129,17 +137,6 @@ class Converter:
             raise refusal.within(_place(param, blocks, block)) from None
         if parts:
             self._pivot.message(role, parts)
-
-    def _assistant_blocks(self, blocks: list[Block]) -> None:
-        is_late = blocks and blocks[-1].type in THINKING_BLOCKS
-        try:
-            for block in _thinking_first(blocks) if is_late else blocks:
-                if block.type == "tool_use":
-                    self._call(block)
-                else:
-                    self._assistant_block(block)
-        except Refusal as refusal:
-            raise refusal.within(_place("content", blocks, block)) from None
 
     def _call(self, block: Block) -> None:
         call_id, name, given = block.id, block.name, block.input
@@ -178,7 +175,7 @@ class Converter:
         return self._seals.seal(state | {"kind": block.type, "text": text})
 
     def _result(self, block: Block) -> None:
-        call_id = required(block.tool_use_id, "tool_use_id")
+        call_id = block.tool_use_id or required(block.tool_use_id, "tool_use_id")
         if is_string(block.content) and not block.is_error and block.cache_control is None:
             self._pivot.text_result(call_id, block.content)
             return
@@ -261,9 +258,9 @@ class Converter:
         own, origins, searches_itself = [], {}, False
         for position, tool in enumerate(request.tools):
             if tool.is_custom:
-                required(tool.name, f"tools[{position}].name")
+                origins[tool.name] = origin = f"tools[{position}]"
+                required(tool.name, origin + ".name")
                 own.append(tool)
-                origins[tool.name] = f"tools[{position}]"
             elif str(tool.type).startswith("tool_search_tool"):
                 searches_itself = True  # no upstream here can search, so all tools are offered
                 pivot.drop("tools.tool_search")
