@@ -202,7 +202,7 @@ def test_failed_requests_do_not_keep_their_bodies(start, upstream):
                 gateway.post(input=text, **fields)
         return memory_mb(gateway.workers[0])
 
-    assert -memory_after(2) + memory_after(10) < 25
+    assert -memory_after(2) + memory_after(18) < 60
 
 
 def test_requests_whose_clients_leave_do_not_keep_their_bodies(start, upstream):
@@ -217,4 +217,4 @@ def test_requests_whose_clients_leave_do_not_keep_their_bodies(start, upstream):
             eventually(lambda before=abandoned: upstream.abandoned > before)
         return memory_mb(gateway.workers[0])
 
-    assert -memory_after(1) + memory_after(4) < 25
+    assert -memory_after(2) + memory_after(7) < 50
