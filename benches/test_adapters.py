@@ -22,7 +22,7 @@ from respgate.gateway.memory import MemoryBudget
 from respgate.telemetry.trace import Trace
 from tests.support.codec import TRACE_ID
 
-WORKLOADS = {name: w for name, w in workloads().items() if w.client != "responses"}
+WORKLOADS = {name: w for name, w in workloads().items() if w.client in TRANSLATORS}
 ENDINGS = {"messages": b'{"type":"message_stop"}\n\n', "chat": b"data: [DONE]\n\n"}
 # Nothing is sent to the upstream. With no stored responses, no database look-up is timed.
 CONFIG = """[server]
