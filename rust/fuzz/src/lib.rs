@@ -57,7 +57,15 @@ pub fn convert(
     route: &Target,
     stream: bool,
 ) -> Result<(Vec<u8>, Reply), Box<Refusal>> {
-    let plan = Plan { stream, store: false, leading_item: b"", checkpoint: false, output_room: None, groups_deltas: false, repair: None };
+    let plan = Plan {
+        stream,
+        store: false,
+        leading_item: b"",
+        checkpoint: false,
+        output_room: None,
+        groups_deltas: false,
+        repair: None,
+    };
     request.convert(route, &Sealer::new(&[vec![b'k'; 32]]), TRACE_ID, 1, &plan)
 }
 
