@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 from respgate.errors import ConfigError, Unavailable, detached
 from respgate.fair_executor import OWNER, FairExecutor
 from respgate.store.drivers import Driver
-from respgate.store.group_commit import GroupCommit, Inserts, Row
+from respgate.store.group_commit import GroupCommit, Inserts, Row, deliver
 from respgate.store.schema import MIGRATIONS
 
 T = TypeVar("T")
@@ -75,15 +75,6 @@ class _Job:
             self.watch(result, left)
         elif not result.done():
             result.set_exception(TimeoutError())
-
-
-def _deliver(result: asyncio.Future[T], value: T, error: BaseException | None) -> None:
-    if result.done():
-        return
-    if error:
-        result.set_exception(error)
-    else:
-        result.set_result(value)
 
 
 class Database:
@@ -184,7 +175,7 @@ class Database:
         if failure or was_interrupted:  # a late interruption must not hit the next job
             self._disconnect()
         with contextlib.suppress(RuntimeError):  # the loop has closed
-            result.get_loop().call_soon_threadsafe(_deliver, result, value, failure)
+            result.get_loop().call_soon_threadsafe(deliver, result, value, failure)
 
     def _interrupt_soon(self, job: _Job) -> None:
         def interrupt() -> None:

@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from respgate.fair_executor import OWNER
 
@@ -12,6 +12,19 @@ Row = Sequence[Any]
 Inserts = dict[str, list[Row]]  # rows by statement; `{rows}` stands for their placeholders
 
 COMMIT_BYTES = 1 << 20  # a commit of this size holds the writer for a few milliseconds
+
+
+T = TypeVar("T")
+
+
+def deliver(result: asyncio.Future[T], value: T, error: BaseException | None) -> None:
+    """Resolves a future, unless its waiter has already given up."""
+    if result.done():
+        return
+    if error:
+        result.set_exception(error)
+    else:
+        result.set_result(value)
 
 
 class _Waiting(NamedTuple):
@@ -51,12 +64,7 @@ class GroupCommit:
         except Exception as error:
             failure = error
         for waiter in waiters:
-            if waiter.done():
-                continue
-            if failure:
-                waiter.set_exception(failure)
-            else:
-                waiter.set_result(None)
+            deliver(waiter, None, failure)
 
     def _take(self) -> tuple[Inserts, int, list[asyncio.Future[None]]]:
         batch: Inserts = {}

@@ -3,8 +3,6 @@
 import time
 from typing import Any, NamedTuple
 
-import msgspec
-
 from respgate.ids import is_plausible
 from respgate.store.cap import StorageCap
 from respgate.store.columns import (
@@ -60,14 +58,6 @@ def _chain_sql(first_stops: str) -> str:
 
 
 _CHAIN, _CHAIN_PAST_RESTART = _chain_sql(_STOPS), _chain_sql("(1 = 0)")
-
-Item = dict[str, Any]
-
-
-def decode_items(joined: bytes | None) -> list[Item]:
-    """Parses items that are stored as JSON with commas between."""
-    items: list[Item] = msgspec.json.decode(b"[%b]" % (joined or b""))
-    return items
 
 
 def _columns_of(rows: list[Any], with_data: bool) -> list[Column]:

@@ -9,7 +9,8 @@ from respgate.codec.json import text_of
 from respgate.codec.vocabulary import CHECKPOINT
 from respgate.errors import invalid
 from respgate.gateway import large_json
-from respgate.store.responses import Item
+
+Item = dict[str, Any]
 
 TRIGGER = b'{"type":"compaction_trigger"}'
 _RESULTS = ("function_call_output", "custom_tool_call_output")
