@@ -7,7 +7,7 @@ from respgate.errors import ApiError, overloaded
 
 BODY_COPIES = 3  # as it came, as it goes upstream, and while one becomes the other
 _MOST_EVICTIONS = 64
-TINY = 1024  # a body this small fits in its slot's allowance, and skipping its count saves 3 µs
+TINY = 1024  # a body this small fits in its slot's allowance, so it needs no count
 _BY_SIZE = operator.attrgetter("size")
 
 

@@ -64,7 +64,7 @@ class ClientTranslator(abc.ABC, Generic[R]):
     async def translate(self, route: Route) -> UpstreamRequest:
         translated, request = await self._by_best_path(route), self._request
         if request_work.cost_of(IN_PYTHON, request) <= MOST_ON_LOOP:
-            # Freed while they are in the CPU's cache, they cost an agent's turn a tenth less.
+            # Freed while they are in the CPU's cache, they cost an agent's turn 6 to 8% less.
             request.forget_messages()
         return translated
 
