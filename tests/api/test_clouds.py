@@ -184,12 +184,13 @@ def test_an_aws_token_is_signed_for_the_librarys_region(gateway, clouds):
 def test_a_crowd_survives_a_revoked_token_with_one_renewal(gateway, clouds, issuer, cloud):
     model = f"{cloud}-claude"
     gateway.ask(model=model)
-    before, clouds[cloud].calls = len(issuer.expiries), []
+    before, clouds[cloud].calls = {*issuer.expiries}, []
     issuer.revoke_all()
     with ThreadPoolExecutor(8) as threads:
         replies = list(threads.map(lambda _: gateway.post(model=model), range(8)))
     assert [reply.status_code for reply in replies] == [200] * 8
-    assert len(issuer.expiries) == before + 1
+    # Another cloud's token may be renewed meanwhile, by the refresh of its model list.
+    assert sum(token.startswith(cloud) for token in {*issuer.expiries} - before) == 1
     assert len(clouds[cloud].calls) == 8
 
 
