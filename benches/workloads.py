@@ -148,7 +148,8 @@ def tokens(count):
     return [*(_TOKENS[number % 5] for number in range(count - 1)), f" {MARK}"]
 
 
-def _messages_stream(count):
+def messages_stream(count):
+    """A Messages stream of `count` deltas."""
     deltas = ({"type": "text_delta", "text": token} for token in tokens(count))
     return wire.named(wire.messages_stream(wire.block(0, {"type": "text", "text": ""}, *deltas)))
 
@@ -208,7 +209,7 @@ def _other_clients(calls, deltas, connections, suffix=""):
     request, found = agent(calls), {}
     replies = {
         "chat": chat_stream({"content": token} for token in tokens(deltas)),
-        "messages": _messages_stream(deltas),
+        "messages": messages_stream(deltas),
         "responses": _native_stream(deltas, request),
     }
     for client, as_sent in (("messages", as_claude_code), ("chat", as_opencode)):
@@ -266,7 +267,7 @@ def workloads():
         ),
         "agent-x10": Workload(agent(600), chat_stream({"content": t} for t in tokens(2000)), 4),
         "messages": Workload(
-            agent_request, _messages_stream(200), route="messages", peers=("switchyard",)
+            agent_request, messages_stream(200), route="messages", peers=("switchyard",)
         ),
         "native": Workload(
             agent_request,
