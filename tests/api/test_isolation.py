@@ -5,8 +5,10 @@ import gzip
 import http.client
 import socket
 
+import httpx
 import pytest
 
+from respgate.server.tuning import raise_file_limit
 from tests.support.gateway import bearer
 from tests.support.processes import eventually
 from tests.support.upstream import Say
@@ -77,6 +79,24 @@ def test_one_key_cannot_take_every_slot(start):
         eventually(lambda: gateway.post().status_code == 503)
         assert gateway.post(key="bob").status_code == 200
     eventually(lambda: gateway.post().status_code == 200)
+
+
+def test_a_thousand_stalled_bodies_hold_up_only_their_own_key(start):
+    gateway = start()
+    raise_file_limit()
+    with contextlib.ExitStack() as stack:
+        for _ in range(1600):
+            stack.enter_context(unfinished_body(gateway))
+
+        def is_held_up():
+            with contextlib.suppress(httpx.ReadTimeout):
+                gateway.http.post("/v1/responses", content=b"{}", timeout=1)
+                return False
+            return True
+
+        eventually(is_held_up, 30)
+        assert gateway.post(key="bob").status_code == 200
+    assert gateway.post().status_code == 200
 
 
 def test_uploads_reads_and_searches_count_as_requests(start):

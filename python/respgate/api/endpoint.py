@@ -10,14 +10,12 @@ from starlette.types import Receive, Scope, Send
 from respgate.api.exchange import Exchange
 from respgate.codec import BUGS
 from respgate.errors import ApiError, as_api_error
-from respgate.gateway.offload import take_turn_in_crowd
+from respgate.gateway.offload import CROWD, take_turn_in_crowd
 from respgate.gateway.open_request import OpenRequest
 from respgate.protocols import Protocol
 from respgate.telemetry.trace import milliseconds
 
 Handler = Callable[[Exchange], Awaitable[None]]
-
-_CROWD = 500  # open requests
 
 
 def require_admin(exchange: Exchange) -> None:
@@ -68,7 +66,7 @@ class Endpoint:
         try:
             if self._who != "anyone":
                 await exchange.authenticate()
-                if len(slots) > _CROWD:
+                if len(slots) > CROWD:
                     await take_turn_in_crowd()
                 if self._who == "admin":
                     require_admin(exchange)

@@ -22,7 +22,7 @@ from respgate.gateway.clients.errors import error_reply
 from respgate.gateway.connections import Peer
 from respgate.gateway.gateway import Gateway
 from respgate.gateway.memory import Reservation
-from respgate.gateway.offload import MAX_BODY, take_turn_in_crowd
+from respgate.gateway.offload import CROWD, MAX_BODY, take_turn_in_crowd
 from respgate.gateway.timeouts import Cancellation, Reason
 from respgate.ids import new_id
 from respgate.protocols import Protocol
@@ -115,7 +115,11 @@ class Exchange:
         return given
 
     async def read_piece(self) -> tuple[bytes, bool]:
-        message = await self.receive()
+        if len(self.gateway.slots.holders) > CROWD:
+            async with self.gateway.connections.readers[self.trace.key]:
+                message = await self.receive()
+        else:
+            message = await self.receive()
         if message["type"] != "http.request":
             await take_turn_in_crowd()
             raise client_gone()

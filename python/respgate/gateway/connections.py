@@ -1,11 +1,13 @@
 """What the app knows of its clients' connections. `server/reaper.py` acts on it."""
 
-from collections import Counter
+import asyncio
+from collections import Counter, defaultdict
 from collections.abc import Callable
 
 Peer = tuple[str, str]  # a connection's remote address and port, as Granian gives them
 
 _RECENT = 20_000
+_MOST_READERS = 1000  # all wake at once if their clients leave together, at 10 µs each
 
 
 class Connections:
@@ -18,6 +20,8 @@ class Connections:
         self.sockets: dict[Peer, Callable[[int], None]] = {}
         self.socket_counts: Counter[str] = Counter()  # by key
         self.lingering: Counter[str] = Counter()  # refused bodies being discarded, by key
+        # For the requests that await more of their bodies, by key.
+        self.readers = defaultdict[str, asyncio.Semaphore](lambda: asyncio.Semaphore(_MOST_READERS))
         self._owners: dict[Peer, str] = {}
         self._earlier_owners: dict[Peer, str] = {}
 

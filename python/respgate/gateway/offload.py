@@ -17,6 +17,7 @@ Args = TypeVarTuple("Args")
 
 MAX_BODY = 64 << 20
 LARGE = 1 << 20  # above this, the extension also releases the GIL
+CROWD = 500  # open requests
 
 # Costs, in bytes of plain text that take as long to convert.
 _TRIVIAL = 16 << 10
