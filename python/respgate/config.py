@@ -171,6 +171,27 @@ class Traces(Struct):
     otlp_endpoint: str = ""
 
 
+class Search(Struct):
+    """`tools.search`: the engine behind `web_search`."""
+
+    engine: Literal["searxng", "brave", "tavily"]
+    base_url: str = ""
+    api_key_env: str = ""
+    price: Amount = 0  # per search
+    serves_cached: bool | None = None  # a tool with `external_web_access: false`
+
+
+class Tools(Struct):
+    """`[tools]`: what the gateway runs itself, and the bounds for one response."""
+
+    mcp_urls: list[str] = []
+    search: Search | None = None
+    max_rounds: Annotated[int, Meta(gt=0, le=200)] = 20
+    max_seconds: Positive = 600
+    call_timeout: Positive = 60
+    max_result_bytes: Annotated[int, Meta(ge=1000, le=16 << 20)] = 100_000
+
+
 class Config(Struct):
     """A whole configuration file."""
 
@@ -181,6 +202,7 @@ class Config(Struct):
     retries: Retries = field(default_factory=Retries)
     storage: Storage = field(default_factory=Storage)
     traces: Traces = field(default_factory=Traces)
+    tools: Tools = field(default_factory=Tools)
 
     @property
     def served_models(self) -> dict[str, ModelSettings]:

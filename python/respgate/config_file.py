@@ -17,7 +17,7 @@ import msgspec
 
 from respgate import passes, profiles
 from respgate.codec.dialect import Quirks
-from respgate.config import Config, Grant, ModelSettings, UpstreamSettings
+from respgate.config import Config, Grant, ModelSettings, Tools, UpstreamSettings
 from respgate.data_dir import DataDir
 from respgate.errors import ConfigError
 from respgate.model_names import allows, longest_match, overlap
@@ -111,6 +111,7 @@ def parse_config(document: dict[str, Any], base: Path) -> Config:
     _check_models(config)
     _check_keys(config)
     _check_storage(config)
+    _check_tools(config.tools)
     return config
 
 
@@ -287,6 +288,17 @@ def _check_keys(config: Config) -> None:
         other = owners.setdefault(secret_from(key.key_env, f"keys.{name}.key_env"), name)
         if other != name:
             raise ConfigError(f"keys.{name} has the same secret as keys.{other}")
+
+
+def _check_tools(tools: Tools) -> None:
+    tools.mcp_urls = [_url(url, f"tools.mcp_urls[{n}]") for n, url in enumerate(tools.mcp_urls)]
+    if not (search := tools.search):
+        return
+    is_own = search.engine == "searxng"  # the others have one address, and need a key
+    if search.base_url or is_own:
+        search.base_url = _url(search.base_url, "tools.search.base_url")
+    if search.api_key_env or not is_own:
+        secret_from(search.api_key_env, "tools.search.api_key_env")
 
 
 def _check_storage(config: Config) -> None:

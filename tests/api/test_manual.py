@@ -267,6 +267,7 @@ def test_a_configuration_loads(text, monkeypatch, tmp_path):
             for shape in (config.Server, config.UpstreamSettings, config.ModelSettings, config.Key)
         ),
         *(("configuration.md", shape) for shape in (config.Retries, config.Storage, config.Traces)),
+        *(("configuration.md", shape) for shape in (config.Tools, config.Search)),
         ("billing.md", config.Price),
         ("providers.md", Quirks),
     ],
