@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import httpx
 import openai
@@ -102,6 +103,11 @@ class Gateway:
 
     def output(self, name="stdout"):
         return (self.folder / name).read_text("utf-8")
+
+    def files_with(self, text):
+        """Those of its logs and data that hold these bytes."""
+        files = filter(Path.is_file, self.folder.rglob("*"))
+        return [path.name for path in files if text in path.read_bytes()]
 
     def cli(self, *arguments, seconds=60):
         command = [*self.program, *map(str, arguments)]

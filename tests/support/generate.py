@@ -146,6 +146,7 @@ def _tool(rng):
             },
             {"type": "tool_search", "execution": rng.choice(("client", "server"))},
             {"type": "web_search_preview"},
+            {"type": "mcp", "server_url": "https://u:p@a.example/k?é", "headers": {"a": "b"}},
         )
     )
 

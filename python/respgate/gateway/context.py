@@ -12,7 +12,9 @@ from respgate.errors import ApiError, as_api_error
 from respgate.gateway.downstream import Client, Downstream
 from respgate.gateway.gateway import Gateway
 from respgate.gateway.memory import BODY_COPIES, TINY
+from respgate.gateway.offload import offload_if_costly
 from respgate.gateway.open_request import OpenRequest
+from respgate.gateway.redaction import redacted_prompt
 from respgate.gateway.reply_memory import ReplyMemory
 from respgate.gateway.routing.concurrency import Places
 from respgate.gateway.timeouts import Reason, Timeout
@@ -115,7 +117,9 @@ class RequestContext(OpenRequest):
         self.timeout.clear()
         self._received_at = time.monotonic()
         if config.traces.prompts:
-            prompt = body[:_PROMPT_BYTES].decode(errors="replace")
+            start = body[:_PROMPT_BYTES]
+            start = await offload_if_costly(len(body) * 16, redacted_prompt, start, body)
+            prompt = start.decode(errors="replace")
             self.trace.prompt = msgspec.Raw(msgspec.json.encode(prompt))
         return body
 

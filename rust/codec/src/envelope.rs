@@ -5,6 +5,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use crate::dialect::Plan;
 use crate::long_texts::LongTexts;
+use crate::mcp_secrets::put_public_tool;
 use crate::native_output::NativeOutput;
 use crate::shapes::{SHAPES, coerce};
 use crate::tape::{Document, Value};
@@ -127,6 +128,7 @@ fn echo_of(key: &str, value: Value) -> Cow<'static, [u8]> {
                     tool,
                     &[("description", "null"), ("parameters", "null"), ("strict", "false")],
                 ),
+                "mcp" => put_public_tool(out, tool),
                 _ => put!(out, tool),
             })
         }

@@ -25,6 +25,7 @@ mod history;
 mod json;
 mod limits;
 mod long_texts;
+mod mcp_secrets;
 mod messages_reader;
 mod messages_writer;
 mod native_history;

@@ -8,6 +8,7 @@ from msgspec import Raw
 
 from respgate.codec.dialect import Plan
 from respgate.codec.json import GrowingText, Object, decode, encode, object_of, text_of
+from respgate.codec.mcp_secrets import public_tool
 from respgate.codec.pure.long_texts import LongTexts
 from respgate.codec.pure.request import Request
 from respgate.codec.pure.shapes import SHAPES, coerce
@@ -62,6 +63,13 @@ def _with_defaults(value: Any, defaults: Object) -> Any:
     return kept | {key: v for key, v in defaults.items() if key not in kept}
 
 
+def _echo_of_tool(tool: Any) -> Any:
+    kind = text_of(tool, "type")
+    if kind == "function":
+        return _with_defaults(tool, {"description": None, "parameters": None, "strict": False})
+    return public_tool(tool) if kind == "mcp" else tool
+
+
 def _echo_of(key: str, value: Any) -> Any:
     """A setting with the members that the specification requires of its echo."""
     if key == "tool_choice" and text_of(value, "type") == "allowed_tools":
@@ -69,10 +77,7 @@ def _echo_of(key: str, value: Any) -> Any:
     if key == "reasoning":
         return _with_defaults(value, {"effort": None, "summary": None})
     if key == "tools" and type(value) is list:
-        function = {"description": None, "parameters": None, "strict": False}
-        return [
-            _with_defaults(t, function) if text_of(t, "type") == "function" else t for t in value
-        ]
+        return [*map(_echo_of_tool, value)]
     if key == "text":
         wanted = object_of(value, "format") or {"type": "text"}
         if text_of(wanted, "type") == "json_schema":
