@@ -30,24 +30,30 @@ _SHORT_ESCAPES = re.compile(rb"\\u(?:0[0-7]|[dD][89a-fA-F])()"), re.compile(rb"\
 class GrowingText:
     """A string that arrives in pieces. `encode` writes it as any other."""
 
-    __slots__ = ("escaped",)
+    __slots__ = ("quoted",)
 
     def __init__(self, text: str = "") -> None:
-        self.escaped = bytearray()
+        self.quoted = bytearray(b'""')
         self.extend(text)
+
+    @property
+    def escaped(self) -> memoryview:
+        """Without the quotes. The text cannot grow while this is kept."""
+        return memoryview(self.quoted)[1:-1]
 
     def extend(self, text: str) -> None:
         for start in range(0, len(text), _STEP):
-            self.escaped += encode(text[start : start + _STEP])[1:-1]
+            self.quoted[-1:] = encode(text[start : start + _STEP])[1:]
 
 
 def _as_raw(value: object) -> msgspec.Raw:
     if not isinstance(value, GrowingText):
         raise NotImplementedError
-    return msgspec.Raw(b"".join((b'"', value.escaped, b'"')))
+    return msgspec.Raw(value.quoted)
 
 
-encode = msgspec.json.Encoder(enc_hook=_as_raw).encode
+_ENCODER = msgspec.json.Encoder(enc_hook=_as_raw)
+encode, encode_into = _ENCODER.encode, _ENCODER.encode_into
 
 
 class TooDeep(ValueError):
@@ -132,7 +138,7 @@ def decode_object(text: str) -> Object | None:
     return value if type(value) is dict else None
 
 
-def replace_lone_surrogates(data: bytes, held: bytes) -> tuple[bytes, bytes]:
+def replace_lone_surrogates(data: bytes | bytearray, held: bytes) -> tuple[bytes, bytes]:
     """Removes lone surrogates.
 
     One that ends a string is returned, to be passed as `held` with the event that has its other

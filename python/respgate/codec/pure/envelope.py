@@ -1,7 +1,7 @@
 """The response object and the events that carry it: numbering, the opening and the ending."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from msgspec import Raw
@@ -15,6 +15,7 @@ from respgate.codec.pure.shapes import SHAPES, coerce
 from respgate.codec.usage import Meter
 
 _GROUP_END = b"]}"
+_PIECE = 64 << 10  # characters of a delta that are encoded at a time
 _ECHO_DEFAULTS: Object = {
     "instructions": None,
     "tools": [],
@@ -89,6 +90,16 @@ def _echo_of(key: str, value: Any) -> Any:
     return value
 
 
+def _pieces(text: str) -> Iterator[str]:
+    return (text[start : start + _PIECE] for start in range(0, len(text), _PIECE))
+
+
+def _encode_with_long_delta(event: Object) -> tuple[bytes, ...]:
+    """Encoding a string whole makes Python keep a copy of it in UTF-8."""
+    before, after = encode(event | {"delta": Raw(b'"\0\0"')}).split(b"\0\0")
+    return before, *(encode(piece)[1:-1] for piece in _pieces(event["delta"])), after
+
+
 class Envelope:
     """One response object, and the events that the client has yet to get."""
 
@@ -146,8 +157,12 @@ class Envelope:
         """Whether a text of this size gets a placeholder."""
         return self.long_texts.is_long(size, self.output_bytes + self.other_bytes)
 
-    def shortened(self, text: str | GrowingText) -> str | GrowingText | Raw:
-        """A text that grows no more, or its placeholder."""
+    def shortened(self, text: str | bytearray | GrowingText) -> str | GrowingText | Raw:
+        """A text that grows no more, or its placeholder. Bytes are UTF-8."""
+        if isinstance(text, bytearray):
+            if not self.is_long(len(text)):
+                return text.decode()
+            return Raw(b'"%b"' % self.long_texts.set_aside_utf8(text))
         if not self.is_long(len(text if isinstance(text, str) else text.escaped)):
             return text
         escaped = (GrowingText(text) if isinstance(text, str) else text).escaped
@@ -188,7 +203,10 @@ class Envelope:
 
     def emit_grouped(self, kind: str, index: int, text: str) -> None:
         """In place of a delta event, under `groups_deltas`."""
-        if self._group == (index, kind):
+        if len(text) > _PIECE:
+            for piece in _pieces(text):
+                self.emit(kind, {"output_index": index, "deltas": [piece]})
+        elif self._group == (index, kind):
             self._out[-2] = self._out[-2].removesuffix(_GROUP_END)
             self._out[-1:] = b"," + encode(text), _GROUP_END, b"\n\n"
         else:
@@ -197,8 +215,10 @@ class Envelope:
 
     def _write(self, kind: str, fields: Object) -> None:
         self._group = None
-        event = encode({"type": kind, "sequence_number": self.sequence, **fields})
-        self._out += b"event: %b\ndata: " % kind.encode(), event, b"\n\n"
+        event = {"type": kind, "sequence_number": self.sequence, **fields}
+        is_long = type(delta := fields.get("delta")) is str and len(delta) > _PIECE
+        data = _encode_with_long_delta(event) if is_long else (encode(event),)
+        self._out += b"event: %b\ndata: " % kind.encode(), *data, b"\n\n"
         self.sequence += 1
 
     def take(self) -> bytes:

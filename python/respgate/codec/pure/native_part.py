@@ -63,7 +63,7 @@ class NativePart:
 
     def shorten(self, envelope: Envelope) -> None:
         """For a part that grows no more."""
-        self._ended_text = self._ended_text or envelope.shortened(self.text())
+        self._ended_text = self._ended_text or envelope.shortened(self.utf8)
         self._logprobs = envelope.shortened_list(self._logprobs)
 
     def announce(self, item_id: str, output_index: int, envelope: Envelope) -> None:

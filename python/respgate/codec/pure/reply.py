@@ -1,5 +1,6 @@
 """Drives a reader over an upstream body, which is either one JSON object or a stream of them."""
 
+from collections import deque
 from typing import Protocol
 
 from respgate.codec import json
@@ -111,7 +112,9 @@ class Reply:
             self._builder.abort_with_message("The upstream's reply is too large.")
 
     def _split(self, data: bytes, at_end: bool) -> None:
-        for payload, is_error in self._splitter.feed(data):
+        events = deque(self._splitter.feed(data))
+        while events:
+            payload, is_error = events.popleft()  # so that a long one is freed once it is decoded
             if payload == b"[DONE]":
                 self._close(is_terminated=True)
             elif is_error or payload not in _PADDING:
@@ -129,7 +132,9 @@ class Reply:
             size = max(size - added - _FRAME, 0) + _KEPT_OF_FRAME
         self._envelope.other_bytes += size
 
-    def _decode(self, payload: bytes, is_error: bool, may_be_cut: bool) -> Object | None:
+    def _decode(
+        self, payload: bytes | bytearray, is_error: bool, may_be_cut: bool
+    ) -> Object | None:
         try:
             event = json.decode(payload)
         except ValueError:
@@ -158,7 +163,7 @@ class Reply:
             self._close(is_terminated=self._whole is not None)
 
     def _read_whole(self, whole: bytearray) -> None:
-        size, body = len(whole), self._decode(bytes(whole), False, False)
+        size, body = len(whole), self._decode(whole, False, False)
         whole.clear()
         if body is not None:
             self._reader.whole(body, self._builder)

@@ -187,6 +187,7 @@ class Adapter:
                         self._finish_item(index, item)
         except ValueError:  # a native route's events are the upstream's own
             self._fail("The upstream sent an event that the gateway cannot read.")
+        del events  # joining the client's needs the room
         return self._writer.take()
 
     def _fail(self, message: str) -> None:
