@@ -142,3 +142,26 @@ def test_format_1_opens_after_a_rotation(codec):
     }
     body = codec(keys=[b"n" * 32, b"k" * 32]).write(item)
     assert body["messages"][0]["content"].endswith("kept")
+
+
+def test_reasoning_that_came_only_as_details_is_sealed_once(codec):
+    text, summary = "Hm. " * 1000, {"type": "reasoning.summary", "summary": "So."}
+    details = [{"type": "reasoning.text", "text": text}, summary]
+    stream = chat_stream({"reasoning_details": details}, CALL)
+    deepseek = codec("chat", "deepseek")
+    assert len(deepseek.read(stream)["output"][0]["encrypted_content"]) < 2 * len(text)
+    message = replayed(deepseek, stream)
+    assert (message["reasoning_content"], message["reasoning_details"]) == (text + "So.", details)
+
+
+def test_reasoning_beyond_the_details_returns_too(codec):
+    details = [{"type": "reasoning.text", "text": "a"}]
+    stream = chat_stream({"reasoning_details": details}, {"reasoning": "b"}, CALL)
+    message = replayed(codec("chat"), stream)
+    assert (message["reasoning"], message["reasoning_details"]) == ("ab", details)
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 500_000, 500_001, 500_002])
+def test_reasoning_of_any_length_returns(codec, size):
+    text = ("é\n" + "abcdefg" * size)[:size]
+    assert replayed(codec("chat"), chat_stream({"reasoning": text}, CALL))["reasoning"] == text

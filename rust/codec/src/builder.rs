@@ -146,8 +146,11 @@ impl Builder {
     pub fn write_reasoning(&mut self, spelling: &'static str, text: &Text) {
         if !text.is_empty() {
             self.write(TextKind::Reasoning, text);
-            if let Some(state) = self.reasoning_state() {
-                state.kind.get_or_insert(spelling);
+            // "details" says that they hold all the text.
+            if let Some(state) = self.reasoning_state()
+                && matches!(state.kind, None | Some("details"))
+            {
+                state.kind = Some(spelling);
             }
         }
     }
@@ -207,11 +210,19 @@ impl Builder {
         self.close_open_item(status);
     }
 
+    fn seal_item(&mut self, text_item: &mut TextItem) -> Vec<u8> {
+        if text_item.state.kind != Some("details") {
+            return self.seal_reasoning(|_, out| text_item.put_sealed_members(out));
+        }
+        let mut textless = TextItem::new(text_item.kind, text_item.index, String::new());
+        textless.state = std::mem::take(&mut text_item.state);
+        self.seal_reasoning(|_, out| textless.put_sealed_members(out))
+    }
+
     fn close_open_item(&mut self, status: Status) {
         let Some(mut text_item) = self.text_item.take() else { return };
         let is_sealed = text_item.kind == TextKind::Reasoning && status == Status::Completed;
-        let sealed =
-            is_sealed.then(|| self.seal_reasoning(|_, out| text_item.put_sealed_members(out)));
+        let sealed = is_sealed.then(|| self.seal_item(&mut text_item));
         text_item.shorten(&mut self.envelope);
         text_item.close_part(&mut self.envelope);
         self.deliver(text_item.index, text_item.item(status, self.phase(), sealed.as_deref()));

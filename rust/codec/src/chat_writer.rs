@@ -249,7 +249,7 @@ impl ChatMessages<'_> {
         let quirks = &self.dialect.quirks;
         let (mut reasoning, mut spelling) = (Text::default(), "".into());
         for opened in turn.reasoning_blocks() {
-            let text = opened.get("text").text();
+            let text = sealed_text(opened);
             if !reasoning.is_empty() {
                 reasoning.push(&text);
             } else if !text.is_empty() {
@@ -391,4 +391,15 @@ fn put_open_file(out: &mut Vec<u8>, part: &Part, form: FilePart) {
         }
         FilePart::DocumentUrl => put!(out, r#"{"type":"document_url","document_url":"#, part.body),
     }
+}
+
+/// Reasoning that came only as details is sealed only in them.
+fn sealed_text(opened: Value<'_>) -> Text<'_> {
+    let text = opened.get("text").text();
+    if !text.is_empty() || opened.get("kind").string() != "details" {
+        return text;
+    }
+    opened.get("details").items().fold(text, |text, detail| {
+        text.then(&detail.get("text").text().or(detail.get("summary").text()))
+    })
 }

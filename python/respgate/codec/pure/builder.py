@@ -130,7 +130,9 @@ class Builder:
         """`spelling` is how the upstream wrote the text, and so how it gets it back."""
         if text:
             self.write("reasoning_summary_text", text)
-            self.reasoning_state().setdefault("kind", spelling)
+            state = self.reasoning_state()
+            if state.get("kind", "details") == "details":  # which says that they hold all the text
+                state["kind"] = spelling
 
     def reasoning_state(self) -> Object:
         """What the upstream will need back with the current reasoning item."""
@@ -188,9 +190,8 @@ class Builder:
             )
         item = text_item.item(status, self._phase())
         if text_item.is_reasoning and status == "completed":
-            item["encrypted_content"] = self.seal_reasoning(
-                {"text": text_item.text, **text_item.state}
-            )
+            text = "" if text_item.state.get("kind") == "details" else text_item.text
+            item["encrypted_content"] = self.seal_reasoning({"text": text, **text_item.state})
         self._deliver(text_item.index, item)
 
     def claim_call_id(self, given: str) -> str:

@@ -167,12 +167,19 @@ def _part(part: Part, dialect: Dialect) -> Object:
     return written | {"cache_control": part.cache}
 
 
+def _sealed_text(opened: Object) -> str:
+    """Reasoning that came only as details is sealed only in them."""
+    if (text := text_of(opened, "text")) or text_of(opened, "kind") != "details":
+        return text
+    return "".join(text_of(d, "text") or text_of(d, "summary") for d in array_of(opened, "details"))
+
+
 def _assistant(turn: Turn, dialect: Dialect, notes: Notes) -> Object:
     quirks = dialect.quirks
     reasoning_blocks = [block for block in turn.blocks if isinstance(block, dict)]
-    with_text = [opened for opened in reasoning_blocks if text_of(opened, "text")]
-    reasoning = "".join(opened["text"] for opened in with_text)
-    spelling = text_of(with_text[0], "kind") if with_text else ""
+    with_text = [(opened, text) for opened in reasoning_blocks if (text := _sealed_text(opened))]
+    reasoning = "".join(text for _, text in with_text)
+    spelling = text_of(with_text[0][0], "kind") if with_text else ""
     if quirks.reasoning_field != "auto":
         spelling = quirks.reasoning_field
     parts = turn.parts()
