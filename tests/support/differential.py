@@ -77,7 +77,8 @@ def _request_outcome(codec, body, exact):
         facts += [request.model, request.event_type, request.generate, request.previous_response_id]
         facts += [request.has_checkpoint, request.compact_threshold, request.size, request.estimate]
         facts.append(request.metadata and json.loads(request.metadata))
-        facts += [request.service_tier, request.cache_ttl]
+        facts += [request.service_tier, request.cache_ttl, request.hosted]
+        facts.append(json.loads(request.without_input()))
         facts += [json.loads(link) for link in (*request.references, b"[%b]" % request.items())]
         written, reply = codec.convert(body, Plan(stream=True, checkpoint=len(body) % 9 == 0))
     except Refusal as refusal:

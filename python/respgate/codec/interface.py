@@ -168,6 +168,14 @@ class Request(Protocol):
         """The input holds a summary that stands in for the items before it."""
 
     @property
+    def hosted(self) -> list[str]:
+        """What it has of the tools that the gateway can run.
+
+        `tools.mcp` and `tools.web_search` for those that it declares, `input.mcp` and
+        `input.web_search` for their items, and `input.sealed` for a sealed result.
+        """
+
+    @property
     def compact_threshold(self) -> int | None:
         """From `context_management`: None without it, and 0 if it names no number."""
 
@@ -203,8 +211,16 @@ class Request(Protocol):
     def items(self, replacements: list[bytes] | None = None, /) -> bytes:
         """The input items joined by commas, each reference swapped for its replacement."""
 
-    def with_items(self, items: bytes, most_values: int = ..., /) -> "Request":
-        """The same request with these input items, joined by commas."""
+    def without_input(self) -> bytes:
+        """The body, with an empty `input`."""
+
+    def with_items(
+        self, items: bytes, most_values: int = ..., members: bytes = ..., /
+    ) -> "Request":
+        """The same request with these input items, joined by commas.
+
+        `members` take the place of all its other fields: JSON that ends in a comma.
+        """
 
     def convert(
         self, target: Any, sealer: Any, trace_id: str, now: int, plan: Plan, /

@@ -5,6 +5,7 @@ from msgspec import Struct, field
 # What each kind of `encrypted_content` starts with. A checkpoint is a summary that stands in
 # for every item before it.
 REASONING, SUMMARY, CHECKPOINT = "rg1r.", "rg1s.", "rg1c."
+TOOL_RESULT = "rg1t."  # of a tool that the gateway ran
 
 # Why `tools` are refused for a model that takes none on Chat.
 NEEDS_RESPONSES = (

@@ -197,6 +197,11 @@ impl Request {
     }
 
     #[getter]
+    fn hosted(&self) -> &[String] {
+        &self.0.hosted
+    }
+
+    #[getter]
     fn compact_threshold(&self) -> Option<u64> {
         self.0.compact_threshold
     }
@@ -251,10 +256,21 @@ impl Request {
         to_bytes(py, detach_if_large(py, size, || self.0.items(&replacements)))
     }
 
-    #[pyo3(signature = (items, most_values=codec::MAX_VALUES))]
-    fn with_items(&self, py: Python, items: &[u8], most_values: usize) -> PyResult<Self> {
-        let cost = cost(self.0.size() + items.len(), most_values);
-        raised(detach_if_large(py, cost, || self.0.with_items(items, most_values))).map(Self)
+    fn without_input<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
+        to_bytes(py, detach_if_large(py, self.0.size(), || self.0.without_input()))
+    }
+
+    #[pyo3(signature = (items, most_values=codec::MAX_VALUES, members=b"".as_slice()))]
+    fn with_items(
+        &self,
+        py: Python,
+        items: &[u8],
+        most_values: usize,
+        members: &[u8],
+    ) -> PyResult<Self> {
+        let cost = cost(self.0.size() + items.len() + members.len(), most_values);
+        raised(detach_if_large(py, cost, || self.0.with_items(items, most_values, members)))
+            .map(Self)
     }
 
     fn convert<'py>(

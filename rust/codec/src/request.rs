@@ -10,7 +10,7 @@ use crate::fields::{
 };
 use crate::json::{replace_lone_surrogates, unescaped_size};
 use crate::limits::{MAX_FIELDS, check_name};
-use crate::seal::CHECKPOINT;
+use crate::seal::{CHECKPOINT, TOOL_RESULT};
 use crate::tape::{Document, Invalid, Value};
 use crate::text::{close, put_open_without};
 
@@ -76,6 +76,7 @@ pub struct Request {
     pub(crate) had_lone_surrogates: bool,
     pub compacts: bool,
     pub has_checkpoint: bool,
+    pub hosted: Vec<String>,
     pub compact_threshold: Option<u64>,
     pub cache_ttl: &'static str,
     pub estimate: usize,
@@ -124,6 +125,15 @@ fn note_ttl(holder: Value, longest: &mut &'static str) {
             "12h" => *longest = "12h",
             "1h" if longest.is_empty() => *longest = "1h",
             _ => {}
+        }
+    }
+}
+
+fn note_hosted(field: &str, kind: &str, hosted: &mut Vec<String>) {
+    if let Some(family) = ["mcp", "web_search", "sealed"].iter().find(|it| kind.starts_with(*it)) {
+        let name = format!("{field}.{family}");
+        if !hosted.contains(&name) {
+            hosted.push(name);
         }
     }
 }
@@ -216,6 +226,7 @@ impl Request {
             had_lone_surrogates,
             compacts: false,
             has_checkpoint: false,
+            hosted: Vec::new(),
             compact_threshold,
             cache_ttl: "",
             estimate: 0,
@@ -228,6 +239,9 @@ impl Request {
     fn scan(&mut self, mut size: usize) {
         let root = self.document.root();
         note_ttl(root, &mut self.cache_ttl);
+        for tool in root.get("tools").items() {
+            note_hosted("tools", &tool.get("type").string(), &mut self.hosted);
+        }
         for item in root.get("input").items() {
             let kind = item.get("type").string();
             let mut parts = Value::absent();
@@ -237,13 +251,22 @@ impl Request {
                     self.has_checkpoint |=
                         item.get("encrypted_content").string().starts_with(CHECKPOINT)
                 }
-                "reasoning" => size -= item.get("encrypted_content").text().decoded_len(),
+                "reasoning" | "web_search_call" => {
+                    let sealed = item.get("encrypted_content").text();
+                    if sealed.start(TOOL_RESULT.len()) == TOOL_RESULT {
+                        note_hosted("input", "sealed", &mut self.hosted);
+                    } else {
+                        size -= sealed.decoded_len();
+                        note_hosted("input", &kind, &mut self.hosted);
+                    }
+                }
                 "function_call_output" | "custom_tool_call_output" => parts = item.get("output"),
                 _ if is_reference(item, &kind) => self.references.push(item.span()),
                 "additional_tools" | "tool_search_output" | "configuration_update" => {
                     self.has_input_tools = true
                 }
                 "" | "message" | "agent_message" => parts = item.get("content"),
+                _ if kind.starts_with("mcp_") => note_hosted("input", &kind, &mut self.hosted),
                 _ => {}
             }
             for part in parts.items() {
@@ -358,12 +381,26 @@ impl Request {
         out
     }
 
-    /// The same request with these input items, joined by commas.
-    pub fn with_items(&self, items: &[u8], most_values: usize) -> Result<Self> {
-        let mut body = Vec::with_capacity(
-            items.len() + self.size() - self.root().get("input").span().len() + 16,
-        );
+    /// The body, with an empty `input`.
+    pub fn without_input(&self) -> Vec<u8> {
+        let mut body = Vec::new();
         put_open_without(&mut body, self.root(), &["input"]);
+        put!(&mut body, r#""input":[]}"#);
+        body
+    }
+
+    /// The same request with these input items, and with `members` for its other fields if given.
+    pub fn with_items(&self, items: &[u8], most_values: usize, members: &[u8]) -> Result<Self> {
+        let mut body = Vec::with_capacity(
+            items.len()
+                + members.len().max(self.size() - self.root().get("input").span().len())
+                + 16,
+        );
+        if members.is_empty() {
+            put_open_without(&mut body, self.root(), &["input"]);
+        } else {
+            put!(&mut body, "{", members);
+        }
         put!(&mut body, r#""input":["#, items, "]}");
         let changed = Self::parse(body.into(), most_values)?;
         Ok(Self { had_lone_surrogates: self.had_lone_surrogates, ..changed })

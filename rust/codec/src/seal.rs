@@ -12,6 +12,7 @@ use crate::tape::Document;
 pub const REASONING: &str = "rg1r.";
 pub const SUMMARY: &str = "rg1s.";
 pub const CHECKPOINT: &str = "rg1c.";
+pub const TOOL_RESULT: &str = "rg1t.";
 const SALT: usize = 16;
 /// Base64 takes three bytes at a time.
 const STEP: usize = 3 << 20;

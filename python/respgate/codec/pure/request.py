@@ -10,7 +10,7 @@ from respgate.codec.fields import check_shape, decode_body, for_each_item, requi
 from respgate.codec.json import Object, array_of, encode, object_of, text_of
 from respgate.codec.limits import MAX_VALUES, check_name
 from respgate.codec.refusal import Refusal
-from respgate.codec.vocabulary import CHECKPOINT
+from respgate.codec.vocabulary import CHECKPOINT, TOOL_RESULT
 
 _MEDIA_FIELDS = ("image_url", "file_data", "audio_url", "video_url")
 _CACHE_FIELDS = ("cache_control", "prompt_cache_options", "prompt_cache_breakpoint")
@@ -137,6 +137,7 @@ class Request:
         self.compact_threshold: int | None = None
         self.compacts = self.has_checkpoint = False
         self.service_tier = fields.service_tier
+        self.hosted: list[str] = []
         self.cache_ttl = ""
         self._note_ttl(self.root)
         self._check()
@@ -182,17 +183,31 @@ class Request:
             if ttl == "12h" or ttl == "1h" and not self.cache_ttl:
                 self.cache_ttl = ttl
 
+    def _note_hosted(self, field: str, kind: str) -> None:
+        for family in ("mcp", "web_search", "sealed"):
+            if kind.startswith(family) and f"{field}.{family}" not in self.hosted:
+                self.hosted.append(f"{field}.{family}")
+
     def _scan(self) -> int:
         """Finds the references. Returns how far the body's size is from the prompt's."""
         correction = 0
+        for tool in self.fields.tools or []:
+            self._note_hosted("tools", text_of(tool, "type"))
         for index, item in enumerate(self.input):
             kind = text_of(item, "type")
             if kind == "compaction_trigger":
                 self.compacts = True
             elif kind == "compaction":
                 self.has_checkpoint |= text_of(item, "encrypted_content").startswith(CHECKPOINT)
-            elif kind == "reasoning":
-                correction -= len(text_of(item, "encrypted_content").encode())
+            elif kind in ("reasoning", "web_search_call"):
+                sealed = text_of(item, "encrypted_content")
+                if sealed.startswith(TOOL_RESULT):
+                    kind = "sealed"
+                else:
+                    correction -= len(sealed.encode())
+                self._note_hosted("input", kind)
+            elif kind.startswith("mcp_"):
+                self._note_hosted("input", kind)
             elif is_reference(item):
                 self._references.append(Slot(self.input, index))
                 continue
@@ -246,7 +261,14 @@ class Request:
             container[index] = original
         return joined
 
-    def with_items(self, items: bytes, most_values: int = MAX_VALUES) -> Self:
-        changed = type(self)(encode(self.root | {"input": Raw(b"[%s]" % items)}), most_values)
+    def without_input(self) -> bytes:
+        return encode(self.root | {"input": []})
+
+    def with_items(self, items: bytes, most_values: int = MAX_VALUES, members: bytes = b"") -> Self:
+        if members:
+            body = b'{%b"input":[%b]}' % (members, items)
+        else:
+            body = encode(self.root | {"input": Raw(b"[%s]" % items)})
+        changed = type(self)(body, most_values)
         changed.had_lone_surrogates = self.had_lone_surrogates
         return changed
