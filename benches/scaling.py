@@ -44,6 +44,7 @@ SHAPES = {
 def _cost(rig, engine, name, size):
     """In a new worker: the least CPU time of several runs in ms, and one run's peak in MB."""
     client, build, _ = SHAPES[name]
+    rig.script(chat_stream([{"content": "ok"}]))
     server = rig.start(engine)
     server.post({"model": "chat", "input": "hi"})
     [worker] = worker_pids(server.process.pid)
@@ -77,7 +78,6 @@ def main():
     for name, (_, build, size) in SHAPES.items():
         for engine in ("respgate", "fallback") if wanted in name else ():
             with Rig() as rig:
-                rig.script(chat_stream([{"content": "ok"}]))
                 costs = [_cost(rig, engine, name, size * factor) for factor in _FACTORS]
             times, peaks = zip(*costs, strict=True)
             (cpu, is_slow), (peak, is_large) = _cell(times), _cell(peaks, _NOISE_MB)
