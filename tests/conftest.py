@@ -101,3 +101,30 @@ def prepare(engine, upstream, tmp_path_factory):
 @pytest.fixture
 def start(prepare):
     return lambda **changes: prepare(**changes).start()
+
+
+@pytest.fixture(scope="session")
+def shared_mcp_server():
+    from tests.support.mcp_server import McpServer  # the SDK is slow to import
+
+    server = McpServer()
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def mcp_server(shared_mcp_server):
+    return shared_mcp_server.reset()
+
+
+@pytest.fixture(scope="session")
+def mcp_gateway(engine, shared_upstream, shared_mcp_server, tmp_path_factory):
+    """A shared gateway that may contact the MCP server."""
+    paths = ("mcp", "handshake", "old", "library")
+    config = standard_config(shared_upstream.url) | {
+        "tools": {"mcp_urls": [f"{shared_mcp_server.url}/{path}" for path in paths]},
+        "traces": {"prompts": True},
+    }
+    gateway = Gateway(engine, tmp_path_factory.mktemp("gateway"), config)
+    yield gateway.start()
+    _finish(gateway)

@@ -20,6 +20,7 @@ from respgate.codec.dialect import Quirks
 from respgate.config import Config, Grant, ModelSettings, Tools, UpstreamSettings
 from respgate.data_dir import DataDir
 from respgate.errors import ConfigError
+from respgate.mcp_urls import address_of
 from respgate.model_names import allows, longest_match, overlap
 from respgate.protocols import PROTOCOLS
 
@@ -292,6 +293,13 @@ def _check_keys(config: Config) -> None:
 
 def _check_tools(tools: Tools) -> None:
     tools.mcp_urls = [_url(url, f"tools.mcp_urls[{n}]") for n, url in enumerate(tools.mcp_urls)]
+    for n, url in enumerate(tools.mcp_urls):
+        try:
+            address_of(url)
+        except ValueError as error:
+            raise ConfigError(f"tools.mcp_urls[{n}] {error}") from None
+    if tools.mcp_urls and not find_spec("mcp"):
+        raise ConfigError("tools.mcp_urls needs the 'mcp' extra: pip install 'respgate[mcp]'")
     if not (search := tools.search):
         return
     is_own = search.engine == "searxng"  # the others have one address, and need a key

@@ -8,7 +8,12 @@ from respgate.codec.refusal import Refusal
 
 E = TypeVar("E", bound=BaseException)
 
-_KINDS = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+_KINDS = {
+    401: "authentication_error",
+    403: "permission_error",
+    424: "external_connector_error",
+    429: "rate_limit_error",
+}
 
 
 class ApiError(Exception):

@@ -16,7 +16,7 @@ async def sizes_by_owner(database: Database, rows: str, owner: str | None) -> di
 async def delete_oldest(
     database: Database,
     select: str,
-    params: tuple[str, ...],
+    params: tuple[str | int, ...],
     deletes: tuple[str, ...],
     excess: float,
 ) -> int:

@@ -61,4 +61,9 @@ MIGRATIONS = (
             id TEXT PRIMARY KEY, owner TEXT NOT NULL, size BIGINT NOT NULL)""",
         "CREATE INDEX prompt_sizes_owner ON prompt_sizes (owner, id)",
     ),
+    (
+        """CREATE TABLE used_approvals (
+            id TEXT PRIMARY KEY, owner TEXT NOT NULL, used_at BIGINT NOT NULL, result BLOB)""",
+        "CREATE INDEX used_approvals_owner ON used_approvals (owner, id)",
+    ),
 )

@@ -35,6 +35,11 @@ class Secrets:
         message = f"respgate file 1:{file_id}:{expiry}".encode()
         return [hmac.digest(secret, message, "sha256").hex() for secret in self._all]
 
+    def item_signatures(self, facts: bytes) -> list[str]:
+        """An output item's signature under each secret, the current one first."""
+        message = b"respgate item 1:" + facts
+        return [hmac.digest(secret, message, "sha256").hex() for secret in self._all]
+
 
 def _create(path: Path) -> None:
     with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft:

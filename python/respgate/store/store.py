@@ -7,6 +7,7 @@ from pathlib import Path
 
 from respgate.config import Config
 from respgate.errors import ConfigError
+from respgate.store.approvals import UsedApprovals
 from respgate.store.blobs import Bucket, Folder
 from respgate.store.cap import StorageCap
 from respgate.store.counters import Counters, LocalCounters, ValkeyCounters
@@ -59,11 +60,12 @@ class Store:
         self.foreign_ids = ForeignIds(database, cap)
         self.files = Files(database, blobs)
         self.reasoning = CallReasoning(database, cap)
+        self.approvals = UsedApprovals(database, cap)
         self.keys = Keys(database)
         self.traces = Traces(database, cap)
         self.spool = Spool(folder / "spool")
         self._sweeps = ResponseSweeps(database, self.responses.columns)
-        cap.kinds = [self._sweeps, self.reasoning, self.foreign_ids, self.traces]
+        cap.kinds = [self._sweeps, self.reasoning, self.foreign_ids, self.approvals, self.traces]
 
     def prepare(self) -> None:
         """Slow work on an older release's data, for before any request is served."""
@@ -89,6 +91,7 @@ class Store:
         self._report(await self._sweeps.expire(now - storage.retention_days * _DAY))
         await self.foreign_ids.expire(now - storage.retention_days * _DAY)
         self._report(await self.reasoning.expire(now - storage.reasoning_days * _DAY))
+        await self.approvals.expire(now)
         await self.cap.sweep()
         await self.files.sweep(now)
 

@@ -20,7 +20,8 @@ _MAX_ROUND_TRIP = 0.5
 _PLAIN = ("identity", "none", "utf-8")  # servers misuse Content-Encoding for the last two
 
 
-def _proxy_for(url: SplitResult) -> SplitResult | None:
+def proxy_for(url: SplitResult) -> SplitResult | None:
+    """The proxy that the environment names for this URL. Loopback has none."""
     proxies = getproxies_environment()
     proxy = proxies.get(url.scheme)
     if (
@@ -77,7 +78,7 @@ class Pool:
             **headers,
         }
         self._connector = _connector(
-            Origin(url, _proxy_for(url), settings.ca_file, settings.connect_timeout)
+            Origin(url, proxy_for(url), settings.ca_file, settings.connect_timeout)
         )
         self._idle: dict[Connection, float] = {}  # since when; the latest is last
         self._draining: set[asyncio.Task[None]] = set()

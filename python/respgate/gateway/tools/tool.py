@@ -42,6 +42,7 @@ class Result(Struct):
     events: Sequence[Event] = ()  # ahead of `output_item.done`
     outcome: str = "completed"  # for the trace, so it holds nothing of the call or its result
     sealed: Object | None = None  # follows the item, encrypted, for what clients would drop
+    dropped: Sequence[str] = ()  # for the trace: what the result had, and the item lacks
 
 
 class Action(abc.ABC):
@@ -96,6 +97,7 @@ class HostedTool(abc.ABC):
     """
 
     kind: ClassVar[str]  # what the `type` of its tools and its items starts with
+    stores = False  # whether the response will be stored. The loop sets it
 
     def __init__(
         self,
