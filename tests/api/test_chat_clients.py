@@ -275,3 +275,9 @@ def test_bad_json_is_refused_and_a_lone_surrogate_is_not(gateway, model, path):
     gateway_errors = post(b"\xff"), post(b'"'), post(b"a", b"[" * 100_000)
     assert {refusal(reply)[:2] for reply in gateway_errors} == {(400, "invalid_json")}
     assert "invalid_json" not in post(b"a\\ud800").text
+
+
+def test_a_responses_body_cannot_offer_a_tool_whose_calls_chat_cannot_carry(gateway):
+    body = {"model": "chat", "input": [QUESTION], "tools": [{"type": "shell"}]}
+    refused = gateway.http.post("/v1/chat/completions", json=body)
+    assert (refused.status_code, refused.json()["error"]["param"]) == (400, "tools[0].type")

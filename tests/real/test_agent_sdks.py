@@ -7,6 +7,7 @@ import subprocess
 import pydantic
 import pytest
 
+from respgate.codec.built_in_tools import BUILT_IN_TOOLS
 from tests.support.gateway import PROTOCOLS
 from tests.support.processes import ROOT
 from tests.support.upstream import Say
@@ -97,3 +98,67 @@ def test_an_sdk(gateway, upstream, monkeypatch, model, sdk):
     assert all(text in str(upstream.requests[1]) for text in ("Checking.", "sunny in Tokyo"))
     # For a model name that it does not know, pydantic-ai drops encrypted_content.
     assert "ponder" in str(upstream.requests[1]) or sdk is pydantic_ai
+
+
+class Editor:
+    """Edits files that exist only here."""
+
+    def __init__(self):
+        self.files = {"old.py": ""}
+
+    def create_file(self, operation):
+        from agents import apply_diff
+
+        self.files[operation.path] = apply_diff("", operation.diff, "create")
+
+    def update_file(self, operation):
+        from agents import apply_diff
+
+        self.files[operation.path] = apply_diff(self.files[operation.path], operation.diff)
+
+    def delete_file(self, operation):
+        del self.files[operation.path]
+
+
+@pytest.mark.parametrize("model", ["chat", "messages"])
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_openai_agents_runs_commands_and_edits_files(gateway, upstream, model, is_stored):
+    import agents
+    import openai
+
+    agents.set_tracing_disabled(True)
+    editor = Editor()
+    tools = [
+        agents.ShellTool(executor=lambda asked: f"shell ran {asked.data.action.commands[0]}"),
+        agents.LocalShellTool(executor=lambda asked: f"exec ran {asked.data.action.command[0]}"),
+        agents.ApplyPatchTool(editor=editor),
+    ]
+    # The example that the tool's description gives to the model.
+    hunk = BUILT_IN_TOOLS["apply_patch"].description.split("(added):\n")[1].split("Give")[0]
+    created = '+def greet():\n+    name = ask()\n+    print("hi")\n+    return name\n'
+    first = [
+        ("shell", {"commands": ["ls"]}),
+        ("local_shell", {"command": ["pwd"]}),
+        ("apply_patch", {"type": "create_file", "path": "a.py", "diff": created}),
+        ("apply_patch", {"type": "delete_file", "path": "old.py"}),
+    ]
+    second = [("apply_patch", {"type": "update_file", "path": "a.py", "diff": hunk})]
+    upstream.script(Say("Looking.", first, thought="ponder"), Say(calls=second), Say("Done."))
+
+    async def run():
+        async with openai.AsyncOpenAI(base_url=f"{gateway.url}/v1", api_key=KEY) as client:
+            agent = agents.Agent("a", model=agents.OpenAIResponsesModel(model, client), tools=tools)
+            if is_stored:
+                return await agents.Runner.run(agent, "Go.", auto_previous_response_id=True)
+            streamed = agents.Runner.run_streamed(agent, "Go.")
+            async for _ in streamed.stream_events():
+                pass
+            return streamed
+
+    assert asyncio.run(run()).final_output == "Done."
+    assert editor.files == {
+        "a.py": 'def greet():\n    name = ask()\n    print("hi", name)\n    return name'
+    }
+    last = str(upstream.requests[2])
+    assert all(text in last for text in ("shell ran ls", "exec ran pwd", "ponder"))
+    assert last.count("The patch was applied.") == 3 and "aborted" not in last

@@ -48,6 +48,8 @@ def check_order(events):
             ids.append(event["item"]["id"])
         elif kind == "response.output_item.done":
             done[index] = event["item"]
+        elif kind.startswith("response.shell_call_command."):
+            assert index < len(ids)
         elif index is not None:
             assert event["item_id"] == ids[index]
             if kind.endswith("part.added"):

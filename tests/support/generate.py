@@ -10,7 +10,24 @@ _TEXTS = (
     *("", " ", "\n", "hi", "a b ", "応答", "😀", "\u3000", "\x1c", 'q"\\', "\u2028", "é/<", "\0"),
     *("<think>", "</think>", "<th", "ink>", "</", "[DONE]", "x" * 70),
 )
-_NAMES = ("weather", "patch", "a.b", "n" * 70, "ns__weather", "tool_search", "天気")
+_NAMES = ("weather", "patch", "a.b", "n" * 70, "ns__weather", "tool_search", "天気", "shell")
+_BUILT_IN_ARGUMENTS = {
+    "shell": (
+        *({"commands": ["ls", 'echo "é"']}, {"timeout_ms": 5, "commands": [""], "cwd": None}),
+        *({"commands": []}, {"commands": "ls"}, {"commands": ["a"], "cwd": "/"}),
+    ),
+    "local_shell": (
+        *(
+            {"command": ["ls"]},
+            {"type": "exec", "command": ["a"], "env": {"A": "応"}, "user": None},
+        ),
+        {"command": ["a"], "env": {"A": 1}},
+    ),
+    "apply_patch": (
+        {"type": "update_file", "path": "a", "diff": "@@\n-a\n+b\n"},
+        *({"type": "delete_file", "path": "a", "diff": ""}, {"type": "create_file", "path": "a"}),
+    ),
+}
 _LOOSE_NAMES = ("weather", "patch", "ns.weather", "functions.patch", "Weather ", "weather_now", "x")
 _REASONS = ("SAFETY", "eos", "novel", "content_filter: x", "null", None, 7)
 _IDS = ("c1", "c2", "c3", "", "f:0", "i" * 70, "abcDEF123")
@@ -50,6 +67,7 @@ TOOLS = [
     {"type": "custom", "name": "patch"},
     {"type": "tool_search", "execution": "client"},
     {"type": "namespace", "name": "ns", "tools": [wire.WEATHER]},
+    *({"type": name} for name in _BUILT_IN_ARGUMENTS),
 ]
 
 
@@ -147,6 +165,32 @@ def _tool(rng):
             {"type": "tool_search", "execution": rng.choice(("client", "server"))},
             {"type": "web_search_preview"},
             {"type": "mcp", "server_url": "https://u:p@a.example/k?é", "headers": {"a": "b"}},
+            {"type": rng.choice([*_BUILT_IN_ARGUMENTS])},
+            {
+                "type": "shell",
+                "environment": {"type": "local", "skills": [described | {"path": "/s"}]},
+            },
+        )
+    )
+
+
+def _built_in_call(rng):
+    name = rng.choice([*_BUILT_IN_ARGUMENTS])
+    return name, rng.choice(_BUILT_IN_ARGUMENTS[name])
+
+
+def _built_in_item(rng, call_id):
+    name, arguments = _built_in_call(rng)
+    member = "operation" if name == "apply_patch" else "action"
+    outcomes = ({"type": "timeout"}, {"type": "exit", "exit_code": -1})
+    ran = _some(rng, lambda rng: _maybe(rng, 0.7, stdout=_TEXTS, stderr=_TEXTS, outcome=outcomes))
+    patched = _maybe(rng, 0.6, status=("failed", "completed"), output=_TEXTS)
+    return rng.choice(
+        (
+            *[{"type": f"{name}_call", "call_id": call_id, member: arguments}] * 3,
+            {"type": "shell_call_output", "call_id": call_id, "output": ran},
+            {"type": "local_shell_call_output", "id": call_id, "output": _text(rng)},
+            {"type": "apply_patch_call_output", "call_id": call_id, **patched},
         )
     )
 
@@ -168,6 +212,7 @@ def _item(rng, sealed):
             * 4,
             *[wire.result(call_id, _content(rng))] * 4,
             *[rng.choice(sealed)] * 3,
+            *[_built_in_item(rng, call_id)] * 3,
             {"type": "custom_tool_call", "call_id": call_id, "name": name, "input": _text(rng)},
             {"type": "tool_search_call", "call_id": call_id, "arguments": {"q": _text(rng)}},
             {"type": "tool_search_output", "call_id": call_id, "tools": _some(rng, _tool)},
@@ -214,6 +259,7 @@ def request(rng, sealed):
             "none",
             "required",
             named,
+            {"type": "shell"},
             {"type": "allowed_tools", "tools": [named]},
         ),
         reasoning=[{"effort": effort} for effort in ("none", "minimal", "xhigh")]
@@ -293,7 +339,18 @@ def _padded(rng, data):
     return b"\n\n".join([*events, last])
 
 
+def _built_in_fragments(rng):
+    name, arguments = _built_in_call(rng)
+    return name, _pieces(rng, json.dumps(arguments))[: rng.choice((1, 9, 9, 9))]
+
+
 def _delta(rng):
+    if rng.random() < 0.08:
+        (name, pieces), index = _built_in_fragments(rng), rng.randint(0, 3)
+        return [
+            wire.fragment(index, f"b{index}", name),
+            *(wire.fragment(index, arguments=p) for p in pieces),
+        ]
     if rng.random() < 0.3:
         return _retold_call(rng) if rng.random() < 0.8 else _stray_output(rng)
     arguments = rng.choice(_ARGUMENTS)
@@ -327,8 +384,10 @@ def _delta(rng):
 def _block(rng, index):
     arguments = rng.choice(_ARGUMENTS)
     use = {"type": "tool_use", "id": rng.choice(_IDS), "name": rng.choice(_NAMES), "input": {}}
+    name, pieces = _built_in_fragments(rng)
     return rng.choice(
         (
+            wire.block(index, use | {"name": name}, *({"partial_json": piece} for piece in pieces)),
             wire.block(index, {"type": "text", "text": ""}, {"text": _text(rng)}),
             wire.block(index, {"type": "thinking"}, {"thinking": _text(rng)}, {"signature": "s"}),
             wire.block(index, {"type": "redacted_thinking", "data": "d"}),

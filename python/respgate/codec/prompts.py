@@ -34,5 +34,13 @@ class Prompts(Struct, frozen=True):
     custom_input: str = "Pass the tool's raw text as the string `input`."
     custom_grammar: str = " It must follow this grammar:\n"
     tools_loaded: str = "These tools are now available: "
+    skills: str = (
+        "\n\nThese skills are in the folders shown. When one suits the task, first read its "
+        "SKILL.md, and follow it:"
+    )
+    stderr: str = "[stderr]\n"
+    exit_code: str = "exit code "
+    timed_out: str = "[timed out]"
+    patch_applied: str = "The patch was applied."
     tool_failed: str = "[the tool reported an error]"
     examples: str = "Example inputs: "

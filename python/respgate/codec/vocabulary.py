@@ -2,6 +2,8 @@
 
 from msgspec import Struct, field
 
+from respgate.codec.built_in_tools import BUILT_IN_TOOLS, BuiltInTool
+
 # What each kind of `encrypted_content` starts with. A checkpoint is a summary that stands in
 # for every item before it.
 REASONING, SUMMARY, CHECKPOINT = "rg1r.", "rg1s.", "rg1c."
@@ -76,34 +78,29 @@ class Vocabulary(Struct, frozen=True):
     # Members of a Chat message whose output a Responses message cannot hold.
     chat_media: tuple[str, ...] = ("images", "image", "audio", "videos", "video")
 
+    built_in_tools: dict[str, BuiltInTool] = field(default_factory=BUILT_IN_TOOLS.copy)
     hosted_tools: tuple[str, ...] = (
-        "apply_patch",
         "clock",
         "code_interpreter",
         "computer",
         "file_search",
         "image_generation",
-        "local_shell",
         "mcp",
         "programmatic_tool_calling",
-        "shell",
         "tool_search",
         "video_read",
         "web_search",
     )
     hosted_items: tuple[str, ...] = (
-        "apply_patch_call",
         "clock_call",
         "code_interpreter_call",
         "computer_call",
         "current_time_reminder",
         "file_search_call",
         "image_generation_call",
-        "local_shell_call",
         "mcp",
         "program",
         "reasoning_deadline",
-        "shell_call",
         "tool_search",
         "video_metadata_call",
         "video_read_call",

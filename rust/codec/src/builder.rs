@@ -5,14 +5,14 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use crate::calls::OutputCall;
+use crate::calls::{OutputCall, id_prefix};
 use crate::envelope::{Envelope, Status};
 use crate::json::is_blank;
 use crate::seal::{CHECKPOINT, REASONING, SUMMARY, Sealer};
 use crate::text::{Quoted, Text};
 use crate::text_item::{ReasoningState, TextItem, TextKind};
 use crate::tool_names::ToolNames;
-use crate::tools::{ClientTool, ToolType};
+use crate::tools::ClientTool;
 
 /// The client is told only the start of an error.
 const MAX_CAUSE: usize = 1 << 20;
@@ -40,6 +40,7 @@ pub struct Builder {
     queue: Vec<QueuedReasoning>,
     call_ids: HashSet<String>,
     has_message: bool,
+    has_cut_call: bool,
 }
 
 impl Builder {
@@ -65,6 +66,7 @@ impl Builder {
             queue: Vec::new(),
             call_ids: HashSet::new(),
             has_message: false,
+            has_cut_call: false,
         }
     }
 
@@ -251,20 +253,31 @@ impl Builder {
         }
     }
 
+    /// For a built-in call, which has no valid item that a client would not run.
+    pub fn leave_out_cut_call(&mut self) {
+        self.expect_call();
+        self.has_cut_call = true;
+    }
+
     /// Returns the call's position in `calls`.
-    pub fn start_call(&mut self, call_id: &str, name: &str, is_raw: bool) -> Option<usize> {
+    pub fn start_call(
+        &mut self,
+        call_id: &str,
+        name: &str,
+        is_raw: bool,
+        fitted: Vec<u8>,
+    ) -> Option<usize> {
         if self.compacts {
             return None;
         }
         self.close_text_item(Status::Completed);
         let client_tool = self.tools.client_tool(name);
-        let item_id = self.item_id(match client_tool.kind {
-            ToolType::Function => "fc",
-            ToolType::Custom => "ctc",
-            ToolType::Search => "tsc",
-        });
-        let call =
+        let item_id = self.item_id(id_prefix(&client_tool));
+        let mut call =
             OutputCall::new(self.envelope.output.len(), item_id, call_id, client_tool, is_raw);
+        if !fitted.is_empty() {
+            call.set_fitted(fitted, &mut self.envelope);
+        }
         self.announce(call.item(Status::InProgress));
         self.calls.push(call);
         Some(self.calls.len() - 1)
@@ -283,15 +296,18 @@ impl Builder {
             return self.close_compaction(incomplete_reason);
         }
         // Some servers report a cut call as a finished one.
-        if incomplete_reason.is_empty() && self.calls.iter().any(OutputCall::is_truncated) {
+        if incomplete_reason.is_empty()
+            && (self.has_cut_call || self.calls.iter().any(OutputCall::is_truncated))
+        {
             incomplete_reason = "max_output_tokens";
         }
         let status =
             if incomplete_reason.is_empty() { Status::Completed } else { Status::Incomplete };
         let is_silent = self.calls.is_empty() && !self.has_message;
         for mut call in std::mem::take(&mut self.calls) {
-            let is_last = call.index == self.envelope.output.len() - 1;
+            let is_last = call.index == self.envelope.output.len() - 1 && !self.has_cut_call;
             if status == Status::Incomplete
+                && !call.is_built_in()
                 && (is_last || call.is_truncated() || is_blank(&call.arguments))
             {
                 call.cut(&mut self.envelope);

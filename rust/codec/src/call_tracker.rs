@@ -1,15 +1,17 @@
 //! Sorts an upstream's call fragments into calls, so that the client gets each call once.
 //!
 //! Calls are announced in order, each as soon as its name is certain. One that may only repeat an
-//! earlier call waits for the end of the reply, when the two can be compared.
+//! earlier call waits for the end of the reply, when the two can be compared. So does a call to a
+//! built-in tool, whose item is valid only with its arguments.
 
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 
 use crate::arguments::{Arguments, fingerprint, remainder};
 use crate::builder::Builder;
-use crate::json::SPACE;
-use crate::tape::Value;
+use crate::built_ins::fit;
+use crate::json::{SPACE, is_truncated};
+use crate::tape::{Document, Value};
 use crate::text::Compact;
 use crate::tool_names::ToolNames;
 
@@ -68,6 +70,8 @@ struct UpstreamCall {
     announced_name: String,
     call: Option<usize>,
     forwarded: usize,
+    /// A built-in call's `action` or `operation`.
+    fitted: Vec<u8>,
 }
 
 /// The calls of one reply.
@@ -182,11 +186,34 @@ impl CallTracker {
     }
 
     /// Hands the builder all that was held. Returns what is wrong with the calls, if anything.
-    pub fn finish(&mut self, builder: &mut Builder) -> Option<&'static str> {
+    pub fn finish(&mut self, builder: &mut Builder, is_cut: bool) -> Option<String> {
         let mut problem = None;
         builder.envelope.output_bytes -= self.received;
-        for mut call in self.distinct(&builder.tools) {
-            builder.envelope.output_bytes += call.arguments.text.len();
+        let calls = self.distinct(&builder.tools);
+        builder.envelope.output_bytes +=
+            calls.iter().map(|call| call.arguments.text.len()).sum::<usize>();
+        let (count, mut kept) = (calls.len(), Vec::new());
+        for (position, mut call) in calls.into_iter().enumerate() {
+            let is_held = call.call_id.is_empty() && !builder.compacts;
+            if let Some(tool) = builder.tools.built_in(&call.name).filter(|_| is_held) {
+                let text = std::mem::take(&mut call.arguments).text;
+                let document = Document::object(&text);
+                let fitted =
+                    fit(tool, document.as_ref().map_or_else(Value::absent, Document::root));
+                if is_truncated(&text) || is_cut && (position + 1 == count || fitted.is_err()) {
+                    builder.leave_out_cut_call();
+                    continue;
+                }
+                match fitted {
+                    Ok(fitted) => call.fitted = fitted,
+                    Err(why) => {
+                        return Some(format!("The model's call to '{tool}' cannot be run: {why}."));
+                    }
+                }
+            }
+            kept.push(call);
+        }
+        for mut call in kept {
             if call.name.is_empty() {
                 problem = Some("The upstream sent a tool call without a name.");
                 continue;
@@ -201,7 +228,7 @@ impl CallTracker {
                 problem = Some("The upstream changed a tool call's name after its arguments.");
             }
         }
-        problem
+        problem.map(String::from)
     }
 
     fn distinct(&mut self, tools: &ToolNames) -> Vec<UpstreamCall> {
@@ -254,7 +281,11 @@ fn may_be_declared(name: &str, tools: &ToolNames) -> bool {
 
 impl UpstreamCall {
     fn is_ready(&self, names_are_whole: bool, tools: &ToolNames) -> bool {
-        if self.may_repeat || self.name.is_empty() || self.name.len() > NAME_LIMIT {
+        if self.may_repeat
+            || self.name.is_empty()
+            || self.name.len() > NAME_LIMIT
+            || tools.built_in(&self.name).is_some()
+        {
             false
         } else if names_are_whole {
             true
@@ -339,7 +370,8 @@ impl UpstreamCall {
             state.extras.set(self.call_id.clone(), extra);
         }
         if is_new {
-            self.call = builder.start_call(&self.call_id, &self.name, self.is_raw);
+            let fitted = std::mem::take(&mut self.fitted);
+            self.call = builder.start_call(&self.call_id, &self.name, self.is_raw, fitted);
         }
         builder.extend_call(self.call, &self.arguments.text[self.forwarded..]);
         self.forwarded = self.arguments.text.len();

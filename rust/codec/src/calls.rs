@@ -9,6 +9,18 @@ use crate::tools::{ClientTool, ToolType};
 const OPENING: [&str; 3] = ["{", "input", ":"];
 const OPENING_LIMIT: usize = 64;
 const LONGEST_ESCAPE: usize = 12;
+/// A command's events are far larger than a short command, so a call with more has none.
+const MAX_STREAMED_COMMANDS: usize = 32;
+
+/// What the id of a call to this tool starts with.
+pub fn id_prefix(client_tool: &ClientTool) -> &str {
+    match (&client_tool.built_in, client_tool.kind) {
+        (Some(built_in), _) => &built_in.id_prefix,
+        (_, ToolType::Custom) => "ctc",
+        (_, ToolType::Search) => "tsc",
+        _ => "fc",
+    }
+}
 
 /// Unwraps `{"input": "..."}` as it arrives. It stops at anything unexpected.
 #[derive(Default)]
@@ -89,6 +101,10 @@ pub struct OutputCall {
     input: InputStream,
     /// Its arguments or input, once they have ended.
     whole: Text<'static>,
+    /// A built-in call's `action` or `operation`, or its placeholder.
+    fitted: Vec<u8>,
+    /// Those whose events are due.
+    commands: Vec<Text<'static>>,
 }
 
 impl OutputCall {
@@ -99,7 +115,7 @@ impl OutputCall {
         client_tool: ClientTool,
         is_raw: bool,
     ) -> Self {
-        let (arguments, unwrapped, input, whole) = Default::default();
+        let (arguments, unwrapped, input, whole, fitted, commands) = Default::default();
         Self {
             index,
             item_id,
@@ -110,6 +126,39 @@ impl OutputCall {
             unwrapped,
             input,
             whole,
+            fitted,
+            commands,
+        }
+    }
+
+    pub fn is_built_in(&self) -> bool {
+        self.client_tool.kind == ToolType::BuiltIn
+    }
+
+    /// Gives a built-in call its arguments, before it is announced.
+    pub fn set_fitted(&mut self, fitted: Vec<u8>, envelope: &mut Envelope) {
+        if let Some(document) = Document::object(&fitted)
+            && let commands = document.root().get("commands")
+            && commands.items().count() <= MAX_STREAMED_COMMANDS
+        {
+            self.commands = commands.items().map(|one| envelope.shortened(&one.string())).collect();
+        }
+        self.fitted = fitted;
+        envelope.shorten(&mut self.fitted);
+    }
+
+    fn emit_commands(&self, envelope: &mut Envelope) {
+        for (position, command) in self.commands.iter().enumerate() {
+            for (kind, key, text) in [
+                ("response.shell_call_command.added", "command", &Text::default()),
+                ("response.shell_call_command.delta", "delta", command),
+                ("response.shell_call_command.done", "command", command),
+            ] {
+                envelope.emit(kind, |out| {
+                    put!(out, r#","output_index":"#, self.index, r#","command_index":"#, position);
+                    put!(out, ",\"", key, "\":", text);
+                });
+            }
         }
     }
 
@@ -124,7 +173,7 @@ impl OutputCall {
         let kind = match self.client_tool.kind {
             ToolType::Function => "response.function_call_arguments.delta",
             ToolType::Custom => "response.custom_tool_call_input.delta",
-            ToolType::Search => return,
+            ToolType::Search | ToolType::BuiltIn => return,
         };
         if envelope.groups_deltas {
             envelope.emit_grouped_plain(kind, self.index, delta);
@@ -186,6 +235,7 @@ impl OutputCall {
     pub fn complete(&mut self, envelope: &mut Envelope) {
         match self.client_tool.kind {
             ToolType::Search => {}
+            ToolType::BuiltIn => self.emit_commands(envelope),
             ToolType::Custom => {
                 let (sent, text) = (self.unwrapped.len(), self.custom_input());
                 self.emit_delta(envelope, &text[sent..]);
@@ -220,13 +270,17 @@ impl OutputCall {
     }
 
     /// The output item, which has its arguments once they have ended.
-    pub fn item(&self, status: Status) -> Vec<u8> {
+    pub fn item(&self, mut status: Status) -> Vec<u8> {
         let client_tool = &self.client_tool;
         let kind = match client_tool.kind {
             ToolType::Function => "function_call",
             ToolType::Custom => "custom_tool_call",
             ToolType::Search => "tool_search_call",
+            ToolType::BuiltIn => &format!("{}_call", client_tool.name),
         };
+        if kind == "apply_patch_call" && status == Status::Incomplete {
+            status = Status::InProgress; // it has no such status
+        }
         let mut item = json!(
             r#"{"type":""#,
             kind,
@@ -236,6 +290,13 @@ impl OutputCall {
             status.name()
         );
         put!(&mut item, r#"","call_id":"#, Quoted(&self.call_id));
+        if let Some(built_in) = &client_tool.built_in {
+            // Its events bring the commands.
+            let is_empty = !self.commands.is_empty() && status == Status::InProgress;
+            let fitted = if is_empty { br#"{"commands":[]}"# } else { &self.fitted[..] };
+            put!(&mut item, ",\"", built_in.member, "\":", fitted, "}");
+            return item;
+        }
         if client_tool.kind == ToolType::Search {
             let arguments = Document::object(&self.arguments);
             let arguments =

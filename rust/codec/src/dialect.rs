@@ -243,6 +243,21 @@ pub struct Prompts {
     pub custom_input: String,
     pub custom_grammar: String,
     pub tools_loaded: String,
+    pub skills: String,
+    pub stderr: String,
+    pub exit_code: String,
+    pub timed_out: String,
+    pub patch_applied: String,
+    pub tool_failed: String,
+}
+
+/// A tool that the API defines and the client runs, from `codec/built_in_tools.py`.
+#[derive(Deserialize)]
+pub struct BuiltInTool {
+    pub id_prefix: String,
+    pub member: String,
+    pub description: String,
+    pub parameters: String,
 }
 
 /// The names that the engine recognises, from `codec/vocabulary.py`.
@@ -251,6 +266,7 @@ pub struct Vocabulary {
     pub finish_reasons: HashMap<String, Meaning>,
     pub chat_members: Vec<String>,
     pub chat_media: Vec<String>,
+    pub built_in_tools: HashMap<String, Arc<BuiltInTool>>,
     pub hosted_tools: Vec<String>,
     pub hosted_items: Vec<String>,
     pub translated: IndexMap<String, Vec<String>>,

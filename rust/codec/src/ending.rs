@@ -62,10 +62,11 @@ impl Ending {
         if self.meaning == Meaning::Failed {
             return builder.abort_with_message(&(stopped() + "."));
         }
-        match (self.meaning, calls.finish(builder)) {
+        let is_cut = matches!(self.meaning, Meaning::MaxOutputTokens | Meaning::ContentFilter);
+        match (self.meaning, calls.finish(builder, is_cut)) {
             (Meaning::MaxOutputTokens, _) => builder.close("max_output_tokens"),
             (Meaning::ContentFilter, _) => builder.close("content_filter"),
-            (_, Some(problem)) => builder.abort_with_message(problem),
+            (_, Some(problem)) => builder.abort_with_message(&problem),
             (Meaning::ToolCalls, _) if !builder.has_call => {
                 builder.abort_with_message(&(stopped() + " but sent no tool call."))
             }

@@ -5,6 +5,7 @@
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet, VecDeque};
 
+use crate::built_ins::{fit, shell_result};
 use crate::content::{Part, read_content};
 use crate::dialect::{CallIds, Dialect, LateSystem};
 use crate::fields::{
@@ -176,7 +177,7 @@ impl<'a> History<'a> {
             turns: Vec::new(),
             effort: root.get("reasoning").get("effort"),
             format: root.get("text").get("format"),
-            tools: ToolSet::new(dialect),
+            tools: ToolSet::new(request, dialect),
         };
         history.tools.declare(root.get("tools"), "", notes)?;
         let mut reader = HistoryReader {
@@ -212,7 +213,13 @@ impl<'a> HistoryReader<'a, '_> {
             "function_call_output" | "custom_tool_call_output" => {
                 check_shape(item, RESULT)?;
                 let parts = read_content(item, "output", self.dialect, self.notes)?;
-                self.result(item, parts);
+                self.result(item.get("call_id"), parts);
+            }
+            "shell_call" | "local_shell_call" | "apply_patch_call" => {
+                self.built_in_call(item, kind.trim_end_matches("_call"))?
+            }
+            "shell_call_output" | "local_shell_call_output" | "apply_patch_call_output" => {
+                self.built_in_result(item, &kind)?
             }
             "tool_search_output" | "additional_tools" if !hosted => {
                 check_shape(item, RESULT)?;
@@ -222,7 +229,7 @@ impl<'a> HistoryReader<'a, '_> {
                     let names: Vec<_> = found.into_iter().map(|index| tools.name(index)).collect();
                     let names = if names.is_empty() { "none".into() } else { names.join(", ") };
                     self.result(
-                        item,
+                        item.get("call_id"),
                         vec![Part::plain(&format!("{}{names}", prompts.tools_loaded))],
                     );
                 }
@@ -298,10 +305,53 @@ impl<'a> HistoryReader<'a, '_> {
         } else {
             required(item, "name")?.string()
         };
+        let arguments = self.arguments(item, kind);
+        self.add_call(client_id, flat_name(&item.get("namespace").string(), name), arguments);
+        Ok(())
+    }
+
+    fn built_in_call(&mut self, item: Value<'a>, tool: &str) -> Result {
+        check_shape(item, RESULT)?;
+        let client_id = required(item, "call_id")?.string();
+        let member = &self.dialect.vocabulary.built_in_tools[tool].member;
+        let given = required(item, member)?;
+        within_param(member, check_shape(given, &[]))?;
+        // Clients add nulls and reorder members, which would change the cached prompt.
+        let object = fit(tool, given).unwrap_or_else(|_| json!(Compact(given)));
+        let arguments = self.spelled(String::from_utf8(object).expect("the source was UTF-8"));
+        self.add_call(client_id, self.history.tools.built_in_name(tool), arguments);
+        Ok(())
+    }
+
+    fn built_in_result(&mut self, item: Value<'a>, kind: &str) -> Result {
+        check_shape(item, RESULT)?;
+        let (output, prompts) = (item.get("output"), &self.dialect.prompts);
+        let is_patch = kind == "apply_patch_call_output";
+        let mut parts = if is_patch && !output.is_filled() {
+            Vec::new()
+        } else if kind == "shell_call_output" && output.is_array() {
+            vec![Part::plain(&shell_result(output, prompts)?)]
+        } else {
+            read_content(item, "output", self.dialect, self.notes)?
+        };
+        if is_patch && item.get("status").string() == "failed" {
+            parts.insert(0, Part::plain(&prompts.tool_failed));
+        } else if is_patch && !output.is_filled() {
+            parts.push(Part::plain(&prompts.patch_applied));
+        }
+        // The API's `local_shell_call_output` has the call's id in `id`.
+        self.result(
+            item.get(if item.get("call_id").is_filled() { "call_id" } else { "id" }),
+            parts,
+        );
+        Ok(())
+    }
+
+    fn add_call(&mut self, client_id: Cow<'a, str>, name: Cow<'a, str>, arguments: Cow<'a, [u8]>) {
         let call = HistoryCall {
-            arguments: self.arguments(item, kind),
+            arguments,
             id: self.upstream_id(&client_id),
-            name: flat_name(&item.get("namespace").string(), name),
+            name,
             client_id: client_id.clone(),
             result: None,
         };
@@ -314,7 +364,6 @@ impl<'a> HistoryReader<'a, '_> {
             waiting.clear(); // the id was reused, so the earlier call never got its result
         }
         waiting.push_back(CallPosition { turn, block });
-        Ok(())
     }
 
     fn arguments(&mut self, item: Value<'a>, kind: &str) -> Cow<'a, [u8]> {
@@ -339,6 +388,12 @@ impl<'a> HistoryReader<'a, '_> {
             }
             "{}".into()
         };
+        self.spelled(object)
+    }
+
+    /// A JSON object as the protocol takes a call's arguments.
+    fn spelled(&self, object: String) -> Cow<'a, [u8]> {
+        let as_string = self.dialect.traits.quotes_arguments;
         if as_string { json!(Quoted(&object)).into() } else { object.into_bytes().into() }
     }
 
@@ -366,9 +421,8 @@ impl<'a> HistoryReader<'a, '_> {
         upstream_id.into()
     }
 
-    fn result(&mut self, item: Value<'a>, mut parts: Vec<Part<'a>>) {
-        let location =
-            self.pairings.get_mut(&item.get("call_id").string()).and_then(Pairing::answer);
+    fn result(&mut self, call_id: Value<'a>, mut parts: Vec<Part<'a>>) {
+        let location = self.pairings.get_mut(&call_id.string()).and_then(Pairing::answer);
         let Some(CallPosition { turn, block }) = location else {
             self.notes.repair("stray_result");
             parts.insert(0, Part::plain(&self.dialect.prompts.stray_result));

@@ -8,6 +8,7 @@ mod text;
 
 mod arguments;
 mod builder;
+mod built_ins;
 mod cache_markers;
 mod call_tracker;
 mod calls;

@@ -384,7 +384,12 @@ fn declared(lists: [&[u8]; 2]) -> ToolNames {
                     (ToolType::Function, flat_name(&namespace, name.clone()).into_owned());
                 client_tools.insert(
                     flat,
-                    ClientTool { kind, namespace: (*namespace).into(), name: name.into() },
+                    ClientTool {
+                        kind,
+                        namespace: (*namespace).into(),
+                        name: name.into(),
+                        built_in: None,
+                    },
                 );
             }
         }

@@ -25,6 +25,7 @@ const GATEWAY_FIELDS: [&str; 10] = [
     "type",
 ];
 const ENCRYPTED: &str = "reasoning.encrypted_content";
+const NEEDS_CHAT: &str = r#"is a tool that this server lacks on the Responses API: set protocol = "chat" on its upstream"#;
 const MAY_NAME_OBJECTS: [&str; 2] = ["prompt_cache_options", "image"];
 
 /// Writes the upstream request body. `checkpoint` lifts the client's output limit.
@@ -79,8 +80,12 @@ pub fn write(
             notes.opaque.push(value.raw().into());
         }
     }
-    for tool in root.get("tools").items() {
-        if !matches!(&*tool.get("type").string(), "function" | "custom" | "namespace") {
+    for (index, tool) in root.get("tools").items().enumerate() {
+        let kind = tool.get("type").string();
+        if !matches!(&*kind, "function" | "custom" | "namespace") {
+            if dialect.rejects(&format!("tools.{kind}")) {
+                return unsupported(&format!("tools[{index}].type"), NEEDS_CHAT);
+            }
             notes.opaque.push(tool.raw().into());
         }
     }

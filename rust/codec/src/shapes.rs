@@ -16,7 +16,7 @@ use crate::text::{Members, put_list};
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Shape {
-    r#type: String,
+    pub r#type: String,
     r#enum: Vec<String>,
     any_of: Vec<Shape>,
     items: Option<Box<Shape>>,
@@ -24,10 +24,10 @@ pub struct Shape {
     /// Of the members that `properties` does not name.
     values: Option<Box<Shape>>,
     /// What else must hold, by the object's `type`.
-    variants: IndexMap<String, Shape>,
-    default: Option<Box<RawValue>>,
+    pub variants: IndexMap<String, Shape>,
+    pub default: Option<Box<RawValue>>,
     /// Without it, the object or array that holds it does not fit.
-    required: bool,
+    pub required: bool,
 }
 
 /// The types that the reader checks.
@@ -35,6 +35,7 @@ pub struct Shape {
 pub struct Shapes {
     pub annotation: Shape,
     pub logprobs: Shape,
+    pub built_in: IndexMap<String, Shape>,
     pub message: Shape,
     pub call: Shape,
     pub settings: Shape,

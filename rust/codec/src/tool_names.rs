@@ -36,10 +36,19 @@ impl ToolNames {
     pub fn client_tool(&self, name: &str) -> ClientTool {
         match self.resolve(name) {
             Some(flat) => self.client_tools[flat].clone(),
-            None => {
-                ClientTool { kind: ToolType::Function, namespace: String::new(), name: name.into() }
-            }
+            None => ClientTool {
+                kind: ToolType::Function,
+                namespace: String::new(),
+                name: name.into(),
+                built_in: None,
+            },
         }
+    }
+
+    /// The type of the built-in tool that this name means, if it means one.
+    pub fn built_in(&self, name: &str) -> Option<&str> {
+        let client_tool = &self.client_tools[self.resolve(name)?];
+        client_tool.built_in.as_ref().map(|_| &*client_tool.name)
     }
 
     /// Whether a longer declared name starts with this one.

@@ -1,18 +1,22 @@
 //! Every client-run tool as a plain function, and the way back.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::cell::OnceCell;
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
 
 use aws_lc_rs::digest::SHA256;
 use indexmap::IndexMap;
 
-use crate::dialect::{Dialect, SchemaRepair};
+use crate::built_ins::describe_skills;
+use crate::dialect::{BuiltInTool, Dialect, SchemaRepair};
 use crate::fields::{
     FieldType, FieldTypes, Notes, Result, TYPED, check_shape, for_each_item, required, tool_family,
     unknown, unsupported, within_param,
 };
 use crate::limits::{MAX_TOOLS, check_name};
-use crate::tape::Value;
+use crate::request::Request;
+use crate::tape::{Document, Value};
 use crate::text::Text;
 
 const NAME_LIMIT: usize = 64;
@@ -45,6 +49,7 @@ pub enum ToolType {
     Function,
     Custom,
     Search,
+    BuiltIn,
 }
 
 /// A tool as the client knows it.
@@ -53,6 +58,7 @@ pub struct ClientTool {
     pub kind: ToolType,
     pub namespace: String,
     pub name: String,
+    pub built_in: Option<Arc<BuiltInTool>>,
 }
 
 /// A tool as the upstream gets it: a function with a flat name.
@@ -121,9 +127,28 @@ pub fn flat_name<'a>(namespace: &str, name: Cow<'a, str>) -> Cow<'a, str> {
     format!("{}_{}", sanitise(&joined, NAME_LIMIT - 9), &digest(&joined)[..8]).into()
 }
 
+/// The names of the request's tools that are in no namespace, wherever it declares them.
+fn own_names(request: &Request) -> HashSet<String> {
+    let late = Document::parse(request.input_tools()).ok();
+    let late = late.iter().flat_map(|tools| tools.root().items());
+    let mut names = HashSet::new();
+    for tool in request.root().get("tools").items().chain(late) {
+        let name = tool.get("name").string();
+        if scope(&name).is_empty() {
+            names.extend(tool.get("tools").items().map(|inner| inner.get("name").string().into()));
+        }
+        if matches!(&*tool.get("type").string(), "function" | "custom") {
+            names.insert(name.into());
+        }
+    }
+    names
+}
+
 /// The tools of one request, and which of them the model may call.
 pub struct ToolSet<'a> {
     dialect: &'a Dialect,
+    request: &'a Request,
+    own_names: OnceCell<HashSet<String>>,
     hosted: &'a str,
     namespace_description: Text<'a>,
     scanned: usize,
@@ -133,9 +158,11 @@ pub struct ToolSet<'a> {
 }
 
 impl<'a> ToolSet<'a> {
-    pub fn new(dialect: &'a Dialect) -> Self {
+    pub fn new(request: &'a Request, dialect: &'a Dialect) -> Self {
         Self {
             dialect,
+            request,
+            own_names: OnceCell::new(),
             hosted: "",
             namespace_description: Text::default(),
             scanned: 0,
@@ -177,6 +204,10 @@ impl<'a> ToolSet<'a> {
             return Ok(());
         }
         if !matches!(&*kind, "function" | "custom" | "namespace") {
+            if self.dialect.vocabulary.built_in_tools.contains_key(&*kind) {
+                found.push(self.add(ToolType::BuiltIn, "", kind, wire)?);
+                return Ok(());
+            }
             let Some(hosted) = tool_family(&kind, &self.dialect.vocabulary.hosted_tools) else {
                 return unknown("type", &kind);
             };
@@ -202,6 +233,12 @@ impl<'a> ToolSet<'a> {
         Ok(())
     }
 
+    /// A built-in tool's flat name. It gives way to a tool of the client's own.
+    pub fn built_in_name(&self, kind: &str) -> Cow<'a, str> {
+        let is_taken = self.own_names.get_or_init(|| own_names(self.request)).contains(kind);
+        if is_taken { format!("builtin__{kind}") } else { kind.into() }.into()
+    }
+
     fn add(
         &mut self,
         kind: ToolType,
@@ -209,8 +246,31 @@ impl<'a> ToolSet<'a> {
         name: Cow<'a, str>,
         wire: Value<'a>,
     ) -> Result<usize> {
-        let client_tool = ClientTool { kind, namespace: namespace.into(), name: name.to_string() };
-        let flat = flat_name(namespace, name);
+        let dialect = self.dialect;
+        let built_in =
+            (kind == ToolType::BuiltIn).then(|| &dialect.vocabulary.built_in_tools[&*name]);
+        let client_tool = ClientTool {
+            kind,
+            namespace: namespace.into(),
+            name: name.to_string(),
+            built_in: built_in.cloned(),
+        };
+        let (flat, description, mut parameters, strict) = match built_in {
+            Some(tool) => (
+                self.built_in_name(&name),
+                Text::plain(
+                    &(tool.description.clone() + &describe_skills(wire, &dialect.prompts)?),
+                ),
+                tool.parameters.as_bytes(),
+                false,
+            ),
+            None => (
+                flat_name(namespace, name),
+                wire.get("description").text(),
+                wire.get("parameters").filled().map_or(NO_PARAMETERS, Value::raw),
+                wire.get("strict").flag() == Some(true),
+            ),
+        };
         if let Some(Tool { client_tool: known, .. }) = self.declared.get(&flat)
             && (scope(&known.namespace), &known.name) != (scope(namespace), &client_tool.name)
         {
@@ -223,11 +283,8 @@ impl<'a> ToolSet<'a> {
             first.then(&Text::escaped(br"\n\n")).then(&second)
         };
         // A namespace's description is said once, on its first tool.
-        let mut description = paragraphs(
-            std::mem::take(&mut self.namespace_description),
-            wire.get("description").text(),
-        );
-        let mut parameters = wire.get("parameters").filled().map_or(NO_PARAMETERS, Value::raw);
+        let mut description =
+            paragraphs(std::mem::take(&mut self.namespace_description), description);
         if kind == ToolType::Custom {
             let (mut usage, grammar) = (
                 Text::plain(&self.dialect.prompts.custom_input),
@@ -239,7 +296,6 @@ impl<'a> ToolSet<'a> {
             }
             (description, parameters) = (paragraphs(description, usage), CUSTOM_PARAMETERS);
         }
-        let strict = wire.get("strict").flag() == Some(true);
         let tool =
             Tool { client_tool, description, parameters: parameters.into(), strict, enabled: true };
         let (index, _) = self.declared.insert_full(flat, tool);
@@ -291,6 +347,12 @@ impl<'a> ToolSet<'a> {
         let kind = required(selector, "type")?.string();
         if kind == "tool_search" {
             return Ok(self.declared.get_index_of(&*kind).into_iter().collect());
+        }
+        if self.dialect.vocabulary.built_in_tools.contains_key(&*kind) {
+            return match self.declared.get_index_of(&*self.built_in_name(&kind)) {
+                Some(index) => Ok(vec![index]),
+                None => unsupported("type", "names no declared tool"),
+            };
         }
         if !matches!(&*kind, "function" | "custom" | "namespace") {
             return tool_family(&kind, &self.dialect.vocabulary.hosted_tools)

@@ -7,7 +7,7 @@ A message's `phase` depends on whether a call follows, so reasoning that comes b
 from msgspec import Raw, Struct
 
 from respgate.codec.json import GrowingText, Object, encode, is_blank
-from respgate.codec.pure.calls import ID_PREFIXES, OutputCall
+from respgate.codec.pure.calls import OutputCall, id_prefix
 from respgate.codec.pure.envelope import Envelope
 from respgate.codec.pure.seal import Sealer
 from respgate.codec.pure.text_item import TextItem, TextKind
@@ -50,6 +50,7 @@ class Builder:
         self._queue: list[QueuedReasoning] = []
         self._call_ids: set[str] = set()
         self._has_message = False
+        self._has_cut_call = False
 
     def _item_id(self, prefix: str) -> str:
         """Holds the trace id, so that the store finds an item without an index."""
@@ -207,14 +208,23 @@ class Builder:
         if self._queue:
             self.close_text_item()
 
-    def start_call(self, call_id: str, name: str, is_raw: bool) -> OutputCall | None:
+    def leave_out_cut_call(self) -> None:
+        """For a built-in call, which has no valid item that a client would not run."""
+        self.expect_call()
+        self._has_cut_call = True
+
+    def start_call(
+        self, call_id: str, name: str, is_raw: bool, fitted: Object
+    ) -> OutputCall | None:
         """Announces a call. None while a summary is being written."""
         if self.compacts:
             return None
         self.close_text_item()
         client_tool = self.tools.client_tool(name)
-        item_id = self._item_id(ID_PREFIXES[client_tool.kind])
+        item_id = self._item_id(id_prefix(client_tool))
         call = OutputCall(len(self.envelope.output), item_id, call_id, client_tool, is_raw)
+        if fitted:
+            call.set_fitted(fitted, self.envelope)
         self._announce(call.item("in_progress"))
         self.calls.append(call)
         return call
@@ -230,12 +240,15 @@ class Builder:
             self._close_compaction(incomplete_reason)
             return
         # Some servers report a cut call as a finished one.
-        if not incomplete_reason and any(call.is_truncated() for call in self.calls):
+        if not incomplete_reason and (
+            self._has_cut_call or any(call.is_truncated() for call in self.calls)
+        ):
             incomplete_reason = "max_output_tokens"
         status = "incomplete" if incomplete_reason else "completed"
         for call in self.calls:
-            is_last = call.index == len(self.envelope.output) - 1
-            if incomplete_reason and (is_last or call.is_truncated() or is_blank(call.arguments())):
+            is_last = call.index == len(self.envelope.output) - 1 and not self._has_cut_call
+            may_be_cut = incomplete_reason and call.client_tool.kind != "built_in"
+            if may_be_cut and (is_last or call.is_truncated() or is_blank(call.arguments())):
                 call.cut(self.envelope)
                 continue
             call.complete(self.envelope)

@@ -1,7 +1,8 @@
 """Sorts an upstream's call fragments into calls, so that the client gets each call once.
 
 Calls are announced in order, each as soon as its name is certain. One that may only repeat an
-earlier call waits for the end of the reply, when the two can be compared.
+earlier call waits for the end of the reply, when the two can be compared. So does a call to a
+built-in tool, whose item is valid only with its arguments.
 """
 
 from collections.abc import Hashable
@@ -9,9 +10,10 @@ from typing import Any
 
 from msgspec import Struct
 
-from respgate.codec.json import Object, encode
+from respgate.codec.json import Object, decode_object, encode, is_truncated
 from respgate.codec.pure.arguments import Arguments, fingerprint, remainder
 from respgate.codec.pure.builder import Builder
+from respgate.codec.pure.built_ins import fit
 from respgate.codec.pure.calls import OutputCall
 from respgate.codec.pure.tool_names import ToolNames
 
@@ -62,6 +64,7 @@ class UpstreamCall:
         self.announced_name = ""
         self.call: OutputCall | None = None
         self.forwarded = 0
+        self.fitted: Object = {}  # a built-in call's `action` or `operation`
 
     def has_overlong_name(self) -> bool:
         """Such a name is never looked up again, which keeps the work linear."""
@@ -145,18 +148,34 @@ class CallTracker:
     def _is_ready(self, call: UpstreamCall, tools: ToolNames) -> bool:
         if call.may_repeat or not call.name or call.has_overlong_name():
             return False
+        if tools.built_in(call.name):
+            return False
         if self._names_are_whole:
             return True
         if call.arguments.text:
             return bool(tools.resolve(call.name)) or not tools.is_prefix(call.name)
         return call.name in tools.client_tools and not tools.is_prefix(call.name)
 
-    def finish(self, builder: Builder) -> str:
+    def finish(self, builder: Builder, is_cut: bool) -> str:
         """Hands the builder all that was held. Returns what is wrong with the calls, if any."""
         problem = ""
         builder.envelope.output_bytes -= self._received
-        for call in self._distinct(builder.tools):
-            builder.envelope.output_bytes += len(call.arguments.text)
+        calls = self._distinct(builder.tools)
+        builder.envelope.output_bytes += sum(len(call.arguments.text) for call in calls)
+        kept = []
+        for call in calls:
+            tool = not (call.call_id or builder.compacts) and builder.tools.built_in(call.name)
+            if tool:
+                text = call.arguments.text.decode()
+                fitted = fit(tool, decode_object(text))
+                if is_truncated(text) or is_cut and (call is calls[-1] or isinstance(fitted, str)):
+                    builder.leave_out_cut_call()
+                    continue
+                if isinstance(fitted, str):
+                    return f"The model's call to '{tool}' cannot be run: {fitted}."
+                call.fitted, call.arguments = fitted, Arguments()
+            kept.append(call)
+        for call in kept:
             if not call.name:
                 problem = "The upstream sent a tool call without a name."
                 continue
@@ -271,6 +290,6 @@ def _forward(call: UpstreamCall, builder: Builder) -> None:
         builder.reasoning_state().setdefault("extras", {})[call.call_id] = call.extra
         call.extra = {}
     if is_new:
-        call.call = builder.start_call(call.call_id, call.name, call.is_raw)
+        call.call = builder.start_call(call.call_id, call.name, call.is_raw, call.fitted)
     builder.extend_call(call.call, call.arguments.text[call.forwarded :].decode())
     call.forwarded = len(call.arguments.text)

@@ -4,12 +4,22 @@ import re
 
 from msgspec import Raw
 
-from respgate.codec.json import GrowingText, Object, decode, decode_object, is_blank, is_truncated
+from respgate.codec.built_in_tools import BUILT_IN_TOOLS
+from respgate.codec.json import (
+    GrowingText,
+    Object,
+    decode,
+    decode_object,
+    encode,
+    is_blank,
+    is_truncated,
+)
 from respgate.codec.pure.envelope import Envelope
 from respgate.codec.pure.tools import ClientTool
 
-ID_PREFIXES = {"function": "fc", "custom": "ctc", "tool_search": "tsc"}
-
+_ID_PREFIXES = {"function": "fc", "custom": "ctc", "tool_search": "tsc"}
+# A command's events are far larger than a short command, so a call with more has none.
+_MAX_STREAMED_COMMANDS = 32
 _OPENING = '{"input":"'
 _OPENING_LIMIT = 64
 _HEX = "[0-9a-fA-F]"
@@ -18,6 +28,11 @@ _WHOLE_CHARACTERS = re.compile(
     rf"|\\u[dD][89abAB]{_HEX}{{2}}\\u[dD][c-fC-F]{_HEX}{{2}})*+"
 )
 _LONGEST_ESCAPE = 12
+
+
+def id_prefix(client_tool: ClientTool) -> str:
+    """What the id of a call to this tool starts with."""
+    return _ID_PREFIXES.get(client_tool.kind) or BUILT_IN_TOOLS[client_tool.name].id_prefix
 
 
 class InputStream:
@@ -73,6 +88,27 @@ class OutputCall:
         self._unwrapped = bytearray()
         self._whole: str | GrowingText | Raw = ""  # its arguments or input, once they have ended
         self._input = InputStream()
+        self._fitted = b""  # a built-in call's `action` or `operation`, or its placeholder
+        self._commands: list[str | GrowingText | Raw] = []  # those whose events are due
+
+    def set_fitted(self, fitted: Object, envelope: Envelope) -> None:
+        """Gives a built-in call its arguments, before it is announced."""
+        if len(commands := fitted.get("commands", [])) <= _MAX_STREAMED_COMMANDS:
+            self._commands = [envelope.shortened(command) for command in commands]
+        self._fitted = encode(fitted)
+        if envelope.is_long(len(self._fitted)):
+            self._fitted = envelope.long_texts.set_aside(self._fitted)
+
+    def _emit_commands(self, envelope: Envelope) -> None:
+        for position, command in enumerate(self._commands):
+            steps = (
+                ("added", "command", ""),
+                ("delta", "delta", command),
+                ("done", "command", command),
+            )
+            for step, key, text in steps:
+                fields = {"output_index": self.index, "command_index": position, key: text}
+                envelope.emit(f"response.shell_call_command.{step}", fields)
 
     def _emit(self, step: str, fields: Object, envelope: Envelope) -> None:
         is_custom = self.client_tool.kind == "custom"
@@ -134,6 +170,8 @@ class OutputCall:
                 self.extend("{}", envelope)
             self._whole = envelope.shortened(self.arguments())
             self._emit("done", {"name": self.client_tool.name, "arguments": self._whole}, envelope)
+        else:
+            self._emit_commands(envelope)
 
     def cut(self, envelope: Envelope) -> None:
         """Leaves it in the output as incomplete, with no event."""
@@ -145,6 +183,13 @@ class OutputCall:
         """The output item, which has its arguments once they have ended."""
         client_tool = self.client_tool
         item: Object = {"id": self.item_id, "status": status, "call_id": self.call_id}
+        if client_tool.kind == "built_in":
+            is_empty = self._commands and status == "in_progress"  # its events bring them
+            fitted = Raw(b'{"commands":[]}' if is_empty else self._fitted)
+            if (client_tool.name, status) == ("apply_patch", "incomplete"):  # it has no such status
+                item["status"] = "in_progress"
+            member = BUILT_IN_TOOLS[client_tool.name].member
+            return {"type": f"{client_tool.name}_call", **item, member: fitted}
         if client_tool.kind == "tool_search":
             arguments = decode_object(self.arguments()) or {}
             return {

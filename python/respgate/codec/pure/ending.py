@@ -38,8 +38,9 @@ class Ending:
         if self._meaning not in _SEVERITY:
             builder.abort_with_message(f"{stopped}.")
             return
-        problem = calls.finish(builder)
-        if self._meaning in ("max_output_tokens", "content_filter"):
+        is_cut = self._meaning in ("max_output_tokens", "content_filter")
+        problem = calls.finish(builder, is_cut)
+        if is_cut:
             builder.close(self._meaning)
         elif problem:
             builder.abort_with_message(problem)

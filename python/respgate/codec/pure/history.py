@@ -21,6 +21,7 @@ from respgate.codec.fields import (
     within_param,
 )
 from respgate.codec.json import Object, encode, is_blank, is_object, text_of
+from respgate.codec.pure.built_ins import fit, shell_result
 from respgate.codec.pure.content import Part, read_content
 from respgate.codec.pure.dialect import Target
 from respgate.codec.pure.request import ReasoningOptions, Request, TextOptions, is_reference
@@ -129,7 +130,7 @@ class History:
         self.turns: list[Turn] = []
         self.effort = fields.reasoning.effort if fields.reasoning else None
         self.format = fields.text.format if fields.text else None
-        self.tools = ToolSet(target, notes)
+        self.tools = ToolSet(request, target, notes)
         self.tools.declare(fields.tools or [], "tools")
         for_each_item(request.input, "input", self._read)
         self._finish(request)
@@ -148,12 +149,17 @@ class History:
                 self._call(check_shape(item, WireCall), kind)
             case "function_call_output" | "custom_tool_call_output":
                 result = check_shape(item, WireResult)
-                self._result(result, self._content(required(result.output, "output"), "output"))
+                parts = self._content(required(result.output, "output"), "output")
+                self._result(result.call_id, parts)
+            case "shell_call" | "local_shell_call" | "apply_patch_call":
+                self._built_in_call(item, kind.removesuffix("_call"))
+            case "shell_call_output" | "local_shell_call_output" | "apply_patch_call_output":
+                self._built_in_result(item, kind)
             case "tool_search_output" if not hosted:
                 result = check_shape(item, WireResult)
                 names = self.tools.declare(required(result.tools, "tools"), "tools")
                 loaded = self._dialect.prompts.tools_loaded + (", ".join(names) or "none")
-                self._result(result, [Part("text", loaded)])
+                self._result(result.call_id, [Part("text", loaded)])
             case "additional_tools":
                 self.tools.declare(required(check_shape(item, WireResult).tools, "tools"), "tools")
             case "reasoning":
@@ -218,12 +224,36 @@ class History:
             arguments = "{}"
             if given:
                 self._notes.repair("bad_arguments")
-        call = HistoryCall(
-            client_id,
-            self._upstream_id(client_id),
-            flat_name(wire.namespace or "", name),
-            arguments,
-        )
+        self._add_call(client_id, flat_name(wire.namespace or "", name), arguments)
+
+    def _built_in_call(self, item: Object, tool: str) -> None:
+        client_id = required(check_shape(item, WireResult).call_id, "call_id")
+        member = self._dialect.vocabulary.built_in_tools[tool].member
+        given = required(item.get(member), member)
+        within_param(member, lambda: check_shape(given, Object))
+        # Clients add nulls and reorder members, which would change the cached prompt.
+        fitted = fit(tool, given)
+        arguments = encode(given if isinstance(fitted, str) else fitted).decode()
+        self._add_call(client_id, self.tools.built_in_name(tool), arguments)
+
+    def _built_in_result(self, item: Object, kind: str) -> None:
+        wire, prompts = check_shape(item, WireResult), self._dialect.prompts
+        output = wire.output
+        if kind == "apply_patch_call_output":
+            has_failed = text_of(item, "status") == "failed"
+            parts = self._content(output, "output") if output else []
+            if has_failed or not output:
+                status = prompts.tool_failed if has_failed else prompts.patch_applied
+                parts.insert(0, Part("text", status))
+        elif kind == "shell_call_output" and isinstance(output, list):
+            parts = [Part("text", shell_result(output, prompts))]
+        else:
+            parts = self._content(required(output, "output"), "output")
+        # The API's `local_shell_call_output` has the call's id in `id`.
+        self._result(wire.call_id or text_of(item, "id"), parts)
+
+    def _add_call(self, client_id: str, name: str, arguments: str) -> None:
+        call = HistoryCall(client_id, self._upstream_id(client_id), name, arguments)
         turn = self._assistant()
         turn.blocks.append(call)
         waiting = self._waiting.setdefault(client_id, deque())
@@ -247,8 +277,8 @@ class History:
         self._ids.add(upstream_id)
         return upstream_id
 
-    def _result(self, wire: WireResult, parts: list[Part]) -> None:
-        call_id = wire.call_id or ""
+    def _result(self, call_id: str | None, parts: list[Part]) -> None:
+        call_id = call_id or ""
         if waiting := self._waiting.get(call_id):
             self._answered[call_id] = waiting.popleft()
         if call_id not in self._answered:

@@ -26,6 +26,9 @@ _GATEWAY_FIELDS = (
     "type",
 )
 _ENCRYPTED = "reasoning.encrypted_content"
+_NEEDS_CHAT = (
+    'is a tool that this server lacks on the Responses API: set protocol = "chat" on its upstream'
+)
 _MAY_NAME_OBJECTS = ("prompt_cache_options", "image")
 
 
@@ -61,8 +64,10 @@ def write(
         body[name] = value
         if name in _MAY_NAME_OBJECTS and value is not None:
             notes.opaque.append(encode(value))
-    for tool in request.fields.tools or []:
-        if text_of(tool, "type") not in ("function", "custom", "namespace"):
+    for index, tool in enumerate(request.fields.tools or []):
+        if (kind := text_of(tool, "type")) not in ("function", "custom", "namespace"):
+            if f"tools.{kind}" in dialect.quirks.rejects:
+                raise unsupported(f"tools[{index}].type", _NEEDS_CHAT)
             notes.opaque.append(encode(tool))
     declares_late = (text_of(item, "type") == "additional_tools" for item in request.input)
     if request.compacts and (request.fields.tools or any(declares_late)):

@@ -31,6 +31,7 @@ class Shapes(Struct):
 
     annotation: Shape
     logprobs: Shape
+    built_in: dict[str, Shape]
     message: Shape
     call: Shape
     settings: Shape

@@ -30,6 +30,11 @@ class ToolNames:
         flat = self.resolve(name)
         return self.client_tools[flat] if flat else ClientTool("function", "", name)
 
+    def built_in(self, name: str) -> str | None:
+        """The type of the built-in tool that this name means, if it means one."""
+        client_tool = self.client_tool(name)
+        return client_tool.name if client_tool.kind == "built_in" else None
+
     def is_prefix(self, name: str) -> bool:
         """Whether a longer declared name starts with this one."""
         position = bisect.bisect_right(self._sorted, name)

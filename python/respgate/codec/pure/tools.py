@@ -1,5 +1,6 @@
 """Every client-run tool as a plain function, and the way back."""
 
+import functools
 import hashlib
 import re
 from collections.abc import Iterable
@@ -19,11 +20,13 @@ from respgate.codec.fields import (
     unsupported,
     within_param,
 )
-from respgate.codec.json import Object, encode, object_of, text_of
+from respgate.codec.json import Object, array_of, encode, object_of, text_of
 from respgate.codec.limits import MAX_TOOLS, check_name
+from respgate.codec.pure.built_ins import describe_skills
 from respgate.codec.pure.dialect import Target
+from respgate.codec.pure.request import Request
 
-ToolType = Literal["function", "custom", "tool_search"]
+ToolType = Literal["function", "custom", "tool_search", "built_in"]
 
 _NAME_LIMIT = 64
 _MAX_SCANNED = 2_000_000  # tools looked at; each selector may look at them all
@@ -120,7 +123,8 @@ def flat_name(namespace: str, name: str) -> str:
 class ToolSet:
     """The tools of one request, and which of them the model may call."""
 
-    def __init__(self, target: Target, notes: Notes) -> None:
+    def __init__(self, request: Request, target: Target, notes: Notes) -> None:
+        self._request = request
         self._prompts = target.dialect.prompts
         self._vocabulary = target.dialect.vocabulary
         self._notes = notes
@@ -141,6 +145,9 @@ class ToolSet:
         kind = required(check_shape(value, Typed).type, "type")
         if kind == "tool_search" and text_of(value, "execution") == "client":
             return [self._add(ClientTool("tool_search", "", kind), check_shape(value, WireTool))]
+        if built_in := self._vocabulary.built_in_tools.get(kind):
+            description = built_in.description + describe_skills(value, self._prompts)
+            return [self._add(ClientTool("built_in", "", kind), WireTool(None, description))]
         if kind not in ("function", "custom", "namespace"):
             hosted = tool_family(kind, self._vocabulary.hosted_tools)
             if not hosted:
@@ -161,8 +168,27 @@ class ToolSet:
             )
         ]
 
+    def built_in_name(self, kind: str) -> str:
+        """A built-in tool's flat name. It gives way to a tool of the client's own."""
+        return f"builtin__{kind}" if kind in self._own_names else kind
+
+    @functools.cached_property
+    def _own_names(self) -> set[str]:
+        """The names of the request's tools that are in no namespace, wherever it declares them."""
+        names: set[str] = set()
+        for tool in (*(self._request.fields.tools or []), *self._request.input_tools()):
+            if not _scope(text_of(tool, "name")):
+                names.update(text_of(inner, "name") for inner in array_of(tool, "tools"))
+            if text_of(tool, "type") in ("function", "custom"):
+                names.add(text_of(tool, "name"))
+        return names
+
     def _add(self, client_tool: ClientTool, wire: WireTool) -> str:
         name = flat_name(client_tool.namespace, client_tool.name)
+        parameters: Object | Raw = wire.parameters or _NO_PARAMETERS
+        if client_tool.kind == "built_in":
+            name = self.built_in_name(name)
+            parameters = Raw(self._vocabulary.built_in_tools[client_tool.name].parameters)
         known = self.declared.get(name)
         if known and (_scope(known.client_tool.namespace), known.client_tool.name) != (
             _scope(client_tool.namespace),
@@ -172,7 +198,6 @@ class ToolSet:
         # A namespace's description is said once, on its first tool.
         paragraphs = [self._namespace_description, wire.description or ""]
         self._namespace_description = ""
-        parameters = wire.parameters or _NO_PARAMETERS
         if client_tool.kind == "custom":
             grammar = text_of(wire.format, "definition")
             paragraphs.append(
@@ -215,6 +240,10 @@ class ToolSet:
         kind = required(selector.type, "type")
         if kind == "tool_search":
             return [kind] if kind in self.declared else []
+        if kind in self._vocabulary.built_in_tools:
+            if self.built_in_name(kind) not in self.declared:
+                raise unsupported("type", "names no declared tool")
+            return [self.built_in_name(kind)]
         if kind not in ("function", "custom", "namespace"):
             if not tool_family(kind, self._vocabulary.hosted_tools):
                 raise unknown("type", kind)

@@ -26,6 +26,7 @@ from respgate.gateway.routing.route import Route
 
 _CALL_DONE = re.compile(
     rb"event: response\.(?:function_call_arguments\.done\n|custom_tool_call_input\.done\n"
+    rb"|shell_call_command\.done\n"
     rb'|output_item\.done\n[^\n]*?"type": ?"\w+_call")'
 )
 

@@ -13,7 +13,13 @@ from respgate.gateway import large_json
 Item = dict[str, Any]
 
 TRIGGER = b'{"type":"compaction_trigger"}'
-_RESULTS = ("function_call_output", "custom_tool_call_output")
+_RESULTS = (
+    "function_call_output",
+    "custom_tool_call_output",
+    "local_shell_call_output",
+    "apply_patch_call_output",
+    "shell_call_output",
+)
 _KEPT_CHARS = 200
 _SHORTENED = "\n[the rest of this result was left out to fit the context window]"
 
@@ -98,13 +104,29 @@ def _as_text(output: Any) -> str:
     return str(output)
 
 
+def _shortened(item: Item) -> Any:
+    output = item.get("output")
+    if item["type"] != "shell_call_output" or not isinstance(output, list):
+        return _as_text(output)[:_KEPT_CHARS] + _SHORTENED
+    return [
+        entry
+        | {
+            name: text[:_KEPT_CHARS] + _SHORTENED
+            for name in ("stdout", "stderr")
+            if len(text := text_of(entry, name)) > _KEPT_CHARS
+        }
+        for entry in output
+        if isinstance(entry, dict)
+    ]
+
+
 def with_shorter_results(request: Request) -> Request | None:
     """Cuts the oldest tool results until a third of the input is gone."""
     items = _objects(request)
     goal, saved = len(joined(items)) // 3, 0
     for item in items:
         if saved < goal and item.get("type") in _RESULTS:
-            short = _as_text(item.get("output"))[:_KEPT_CHARS] + _SHORTENED
+            short = _shortened(item)
             gain = len(msgspec.json.encode(item.get("output"))) - len(msgspec.json.encode(short))
             if gain > 0:
                 item["output"], saved = short, saved + gain

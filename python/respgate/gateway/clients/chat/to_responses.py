@@ -5,6 +5,7 @@ from typing import Any
 from msgspec import Raw, Struct
 
 from respgate.codec import json
+from respgate.codec.built_in_tools import BUILT_IN_TOOLS
 from respgate.codec.fields import required, unknown, unsupported
 from respgate.codec.json import Object, array_of, object_of, text_of
 from respgate.codec.refusal import Refusal
@@ -87,6 +88,9 @@ class Converter:
         pivot.fields |= {k: v for k, v in request.root.items() if k not in _NOT_IN_RESPONSES_BODY}
         if request.field("previous_response_id", str):
             raise unsupported("previous_response_id", "works only on /v1/responses")
+        for position, tool in enumerate(request.tools):
+            if tool.type in BUILT_IN_TOOLS:  # a Chat reply has no form for its calls
+                raise unsupported(f"tools[{position}].type", "works only on /v1/responses")
         self._kept = dict(self._kept)
         pivot.add_each("input", request.input_items, self._item)
 
