@@ -13,6 +13,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from respgate.api import (
     console,
+    conversations,
     embeddings,
     files,
     messages_and_chat,
@@ -49,6 +50,7 @@ def _routes() -> list[routing.BaseRoute]:
         ("GET", "/v1/responses/{id}", Endpoint(admitted(responses.retrieve))),
         ("DELETE", "/v1/responses/{id}", Endpoint(responses.delete)),
         ("GET", "/v1/responses/{id}/input_items", Endpoint(admitted(responses.input_items))),
+        *conversations.ENDPOINTS,
         ("GET", "/v1/models", Endpoint(models.index, quiet=True)),
         ("GET", "/v1/models/{id:path}", Endpoint(models.retrieve, quiet=True)),
         ("POST", "/v1/files", Endpoint(admitted(files.create, has_body=True))),

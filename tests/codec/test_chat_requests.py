@@ -188,7 +188,10 @@ def test_a_longer_history_keeps_the_shorter_one_as_its_prefix(codec):
         ({"max_output_tokens": 0}, "max_output_tokens"),
         ({"metadata": {"a": 1}}, "metadata"),
         ({"prompt": {"id": "p"}}, "prompt"),
-        ({"conversation": "c"}, "conversation"),
+        ({"conversation": {"id": 5}}, "conversation"),
+        ({"conversation": ""}, "conversation"),
+        ({"conversation": ["c"]}, "conversation"),
+        ({"conversation": "c", "previous_response_id": "r"}, "conversation"),
         ({"background": True}, "background"),
     ],
 )

@@ -75,6 +75,7 @@ def _request_outcome(codec, body, exact):
         request = codec.engine.parse(body)
         facts = [request.stream, request.store, request.compacts, request.affinity()]
         facts += [request.model, request.event_type, request.generate, request.previous_response_id]
+        facts.append(request.conversation)
         facts += [request.has_checkpoint, request.compact_threshold, request.size, request.estimate]
         facts.append(request.metadata and json.loads(request.metadata))
         facts += [request.service_tier, request.cache_ttl, request.hosted]

@@ -106,6 +106,7 @@ def check_messages(body):
 
 def check_responses(body):
     assert body["store"] is False and "previous_response_id" not in body, "stored state"
+    assert "conversation" not in body, "stored state"
     assert not any(item.get("type") == "item_reference" for item in body["input"]), "reference"
     assert "rg1" not in json.dumps([item.get("encrypted_content") for item in body["input"]])
 

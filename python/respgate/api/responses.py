@@ -6,6 +6,7 @@ from respgate.api.exchange import JSON, Exchange
 from respgate.errors import ApiError, invalid, not_found
 from respgate.gateway import pipeline
 from respgate.gateway.context import RequestContext
+from respgate.gateway.history.conversation import linked_columns
 from respgate.gateway.history.items import page_of_items
 from respgate.store.columns import BrokenChain
 
@@ -52,12 +53,13 @@ async def input_items(exchange: Exchange) -> None:
         history = await store.responses.history(name, exchange.caller.name, continuing=False)
         if history is None:
             raise not_found("response", name)
-        page = await page_of_items(
-            history.columns, descending, after, limit, store, exchange.memory
-        )
+        columns, memory = history.columns, exchange.memory
+        if history.link:
+            columns[:0] = await linked_columns(history.link, exchange.caller.name, store, memory)
+        page = await page_of_items(columns, descending, after, limit, store, memory)
     except BrokenChain as broken:
         raise ApiError(
             404, "response_not_found", f"'{name}' continues '{broken}', which is no longer stored."
         ) from None
-    del history
+    del history, columns
     await exchange.reply(page, [JSON])

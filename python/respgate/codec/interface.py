@@ -156,6 +156,10 @@ class Request(Protocol):
     def previous_response_id(self) -> str | None: ...
 
     @property
+    def conversation(self) -> str | None:
+        """Its id, in whichever form it was given."""
+
+    @property
     def metadata(self) -> bytes | None:
         """The `metadata` as JSON, unless it is empty."""
 

@@ -22,7 +22,7 @@ _TRANSLATED: dict[str, tuple[str, ...]] = {
         *("tools", "tool_choice", "parallel_tool_calls", "reasoning", "text"),
         *("max_output_tokens", "temperature", "top_p", "frequency_penalty", "presence_penalty"),
         *("prompt_cache_key", "prompt_cache_retention", "prompt_cache_options"),
-        *("user", "safety_identifier", "service_tier", "context_management"),
+        *("user", "safety_identifier", "service_tier", "context_management", "conversation"),
         *("top_logprobs", "truncation"),
     ),
     "reasoning": ("effort", "summary", "generate_summary", "context"),

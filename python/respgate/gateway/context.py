@@ -36,6 +36,7 @@ class RequestContext(OpenRequest):
         self.downstream = Downstream(client, gateway.inflight)
         self.reply_memory: ReplyMemory | None = None  # once a reply is large enough to count
         self.place: Places | None = None  # where it holds one, until an attempt ends
+        self.unlock: Callable[[], Awaitable[None]] | None = None  # frees its conversation
         self._is_answered = False  # only the last bytes remain
         self._is_settling = False  # which nothing may interrupt
         self._paused_seconds = 0.0
@@ -81,7 +82,11 @@ class RequestContext(OpenRequest):
             self.free_place()
             self._record_overhead()
             self._is_answered = self._is_settling = True
-            await self.bill.settle()  # before the last bytes, which may prompt the next request
+            try:  # before the last bytes, which may prompt the next request
+                if self.unlock:
+                    await self.unlock()
+            finally:
+                await self.bill.settle()
             self._is_settling = False
 
     def _evict(self) -> None:

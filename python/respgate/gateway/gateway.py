@@ -17,6 +17,7 @@ from respgate.gateway.memory import MemoryBudget, Reservation
 from respgate.gateway.routing.catalog import Catalog
 from respgate.gateway.routing.concurrency import Concurrency
 from respgate.gateway.routing.health import RetryBudget
+from respgate.store import conversations
 from respgate.store.drafts import RENEW_SECONDS
 from respgate.store.store import Store
 from respgate.telemetry.recorder import Recorder
@@ -60,6 +61,7 @@ class Gateway:
                 (self.limits.renew, 2),
                 (self.recorder.replay_spool, 2),
                 (self.store.responses.drafts.renew, RENEW_SECONDS),
+                (self.store.conversations.renew, conversations.RENEW_SECONDS),
                 (self.store.database.free_space, 2),
                 (self._sweep, self.config.storage.sweep_interval),
             )

@@ -41,7 +41,7 @@ async def respond(ctx: RequestContext, socket: SocketHistory | None = None) -> b
     await _admit(ctx, request.model, request.estimate)
 
     # Resolve: splice in stored history, and summarise it if it has grown too long.
-    chain = Chain(ctx.gateway.store, ctx.caller.name, ctx.trace.id, ctx.memory, plan.store, socket)
+    chain = Chain(ctx, plan.store, socket, answers=True)
     ctx.on_leave = chain.close
     request = await chain.resolve(request)
     routes = ctx.gateway.catalog.order(request.model, ctx.caller, request.affinity)
@@ -67,7 +67,7 @@ async def respond(ctx: RequestContext, socket: SocketHistory | None = None) -> b
         ctx.downstream.attach(reply)
 
     # Settle: store the response, then end the stream.
-    if uses_hosted_tools or plan.store or socket:
+    if uses_hosted_tools or chain.keeps:
         # Tokens never wait for the disk, but calls do: a client must not run one and then retry.
         tokens, calls = split_at_calls(events)
         ctx.downstream.withhold(calls)
@@ -78,7 +78,7 @@ async def respond(ctx: RequestContext, socket: SocketHistory | None = None) -> b
             await claim_ids(
                 await ctx.downstream.call(reply.output), ctx.trace.id, ctx.caller, ctx.gateway.store
             )
-        if plan.store or socket:
+        if chain.keeps:
             is_native = route.upstream.traits.is_native
             await chain.save(await ctx.downstream.call(reply.snapshot), is_native)
     else:
@@ -136,8 +136,7 @@ async def _resolve_unstored(ctx: RequestContext) -> tuple[Request, list[Route]]:
     """Admits and resolves a request that leaves no response behind."""
     request = await _parse(ctx)
     await _admit(ctx, request.model, request.estimate)
-    chain = Chain(ctx.gateway.store, ctx.caller.name, ctx.trace.id, ctx.memory)
-    request = await chain.resolve(request)
+    request = await Chain(ctx).resolve(request)
     return request, ctx.gateway.catalog.order(request.model, ctx.caller, request.affinity)
 
 

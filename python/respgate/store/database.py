@@ -82,6 +82,7 @@ class Database:
 
     def __init__(self, driver: Driver) -> None:
         self._driver = driver
+        self.concatenation = driver.concatenation
         self._local = threading.local()
         self._writer = _Pool(1, "write", _TIME_LIMIT)
         self._readers = _Pool(4, "read", _TIME_LIMIT)

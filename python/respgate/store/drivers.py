@@ -10,6 +10,7 @@ class Driver(Protocol):
     errors: tuple[type[Exception], ...]
     begin: str
     lock_schema: str
+    concatenation: str  # joins the `data` of rows that come in the order of their `position`
 
     def connect(self) -> Any:
         """A DB-API connection in autocommit mode."""
@@ -37,6 +38,7 @@ class Postgres:
 
     begin = "BEGIN"
     lock_schema = "SELECT pg_advisory_xact_lock(7265737067)"
+    concatenation = "string_agg(data, ''::bytea ORDER BY position)"
 
     def __init__(self, url: str) -> None:
         import psycopg

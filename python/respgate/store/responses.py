@@ -78,6 +78,7 @@ class History(NamedTuple):
     columns: list[Column]
     size: int
     stored_size: int  # all that its responses take of the key's cap
+    link: str | None = None  # to the stored conversation whose items come first
 
 
 class Responses:
@@ -103,6 +104,7 @@ class Responses:
     ) -> None:
         """Stores a response. `given` is its own input, or its size if that is in a draft.
 
+        `parent` is a response's id, or a link to a place in a stored conversation.
         `restart` is the whole history from here on, if a summary has replaced its ancestors.
         """
         if self._cap.is_behind(owner):
@@ -189,7 +191,7 @@ class Responses:
         is_loaded = True
         sql = _CHAIN if continuing else _CHAIN_PAST_RESTART
         start: str | None = response_id
-        while start:
+        while start and not (columns and start.startswith("conv_")):
             rows = await self._database.query(sql, start, owner) if is_plausible(start) else []
             if not rows:
                 if columns:
@@ -208,7 +210,8 @@ class Responses:
             await self._measure(columns, owner)
         if not continuing:
             size -= columns.pop(0).size
-        return History([column for column in reversed(columns) if column.size], size, stored_size)
+        filled = [column for column in reversed(columns) if column.size]
+        return History(filled, size, stored_size, start)
 
     async def _measure(self, columns: list[Column], owner: str) -> None:
         """Fills in the sizes of a chain that is too long to come with one query."""

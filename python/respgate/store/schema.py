@@ -66,4 +66,25 @@ MIGRATIONS = (
             id TEXT PRIMARY KEY, owner TEXT NOT NULL, used_at BIGINT NOT NULL, result BLOB)""",
         "CREATE INDEX used_approvals_owner ON used_approvals (owner, id)",
     ),
+    (
+        # Rows from `hidden_from` to `hidden_to` are being written or deleted, and so is all of a
+        # conversation that is not live. `size` is what its rows take of the key's cap.
+        """CREATE TABLE conversations (
+            id TEXT PRIMARY KEY, owner TEXT NOT NULL, created_at BIGINT NOT NULL,
+            used_ms BIGINT NOT NULL DEFAULT 0, holder TEXT, locked_until BIGINT NOT NULL,
+            is_live INTEGER NOT NULL DEFAULT 0, size BIGINT NOT NULL DEFAULT 0,
+            next_position BIGINT NOT NULL DEFAULT 0, deletions BIGINT NOT NULL DEFAULT 0,
+            hidden_from BIGINT NOT NULL DEFAULT 0, hidden_to BIGINT NOT NULL DEFAULT 0,
+            metadata BLOB NOT NULL)""",
+        "CREATE INDEX conversations_owner ON conversations (owner)",
+        # Of a large item's rows, only the first has its `id`, `kind` and `size`.
+        """CREATE TABLE conversation_items (
+            conversation TEXT NOT NULL, position BIGINT NOT NULL, id TEXT, kind INTEGER NOT NULL,
+            size BIGINT NOT NULL, data BLOB NOT NULL, PRIMARY KEY (conversation, position))""",
+        "CREATE INDEX conversation_items_id ON conversation_items (id, conversation)",
+        """CREATE INDEX conversation_items_lasting ON conversation_items (conversation, position)
+            WHERE kind = 2""",
+        """CREATE INDEX conversation_summaries ON conversation_items (conversation, position)
+            WHERE kind > 2""",
+    ),
 )

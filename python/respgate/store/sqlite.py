@@ -39,6 +39,7 @@ class Sqlite:
     errors: tuple[type[Exception], ...] = (sqlite3.Error, OSError)
     begin = "BEGIN IMMEDIATE"
     lock_schema = "SELECT 1"  # the transaction is lock enough
+    concatenation = "CAST(group_concat(data, '') AS BLOB)"
 
     def __init__(self, path: Path) -> None:
         self._path = path

@@ -10,6 +10,7 @@ from respgate.errors import ConfigError
 from respgate.store.approvals import UsedApprovals
 from respgate.store.blobs import Bucket, Folder
 from respgate.store.cap import StorageCap
+from respgate.store.conversations import Conversations
 from respgate.store.counters import Counters, LocalCounters, ValkeyCounters
 from respgate.store.database import Database
 from respgate.store.drivers import Postgres
@@ -57,6 +58,7 @@ class Store:
         self.database = database = Database(self._driver)
         self.cap = cap = StorageCap(storage.response_bytes_per_key)
         self.responses = Responses(database, cap)
+        self.conversations = Conversations(database, cap)
         self.foreign_ids = ForeignIds(database, cap)
         self.files = Files(database, blobs)
         self.reasoning = CallReasoning(database, cap)
@@ -65,7 +67,14 @@ class Store:
         self.traces = Traces(database, cap)
         self.spool = Spool(folder / "spool")
         self._sweeps = ResponseSweeps(database, self.responses.columns)
-        cap.kinds = [self._sweeps, self.reasoning, self.foreign_ids, self.approvals, self.traces]
+        cap.kinds = [
+            self._sweeps,
+            self.conversations,
+            self.reasoning,
+            self.foreign_ids,
+            self.approvals,
+            self.traces,
+        ]
 
     def prepare(self) -> None:
         """Slow work on an older release's data, for before any request is served."""
@@ -88,6 +97,7 @@ class Store:
         ):
             self._report(eviction)
         await self._sweeps.delete_abandoned(now)
+        await self.conversations.delete_abandoned()
         self._report(await self._sweeps.expire(now - storage.retention_days * _DAY))
         await self.foreign_ids.expire(now - storage.retention_days * _DAY)
         self._report(await self.reasoning.expire(now - storage.reasoning_days * _DAY))

@@ -182,6 +182,11 @@ impl Request {
     }
 
     #[getter]
+    fn conversation(&self) -> Option<Cow<'_, str>> {
+        self.0.conversation()
+    }
+
+    #[getter]
     fn metadata(&self) -> Option<Cow<'_, [u8]>> {
         self.0.metadata()
     }

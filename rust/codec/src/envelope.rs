@@ -7,6 +7,7 @@ use crate::dialect::Plan;
 use crate::long_texts::LongTexts;
 use crate::mcp_secrets::put_public_tool;
 use crate::native_output::NativeOutput;
+use crate::request::conversation_id;
 use crate::shapes::{SHAPES, coerce};
 use crate::tape::{Document, Value};
 use crate::text::{Members, PIECE, Put, Quoted, Text, close, put_list, put_open_without};
@@ -36,7 +37,7 @@ const ECHO_DEFAULTS: [(&str, &str); 18] = [
 const MAX_GROUPED: usize = 1 << 20;
 /// Where `tools` is among the echoed settings.
 const TOOLS: usize = 1;
-const GATEWAY_MEMBERS: [&str; 16] = [
+const GATEWAY_MEMBERS: [&str; 17] = [
     "id",
     "object",
     "created_at",
@@ -46,6 +47,7 @@ const GATEWAY_MEMBERS: [&str; 16] = [
     "store",
     "background",
     "previous_response_id",
+    "conversation",
     "incomplete_details",
     "error",
     "output",
@@ -205,6 +207,9 @@ impl Envelope {
             r#","background":false"#
         );
         put!(&mut head, r#","previous_response_id":"#, root.get("previous_response_id"));
+        if let Some(id) = conversation_id(root) {
+            put!(&mut head, r#","conversation":{"id":"#, id, "}");
+        }
         let output = if plan.leading_item.is_empty() {
             Vec::new()
         } else {

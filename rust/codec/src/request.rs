@@ -58,6 +58,7 @@ const FIELDS: FieldTypes = &[
     ("include", FieldType::Array),
     ("tools", FieldType::Array),
     ("tool_choice", FieldType::StringOrObject),
+    ("conversation", FieldType::StringOrObject),
     ("metadata", FieldType::Object),
     ("reasoning", REASONING),
     ("text", TEXT),
@@ -138,19 +139,36 @@ fn note_hosted(field: &str, kind: &str, hosted: &mut Vec<String>) {
     }
 }
 
+/// What stands for the id, if the request has a `conversation`.
+pub(crate) fn conversation_id(root: Value) -> Option<Value> {
+    root.get("conversation")
+        .given()
+        .map(|given| if given.is_object() { given.get("id") } else { given })
+}
+
 fn check(root: Value) -> Result {
     check_shape(root, FIELDS)?;
     required(root, "model")?;
     for (name, value) in NAMES.into_iter().zip(root.get_all(NAMES)) {
         check_name(&value.string(), name)?;
     }
-    for name in ["conversation", "prompt", "background"] {
+    for name in ["prompt", "background"] {
         let value = root.get(name);
         if value.is_given() && (name != "background" || value.flag() == Some(true)) {
             return refuse("unsupported_parameter", name, "is not supported");
         }
     }
-    if !root.get("previous_response_id").is_given() && root.get("generate").flag() != Some(false) {
+    let continues = root.get("previous_response_id").is_given();
+    if let Some(id) = conversation_id(root) {
+        if continues {
+            let problem = "cannot be used with 'previous_response_id'";
+            return refuse("mutually_exclusive_parameters", "conversation", problem);
+        }
+        if id.text().is_empty() {
+            return unsupported("conversation", "must be an id, or an object with an 'id'");
+        }
+        check_name(&id.string(), "conversation")?;
+    } else if !continues && root.get("generate").flag() != Some(false) {
         required(root, "input")?;
     }
     positive(root, "max_output_tokens")?;
@@ -334,6 +352,11 @@ impl Request {
     /// A top-level string, if it is given.
     pub fn string(&self, key: &str) -> Option<Cow<'_, str>> {
         self.root().get(key).given().map(Value::string)
+    }
+
+    /// The conversation's id, in whichever form it was given.
+    pub fn conversation(&self) -> Option<Cow<'_, str>> {
+        conversation_id(self.root()).map(Value::string)
     }
 
     /// A top-level boolean, if it is given.

@@ -12,13 +12,14 @@ use crate::shapes::members_of;
 use crate::tape::Value;
 use crate::text::{Members, Quoted, Text, close};
 
-const GATEWAY_FIELDS: [&str; 10] = [
+const GATEWAY_FIELDS: [&str; 11] = [
     "model",
     "input",
     "store",
     "stream",
     "include",
     "previous_response_id",
+    "conversation",
     "context_management",
     "generate",
     "stream_id",

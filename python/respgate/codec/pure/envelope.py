@@ -46,6 +46,7 @@ _GATEWAY_MEMBERS = (
     "store",
     "background",
     "previous_response_id",
+    "conversation",
     "incomplete_details",
     "error",
     "output",
@@ -133,7 +134,7 @@ class Envelope:
         self._echo = {key: encode(value) for key, value in echo.items()}
         self.requested_tools = self._echo["tools"]  # whatever the upstream has echoed since
         self.request_bytes = sum(map(len, self._echo.values()))  # what is kept of the request
-        self._head = {
+        self._head: Object = {
             "id": f"resp_{trace_id}",
             "object": "response",
             "created_at": now,
@@ -142,6 +143,8 @@ class Envelope:
             "background": False,
             "previous_response_id": request.previous_response_id,
         }
+        if request.conversation:
+            self._head["conversation"] = {"id": request.conversation}
 
     def adopt(self, response: Object) -> None:
         """Takes over what a native upstream says of its own response, where the type is right."""

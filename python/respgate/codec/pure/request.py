@@ -63,6 +63,7 @@ class RequestFields(Struct):
     include: list[Any] | None = None
     tools: list[Any] | None = None
     tool_choice: str | Object | None = None
+    conversation: str | Object | None = None
     metadata: Object | None = None
     reasoning: ReasoningOptions | None = None
     text: TextOptions | None = None
@@ -86,6 +87,18 @@ def _positive(value: float | None, param: str) -> int | None:
     if value is not None and not (0 < value < 2**32 and value == int(value)):
         raise unsupported(param, "must be a whole number from 1 to 4294967295")
     return None if value is None else int(value)
+
+
+def _conversation_id(fields: RequestFields) -> str | None:
+    if (given := fields.conversation) is None:
+        return None
+    if fields.previous_response_id is not None:
+        problem = "cannot be used with 'previous_response_id'"
+        raise Refusal("mutually_exclusive_parameters", "conversation", problem)
+    if not (name := given if isinstance(given, str) else text_of(given, "id")):
+        raise unsupported("conversation", "must be an id, or an object with an 'id'")
+    check_name(name, "conversation")
+    return name
 
 
 def _parts_of(item: Object) -> list[Any]:
@@ -153,12 +166,12 @@ class Request:
         fields = self.fields
         for name in _NAMES:
             check_name(text_of(self.root, name), name)
-        for name in ("conversation", "prompt"):
-            if self.root.get(name) is not None:
-                raise Refusal("unsupported_parameter", name, "is not supported")
+        if self.root.get("prompt") is not None:
+            raise Refusal("unsupported_parameter", "prompt", "is not supported")
         if fields.background:
             raise Refusal("unsupported_parameter", "background", "is not supported")
-        if fields.previous_response_id is None and self.generate:
+        self.conversation = _conversation_id(fields)
+        if fields.previous_response_id is None and self.conversation is None and self.generate:
             required(fields.input, "input")
         self.max_output_tokens = _positive(fields.max_output_tokens, "max_output_tokens")
         metadata = fields.metadata or {}

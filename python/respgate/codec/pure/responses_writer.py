@@ -20,6 +20,7 @@ _GATEWAY_FIELDS = (
     "stream",
     "include",
     "previous_response_id",
+    "conversation",
     "context_management",
     "generate",
     "stream_id",

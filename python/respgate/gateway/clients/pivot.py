@@ -28,6 +28,11 @@ _ITEM = re.compile(r"input\[(\d+)\](\.(?:content|output))?")
 _TOOL = re.compile(r"tools\[(\d+)\]")
 
 
+def dropped_name(name: str, earlier: int, parent: str = "") -> str:
+    """A name that the client chose, as it goes in a header after `earlier` others."""
+    return "..." if earlier >= _MAX_NAMED else parent + _UNSAFE_IN_HEADER.sub("_", name[:64] or "_")
+
+
 class _Call(Struct, tag="function_call", gc=False):
     """Most items are calls. As structs they take half the time to make and to encode."""
 
@@ -77,13 +82,10 @@ class Pivot:
     def drop_unknown(
         self, members: dict[str, Raw], known: Container[str], parent: str = ""
     ) -> None:
-        """The client chose these names, and they go in a header."""
+        """Names those that are not `known`."""
         for name, value in members.items():
             if name not in known and is_given(value):
-                is_full = len(self.dropped) >= _MAX_NAMED
-                self.drop(
-                    "..." if is_full else parent + _UNSAFE_IN_HEADER.sub("_", name[:64] or "_")
-                )
+                self.drop(dropped_name(name, len(self.dropped), parent))
 
     def add_each(self, name: str, entries: list[T], convert: Callable[[int, T], None]) -> None:
         """Has `convert` add the items for each entry of the client's list `name`."""

@@ -2,52 +2,35 @@
 
 import asyncio
 import functools
-from typing import NamedTuple
 
-from respgate.codec import engine
 from respgate.codec.interface import Request
 from respgate.codec.vocabulary import CHECKPOINT
-from respgate.errors import ApiError, invalid, not_found
+from respgate.errors import ApiError, invalid
 from respgate.gateway import request_work
+from respgate.gateway.context import RequestContext
 from respgate.gateway.history import rewrites
-from respgate.gateway.history.items import find_items, head_of, ids_of, references_of
+from respgate.gateway.history.conversation import Turn, linked_prompt, prompt_of
+from respgate.gateway.history.items import dereference, ids_of
 from respgate.gateway.history.retained import Retained
+from respgate.gateway.history.runs import join, rewritten, too_long
 from respgate.gateway.history.socket_history import LastResponse, SocketHistory
 from respgate.gateway.history.steps import STEP_BYTES, Steps, run_steps
-from respgate.gateway.memory import BODY_COPIES, Reservation
+from respgate.gateway.memory import BODY_COPIES
 from respgate.gateway.offload import MAX_BODY, offload_if_costly
 from respgate.gateway.request_work import IN_PYTHON
 from respgate.store.columns import BrokenChain
 from respgate.store.responses import History
-from respgate.store.store import Store
 
 _EARLY_BYTES = 16 << 10
 _CHECKPOINT = CHECKPOINT.encode()
 
 
-class _Measured(NamedTuple):
-    size: int
-    values: int
-
-
 def _preamble(request: Request) -> bytes:
-    return rewrites.joined(rewrites.preamble_of(request))
+    return rewrites.preamble_in(request.items())
 
 
 def _missing(message: str) -> ApiError:
     return ApiError(404, "previous_response_not_found", message, "previous_response_id")
-
-
-def _too_long() -> ApiError:
-    message = "The conversation is larger than 64 MB."
-    return ApiError(400, "context_length_exceeded", message, "input")
-
-
-async def _join(*runs: bytes) -> bytes:
-    filled = [*filter(None, runs)]
-    if len(filled) == 1:
-        return filled[0]
-    return await offload_if_costly(sum(map(len, filled)), b",".join, filled)
 
 
 async def _has_checkpoint(items: bytes) -> bool:
@@ -73,34 +56,26 @@ def _check_results(given: bytes, history: list[bytes]) -> Steps[None]:
         raise invalid("input", f"No tool call has the call_id '{min(unmatched)[:100]}'.")
 
 
-def _referenced_ids(references: list[bytes]) -> Steps[list[str]]:
-    """An id for each item reference, and an empty one for each file part."""
-    ids = []
-    for reference in references:
-        head = yield from head_of(reference)
-        ids.append(str(head.id or "") if head.type in (None, "", "item_reference") else "")
-    return ids
-
-
 class Chain:
     """Resolves what a request refers to, and stores the response that it gets. Needs `close`."""
 
     def __init__(
         self,
-        store: Store,
-        owner: str,
-        trace_id: str,
-        memory: Reservation,
+        ctx: RequestContext,
         stores: bool = False,
         socket: SocketHistory | None = None,
+        answers: bool = False,
     ) -> None:
-        self._store = store
-        self._responses = store.responses
-        self._owner = owner
-        self._trace_id = trace_id
-        self._memory = memory
+        self._ctx = ctx
+        self._store = ctx.gateway.store
+        self._responses = self._store.responses
+        self._owner = ctx.caller.name
+        self._trace_id = ctx.trace.id
+        self._memory = ctx.memory
         self._stores = stores
         self._socket = socket
+        self._answers = answers  # so it adds to the conversation that it names
+        self._turn: Turn | None = None
         self._history: list[bytes] = []
         self._parent: str | None = None
         self._preamble: bytes | None = None  # what outlasts this request's `compaction_trigger`
@@ -111,6 +86,11 @@ class Chain:
         self._early: asyncio.Task[None] | None = None
         self._borrowed = 0  # of the key's disk, for the early write
 
+    @property
+    def keeps(self) -> bool:
+        """Whether the response must go to `save`."""
+        return bool(self._stores or self._socket or self._turn)
+
     async def resolve(self, request: Request) -> Request:
         """The request with its whole history inline."""
         previous, socket, refers = (
@@ -118,10 +98,13 @@ class Chain:
             self._socket,
             request.has_references,
         )
-        if not (previous or refers or socket or self._stores or request.has_checkpoint):
+        conversation = request.conversation
+        if not (previous or conversation or refers or self.keeps or request.has_checkpoint):
             return request
         memory = self._memory
-        replacements = await self._dereference(await references_of(request)) if refers else None
+        replacements = (
+            await dereference(request, self._owner, self._store, memory) if refers else None
+        )
         size = request.size + sum(map(len, replacements or ()))
         given = await offload_if_costly(size, request.items, replacements)
         differs = bool(replacements)
@@ -136,14 +119,19 @@ class Chain:
         elif previous:
             history = await self._stored_history(previous, len(given), request)
             self._parent = previous
+        elif conversation and self._answers:
+            self._turn = Turn(self._ctx, conversation)
+            history = await self._turn.begin(given, request.compacts)
+        elif conversation:
+            history, _ = await prompt_of(conversation, self._owner, self._store, memory)
         if socket:
             self._history = [*history, given]
             memory.hold("history", sum(map(len, self._history)))
-        whole = await _join(*history, given) if history else given
+        whole = await join(*history, given) if history else given
         differs = differs or bool(history)
         del history
         if self._stores:
-            self._given = given if self._parent else whole
+            self._given = given if self._parent or self._turn else whole
             memory.hold("given", len(self._given))
         request, whole = await self._inline(request, whole, differs)
         if request.compacts:
@@ -152,7 +140,7 @@ class Chain:
         self._may_summarise = request.compact_threshold is not None
         may_restart = (self._stores or socket) and (self._may_summarise or self._is_trimmed)
         if may_restart or self._stores and self._parent:
-            self._prompt = Retained(self._store, self._owner, memory)
+            self._prompt = Retained(self._store, self._owner, memory, "prompt")
             await self._prompt.write(whole)
         return request
 
@@ -161,18 +149,13 @@ class Chain:
         if differs and len(whole) <= MAX_BODY:
             request = await request_work.with_items(self._memory, request, whole)
         if request.has_checkpoint or len(whole) > MAX_BODY and await _has_checkpoint(whole):
-            live = await self._live_items(whole)
+            live = await rewritten(self._memory, rewrites.live_items, whole)
             whole, self._is_trimmed = live or whole, bool(live)
         if len(whole) > MAX_BODY:
-            raise _too_long()
+            raise too_long()
         if self._is_trimmed:
             request = await request_work.with_items(self._memory, request, whole)
         return request, whole
-
-    async def _live_items(self, whole: bytes) -> bytes | None:
-        values = await offload_if_costly(len(whole), engine.count_values, whole, len(whole))
-        items = _Measured(len(whole), values)
-        return await request_work.run(self._memory, IN_PYTHON, items, rewrites.live_items, whole)
 
     def save_input_early(self) -> None:
         """A large input is written now, so that it is not held while the answer streams."""
@@ -194,6 +177,8 @@ class Chain:
 
     def close(self) -> None:
         """Removes what it has put on disk, other than a stored response."""
+        if self._turn:
+            self._turn.close()
         if self._prompt:
             self._prompt.close()
         if self._early:
@@ -221,7 +206,7 @@ class Chain:
             if history.size + added > MAX_BODY and not (
                 request.has_checkpoint or await self._responses.predates_restarts(previous)
             ):
-                raise _too_long()
+                raise too_long()
             if not request.compacts:
                 self._check_cap(history)
             self._memory.add(history.size * BODY_COPIES)
@@ -230,7 +215,13 @@ class Chain:
             raise _missing(
                 f"'{previous}' continues '{broken}', which is no longer stored."
             ) from None
-        return [column.data for column in history.columns if column.data]
+        runs = [column.data for column in history.columns if column.data]
+        if not history.link:
+            return runs
+        earlier = await linked_prompt(history.link, self._owner, self._store, self._memory)
+        if earlier is None:
+            raise _missing(f"'{previous}' continues a conversation that is no longer stored.")
+        return earlier + runs
 
     def _check_cap(self, history: History) -> None:
         """The cap spares the latest conversation, so that one must not grow without end."""
@@ -241,28 +232,17 @@ class Chain:
             )
             raise ApiError(413, "storage_quota_exceeded", message, "previous_response_id")
 
-    async def _dereference(self, references: list[bytes]) -> list[bytes] | None:
-        """Swaps item references for their items. File parts wait until the route is known."""
-        ids = await run_steps(sum(map(len, references)), _referenced_ids(references))
-        if not (wanted := [*filter(None, ids)]):
-            return None
-        try:
-            items = await find_items(wanted, self._owner, self._store, self._memory)
-        except BrokenChain as deleted:
-            raise not_found("response", str(deleted), "input") from None
-        return [items.get(name, link) for name, link in zip(ids, references, strict=True)]
-
     async def _restart(self, output: bytes) -> bytes | None:
         """The whole history from here on, if a summary has made it shorter than its chain."""
         if self._preamble is not None:
-            return await _join(self._preamble, output)
+            return await join(self._preamble, output)
         has_summary = self._may_summarise and await _has_checkpoint(output)
         if not (self._prompt and (has_summary or self._is_trimmed)):
             return None
         prompt = await self._prompt.read()
         self._memory.hold("restart", len(prompt) + len(output))
-        whole = await _join(prompt, output)
-        live = await self._live_items(whole) if has_summary else None
+        whole = await join(prompt, output)
+        live = await rewritten(self._memory, rewrites.live_items, whole) if has_summary else None
         return live or whole
 
     async def save(self, snapshot: tuple[bytes, bytes], is_native: bool) -> None:
@@ -276,7 +256,7 @@ class Chain:
             await self._responses.save(
                 self._id,
                 owner=self._owner,
-                parent=self._parent,
+                parent=self._turn.link if self._turn else self._parent,
                 given=self._given,
                 output=output,
                 response=response,
@@ -286,6 +266,8 @@ class Chain:
             if self._parent and not await self._responses.is_whole(self._parent, self._owner):
                 assert self._prompt
                 await self._responses.detach(self._id, self._owner, await self._prompt.read())
+        if self._turn:
+            await self._turn.finish(output)
         if self._socket:
             runs = (restart,) if restart else tuple(filter(None, (*self._history, output)))
             self._socket.remember(LastResponse(self._id, self._stores, runs))

@@ -7,16 +7,17 @@ from collections.abc import AsyncIterator, Iterable
 from typing import Any, NamedTuple
 
 import msgspec
-from msgspec.json import encode
 
 from respgate.codec.interface import Request
 from respgate.errors import not_found, too_large
 from respgate.gateway.history import spans
+from respgate.gateway.history.listed import list_object, listed_items, write_listed
 from respgate.gateway.history.spans import Span, Writer
 from respgate.gateway.history.steps import STEP_BYTES, Steps, run_steps
 from respgate.gateway.memory import BODY_COPIES, Reservation
 from respgate.gateway.offload import MAX_BODY, offload_if_costly
-from respgate.store.columns import Column, in_batches
+from respgate.store.columns import BrokenChain, Column, in_batches
+from respgate.store.conversation_items import Entry
 from respgate.store.store import Store
 
 # An id that the gateway made names its response, and for an input item says so.
@@ -31,6 +32,7 @@ class Head(msgspec.Struct, gc=False):
     type: Any = None
     id: Any = None
     call_id: Any = None
+    role: Any = None
 
 
 _decode_head = msgspec.json.Decoder(Head).decode
@@ -83,19 +85,8 @@ class _Item(NamedTuple):
         """In the form that the API returns."""
         if self.column.name == "output":
             yield from writer.write(self.span)
-            return
-        given = yield from spans.members(self.span, ("type", "id", "status", "role", "content"))
-        kind = spans.short(given.get("type")) or "message"
-        defaults = {"type": kind, "id": self.made_id(kind), "status": "completed"}
-        new: dict[str, Iterable[Span]] = {
-            name: [given[name] if spans.is_set(given.get(name)) else encode(value)]
-            for name, value in defaults.items()
-        }
-        if kind == "message" and spans.is_string(given.get("content")):
-            is_answer = spans.short(given.get("role")) == "assistant"
-            part = b'"output_text","annotations":[]' if is_answer else b'"input_text"'
-            new["content"] = b'[{"type":%b,"text":' % part, given["content"], b"}]"
-        yield from writer.write_object(new, self.span)
+        else:
+            yield from write_listed(writer, self.span, (yield from self.name()))
 
 
 def _items_in(column: Column, backwards: bool = False) -> Steps[Iterable[_Item]]:
@@ -130,7 +121,31 @@ async def _loaded(
         yield some, size
 
 
-async def find_items(
+def _referenced_ids(references: list[bytes]) -> Steps[list[str]]:
+    """An id for each item reference, and an empty one for each file part."""
+    ids = []
+    for reference in references:
+        head = yield from head_of(reference)
+        ids.append(str(head.id or "") if head.type in (None, "", "item_reference") else "")
+    return ids
+
+
+async def dereference(
+    request: Request, owner: str, store: Store, memory: Reservation
+) -> list[bytes] | None:
+    """Swaps item references for their items. File parts wait until the route is known."""
+    references = await references_of(request)
+    ids = await run_steps(sum(map(len, references)), _referenced_ids(references))
+    if not (wanted := [*filter(None, ids)]):
+        return None
+    try:
+        items = await _find_items(wanted, owner, store, memory)
+    except BrokenChain as deleted:
+        raise not_found("response", str(deleted), "input") from None
+    return [items.get(name, link) for name, link in zip(ids, references, strict=True)]
+
+
+async def _find_items(
     ids: list[str], owner: str, store: Store, memory: Reservation
 ) -> dict[str, bytes]:
     """The items of these ids, counted as part of a request. Raises a 404 for an unknown one."""
@@ -143,6 +158,8 @@ async def find_items(
         claimants = await store.foreign_ids.stored_claimants(owner, foreign)
         response_ids = set(claimants.values())
         await _collect(sorted(response_ids), "output", set(foreign), found, owner, store, memory)
+    if rest := [name for name in wanted if name not in found]:
+        await _collect_from_conversations(rest, found, owner, store, memory)
     memory.hold("loading", 0)
     if unknown := next((name for name in ids if name not in found), None):
         raise not_found("item", unknown, "input")
@@ -196,6 +213,32 @@ async def _collect(
         _check_size(total := total + picked)
 
 
+async def _collect_from_conversations(
+    ids: list[str], found: dict[str, bytes], owner: str, store: Store, memory: Reservation
+) -> None:
+    by_conversation: defaultdict[str, list[str]] = defaultdict(list)
+    for item_id, name in await store.conversations.items.holders(owner, ids):
+        by_conversation[name].append(item_id)
+    total = 0
+    for name, some in by_conversation.items():
+        entries = await store.conversations.items.find(name, some)
+        _check_size(total := total + sum(entry.size for entry in entries))
+        found.update(await listed_entries(entries, owner, store, memory))
+
+
+async def listed_entries(
+    entries: list[Entry], owner: str, store: Store, memory: Reservation
+) -> list[tuple[str, bytes]]:
+    """A conversation's items with their ids, in the form that the API returns."""
+    memory.add(size := sum(entry.size for entry in entries))
+    memory.hold("loading", _LOAD_COPIES * size)
+    loaded = await store.conversations.items.load(entries, owner)
+    items = ((entry.id, loaded.pop(entry.id)) for entry in entries if entry.id in loaded)
+    listed = await run_steps(size, listed_items(items))
+    memory.hold("loading", 0)
+    return listed
+
+
 async def page_of_items(
     columns: list[Column],
     descending: bool,
@@ -237,13 +280,8 @@ async def page_of_items(
 
 
 def _written_page(items: list[_Item], has_more: bool) -> Steps[bytes]:
-    writer = Writer()
-    yield from writer.write(b'{"object":"list","data":[')
-    for position, item in enumerate(items):
-        yield from writer.write(b"," if position else b"")
+    listed, writer = [], Writer()
+    for item in items:
         yield from item.write(writer)
-    first = (yield from items[0].name()) if items else None
-    last = (yield from items[-1].name()) if items else None
-    rest = encode({"first_id": first, "last_id": last, "has_more": has_more})
-    yield from writer.write(b"],", rest[1:])
-    return writer.join()
+        listed.append(((yield from item.name()), writer.join()))
+    return (yield from list_object(listed, has_more))

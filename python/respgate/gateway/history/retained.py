@@ -16,15 +16,16 @@ class Retained:
     _file: IO[bytes] | None = None
     _file_size = 0
 
-    def __init__(self, store: Store, owner: str, memory: Reservation) -> None:
+    def __init__(self, store: Store, owner: str, memory: Reservation, part: str) -> None:
         self._store = store
         self._owner = owner
         self._memory = memory
+        self._part = part  # of the reservation
 
     async def write(self, data: bytes) -> None:
         """Keeps `data` until `close`."""
         if len(data) <= LARGE or not self._store.cap.borrow(self._owner, len(data)):
-            self._memory.hold("prompt", len(data))
+            self._memory.hold(self._part, len(data))
             self._data = data
             return
         self._file_size = len(data)
@@ -41,7 +42,7 @@ class Retained:
     async def read(self) -> bytes:
         """What was written."""
         if self._file and not self._data:
-            self._memory.hold("prompt", self._file_size)
+            self._memory.hold(self._part, self._file_size)
             self._data = await offload(self._file.read, self._file_size)
         return self._data
 

@@ -53,11 +53,21 @@ def _preamble(items: list[Item]) -> list[Item]:
         kind = item.get("type") or "message"
         if kind == "tool_search_output" and item.get("tools"):
             kept.append({"type": "additional_tools", "role": "developer", "tools": item["tools"]})
-        elif kind in ("additional_tools", "configuration_update") or (
-            kind == "message" and item.get("role") in ("system", "developer")
-        ):
+        elif is_lasting(kind, item.get("role")):
             kept.append(item)
     return kept
+
+
+def is_lasting(kind: object, role: object) -> bool:
+    """Whether an item of this type and role outlasts a summary as it is."""
+    if kind == "message":
+        return role in ("system", "developer")
+    return kind in ("additional_tools", "configuration_update")
+
+
+def preamble_in(whole: bytes) -> bytes:
+    """Those of these items that outlast a summary."""
+    return joined(_preamble(_decoded(whole)))
 
 
 def preamble_of(request: Request) -> list[Item]:

@@ -4,13 +4,14 @@ import array
 import json
 import re
 from collections.abc import Collection, Iterable, Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 import msgspec
 
 from respgate.gateway.history.steps import STEP_BYTES, Steps
 
 Span = bytes | memoryview
+Offsets: TypeAlias = "array.array[int]"
 
 _STRING = rb'"[^"]*+"'  # escaped quotes have been masked
 
@@ -37,7 +38,7 @@ def _masked(data: memoryview, start: int) -> bytes:
     return window.replace(b"\\\\", b"__").replace(b'\\"', b"__").removesuffix(b"\\")
 
 
-def commas(joined: Span) -> Steps["array.array[int]"]:
+def commas(joined: Span) -> Steps[Offsets]:
     """For values joined by commas: value `n` lies between offsets `n` and `n + 1`."""
     data, found = memoryview(joined), array.array("i", [-1])
     start = depth = 0
@@ -66,19 +67,30 @@ def commas(joined: Span) -> Steps["array.array[int]"]:
     return found
 
 
-def value_at(joined: Span, offsets: "array.array[int]", position: int) -> memoryview:
+def value_at(joined: Span, offsets: Offsets, position: int) -> memoryview:
     """One of the values that `commas` found."""
     return memoryview(joined)[offsets[position] + 1 : offsets[position + 1]]
 
 
-def _inside(item: Span) -> memoryview:
-    """An object's members; nothing for any other value."""
-    if not (opening := _OPENING.match(item)):
-        return memoryview(b"")
-    view, end = memoryview(item), len(item)
+def last_byte(value: Span) -> int:
+    """Its offset, before any space that follows the value."""
+    view, end = memoryview(value), len(value)
     while not (tail := bytes(view[max(0, end - STEP_BYTES) : end]).rstrip(_SPACE)):
         end -= STEP_BYTES
-    return view[opening.end() : max(0, end - STEP_BYTES) + len(tail) - 1]
+    return max(0, end - STEP_BYTES) + len(tail) - 1
+
+
+def _inside(item: Span) -> memoryview:
+    """An object's members; nothing for any other value."""
+    opening = _OPENING.match(item)
+    return memoryview(item)[opening.end() : last_byte(item)] if opening else memoryview(b"")
+
+
+def entries(value: Span | None) -> memoryview | None:
+    """A member's entries with their commas, if it is an array that has some."""
+    if not (value and value[0] == ord("[") and is_set(value)):
+        return None
+    return memoryview(value)[1 : last_byte(value)]
 
 
 def _named(member: memoryview) -> tuple[str, memoryview]:
@@ -110,6 +122,11 @@ def short(value: Span | None) -> Any:
 def is_set(value: Span | None) -> bool:
     """Whether a member is there, and neither null nor empty."""
     return bool(value and not _FALSY.fullmatch(value))
+
+
+def is_object(value: Span) -> bool:
+    """Space may come before it."""
+    return bool(_OPENING.match(value))
 
 
 def is_string(value: Span | None) -> bool:
