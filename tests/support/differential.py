@@ -76,6 +76,7 @@ def _request_outcome(codec, body, exact):
         facts = [request.stream, request.store, request.compacts, request.affinity()]
         facts += [request.model, request.event_type, request.generate, request.previous_response_id]
         facts.append(request.conversation)
+        facts += [request.truncates, request.max_output_tokens, request.has_files]
         facts += [request.has_checkpoint, request.compact_threshold, request.size, request.estimate]
         facts.append(request.metadata and json.loads(request.metadata))
         facts += [request.service_tier, request.cache_ttl, request.hosted]

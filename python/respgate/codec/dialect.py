@@ -54,6 +54,8 @@ class Quirks(Struct, frozen=True, forbid_unknown_fields=True):
     cache_breakpoints: bool = False
     cache_control: bool = False
     fetches: tuple[Literal["image", "pdf", "video"], ...] = ("image", "video")
+    documents: tuple[Literal["pdf", "docx", "xlsx"], ...] | None = None
+    truncates: bool = False
 
 
 class Effort(Struct, frozen=True):

@@ -168,6 +168,17 @@ class Request(Protocol):
         """The input holds a `compaction_trigger`."""
 
     @property
+    def truncates(self) -> bool:
+        """Its `truncation` is "auto"."""
+
+    @property
+    def max_output_tokens(self) -> int | None: ...
+
+    @property
+    def has_files(self) -> bool:
+        """The input holds an `input_file` part."""
+
+    @property
     def has_checkpoint(self) -> bool:
         """The input holds a summary that stands in for the items before it."""
 

@@ -197,6 +197,21 @@ impl Request {
     }
 
     #[getter]
+    fn truncates(&self) -> bool {
+        self.0.string("truncation").is_some_and(|mode| mode == "auto")
+    }
+
+    #[getter]
+    fn max_output_tokens(&self) -> Option<u64> {
+        self.0.max_output_tokens()
+    }
+
+    #[getter]
+    fn has_files(&self) -> bool {
+        self.0.has_files
+    }
+
+    #[getter]
     fn has_checkpoint(&self) -> bool {
         self.0.has_checkpoint
     }

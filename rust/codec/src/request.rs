@@ -20,7 +20,8 @@ const CACHE_FIELDS: [&str; 3] =
     ["cache_control", "prompt_cache_options", "prompt_cache_breakpoint"];
 /// An attachment costs about 1,000 tokens, whatever its size.
 const MEDIA_BYTES: usize = 4000;
-const PDF_STARTS: [&[u8]; 2] = [b"data:application/pdf", br"data:application\/pdf"];
+const PDF_STARTS: [&[u8]; 2] =
+    [b"data:application/pdf;base64,JVBER", br"data:application\/pdf;base64,JVBER"];
 const OPENING_CHARS: usize = 4096;
 
 pub const REASONING: FieldType = FieldType::Nested(&[
@@ -78,6 +79,7 @@ pub struct Request {
     pub compacts: bool,
     pub has_checkpoint: bool,
     pub hosted: Vec<String>,
+    pub has_files: bool,
     pub compact_threshold: Option<u64>,
     pub cache_ttl: &'static str,
     pub estimate: usize,
@@ -245,6 +247,7 @@ impl Request {
             compacts: false,
             has_checkpoint: false,
             hosted: Vec::new(),
+            has_files: false,
             compact_threshold,
             cache_ttl: "",
             estimate: 0,
@@ -289,6 +292,7 @@ impl Request {
             }
             for part in parts.items() {
                 note_ttl(part, &mut self.cache_ttl);
+                self.has_files |= part.get("type").string() == "input_file";
                 let data = part.get("file_data").text();
                 let is_other_file =
                     !data.is_empty() && !PDF_STARTS.iter().any(|pdf| data.bytes().starts_with(pdf));
@@ -305,6 +309,10 @@ impl Request {
             }
         }
         self.estimate = size / 4 + 1;
+    }
+
+    pub fn max_output_tokens(&self) -> Option<u64> {
+        self.root().get("max_output_tokens").number().map(|limit| limit as u64)
     }
 
     pub(crate) fn root(&self) -> Value<'_> {

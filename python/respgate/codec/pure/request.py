@@ -16,6 +16,7 @@ _MEDIA_FIELDS = ("image_url", "file_data", "audio_url", "video_url")
 _CACHE_FIELDS = ("cache_control", "prompt_cache_options", "prompt_cache_breakpoint")
 _NAMES = ("model", "type", "previous_response_id", "service_tier")
 _MEDIA_BYTES = 4000  # an attachment costs about 1,000 tokens, whatever its size
+_PDF_START = "data:application/pdf;base64,JVBER"
 _OPENING_CHARS = 4096
 
 
@@ -148,7 +149,8 @@ class Request:
         self.previous_response_id = fields.previous_response_id
         self.metadata = encode(fields.metadata) if fields.metadata else None
         self.compact_threshold: int | None = None
-        self.compacts = self.has_checkpoint = False
+        self.compacts = self.has_checkpoint = self.has_files = False
+        self.truncates = fields.truncation == "auto"
         self.service_tier = fields.service_tier
         self.hosted: list[str] = []
         self.cache_ttl = ""
@@ -227,8 +229,9 @@ class Request:
             parts = _parts_of(item)
             for position, part in enumerate(parts):
                 self._note_ttl(part)
+                self.has_files |= text_of(part, "type") == "input_file"
                 data = text_of(part, "file_data")
-                is_other_file = data and not data.startswith("data:application/pdf")
+                is_other_file = data and not data.startswith(_PDF_START)
                 if is_other_file or text_of(part, "file_id") or text_of(part, "video_id"):
                     self._references.append(Slot(parts, position))
                 for name in _MEDIA_FIELDS:
