@@ -32,6 +32,9 @@ def test_each_example_is_recognised(kind, entry):
         entry.get("status", 400), example, code=entry.get("code"), param=entry.get("param")
     )
     assert entry["source"]
+    if kind == "bad_part":
+        assert failure.may_refuse_file
+        return
     assert failure.cools_route == (kind in COOLING)
     if kind in ("overflow", "bad_signature"):
         assert re.search(entry["pattern"], example, re.IGNORECASE)

@@ -5,7 +5,7 @@ from tests.support.wire import IMAGE, say
 
 @pytest.mark.parametrize("model", ["chat", "messages"])
 def test_every_field_that_is_left_out_is_named(gateway, model):
-    fields = {"top_k": 5, "seed": 1, "response_format": {}, "nothing": None, "truncation": "auto"}
+    fields = {"top_k": 5, "seed": 1, "response_format": {}, "nothing": None, "truncation": "middle"}
     reply = gateway.post(model=model, reasoning={"max_tokens": 9}, text={"style": 1}, **fields)
     named = ["top_k", "seed", "response_format", "reasoning.max_tokens", "text.style", "truncation"]
     assert (

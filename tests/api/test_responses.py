@@ -91,7 +91,7 @@ def test_headers_and_echo(gateway, upstream):
         truncation="auto",
         api_base="http://localhost:1",
     )
-    assert reply.headers["x-gateway-dropped"] == "tools.web_search, api_base, truncation"
+    assert reply.headers["x-gateway-dropped"] == "tools.web_search, api_base"
     assert reply.headers["x-reasoning-included"] == "true"
     assert reply.json()["id"] == f"resp_{reply.headers['x-gateway-trace-id']}"
     assert reply.json().items() >= {"truncation": "auto", "parallel_tool_calls": True}.items()

@@ -15,6 +15,7 @@ import httpx
 import pytest
 
 from tests.support.clients import CHAT_WEATHER, chat
+from tests.support.documents import word
 from tests.support.gateway import bearer, refusal
 from tests.support.processes import TOOLS, Service, eventually, free_port
 from tests.support.upstream import HANG, Say, Send, returned_thoughts
@@ -184,6 +185,13 @@ def nodes(start, services):
         node.http.base_url = f"http://127.0.0.1:{port}"
     yield pair
     nginx.stop()
+
+
+def test_an_uploads_text_is_the_same_on_each_node(nodes, upstream):
+    file_id = nodes[0].upload("a.docx", word("Dear Ada")).json()["id"]
+    for _ in range(2):
+        nodes[0].ask(say("user", {"type": "input_file", "file_id": file_id}))
+        assert upstream.last["messages"][0]["content"] == '<file name="a.docx">\nDear Ada\n</file>'
 
 
 def test_two_nodes_are_one_gateway(nodes, upstream):

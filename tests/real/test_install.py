@@ -8,8 +8,10 @@ import sys
 import pytest
 
 from tests.support.checks import text_of
+from tests.support.documents import word
 from tests.support.gateway import Gateway, standard_config
 from tests.support.processes import ROOT, TOOLS
+from tests.support.wire import data_url, say
 
 pytestmark = [pytest.mark.install, pytest.mark.timeout(900)]
 
@@ -66,5 +68,8 @@ def test_it_installs_and_serves(sources, upstream, tmp_path, source, rust):
     try:
         assert text_of(gateway.start().ask(stream=True)) == "Hello."
         assert gateway.http.get("/console/console.js").is_success
+        letter = {"type": "input_file", "file_data": data_url("", word("Dear Ada"))}
+        refused = gateway.post(say("user", letter))
+        assert refused.status_code == 400 and "respgate[documents]" in refused.text
     finally:
         gateway.kill()

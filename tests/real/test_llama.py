@@ -9,10 +9,11 @@ import openai
 import pytest
 
 from tests.support.clients import claude
+from tests.support.documents import pdf
 from tests.support.gateway import PROTOCOLS
 from tests.support.probe import advice, verdicts
 from tests.support.processes import ROOT, TOOLS, Service, eventually, free_port
-from tests.support.wire import CITY, WEATHER, call, result, say
+from tests.support.wire import CITY, WEATHER, call, data_url, result, say, text_part
 
 pytestmark = pytest.mark.model
 GET_WEATHER = {"name": "get_weather", "description": "Get the weather for a city"}
@@ -71,6 +72,22 @@ def test_text_on_every_protocol(responses):
     with pytest.raises(openai.BadRequestError, match="context size") as refused:
         responses.create(model="chat", input="word " * 3000)
     assert refused.value.code == "context_length_exceeded"
+
+
+@pytest.mark.parametrize("model", PROTOCOLS)
+def test_it_answers_from_a_pdfs_text(responses, model):
+    data = data_url("application/pdf", pdf("The name of the ship is Marigold."))
+    file = {"type": "input_file", "filename": "log.pdf", "file_data": data}
+    asked = say("user", file, text_part("What is the name of the ship?"))
+    made = responses.create(model=model, input=[asked], temperature=0, max_output_tokens=30)
+    assert "Marigold" in made.output_text
+
+
+def test_a_history_past_the_window_is_truncated(responses):
+    old = [say("user", "1, 2, 3, 4. " * 40), say("assistant", "Noted.")] * 12
+    asked = [*old, say("user", "What is the capital of France?")]
+    made = responses.create(model="chat", input=asked, truncation="auto", max_output_tokens=16)
+    assert 400 < made.usage.input_tokens < 2048
 
 
 @pytest.mark.parametrize("model", ["chat", "messages"])

@@ -17,7 +17,7 @@ from respgate.errors import ApiError, as_api_error
 from respgate.gateway.access.keys import Caller
 from respgate.gateway.attempt import Attempt, UpstreamRequest
 from respgate.gateway.clients.embeddings import EmbeddingsRequest, EmbeddingsTranslator
-from respgate.gateway.clients.responses import convert_for_route
+from respgate.gateway.clients.responses import Fitting, convert_for_route
 from respgate.gateway.context import RequestContext
 from respgate.gateway.gateway import Gateway
 from respgate.gateway.routing.failures import from_transport
@@ -118,5 +118,5 @@ async def _translate(
     half_window = route.context_window and route.context_window // 2
     limit = min(filter(None, (limit, route.max_output_tokens, half_window)))
     request = engine.parse(json.encode(fields | {"max_output_tokens": limit, "store": False}))
-    converted, _ = await convert_for_route(ctx, request, route, Plan(request.stream))
+    converted, _ = await convert_for_route(ctx, request, route, Plan(request.stream), Fitting(ctx))
     return converted

@@ -134,7 +134,7 @@ class RequestContext(OpenRequest):
 
     def release_body(self) -> None:
         """Once there is output, the request is not needed for another route."""
-        self.memory.release("input", "files")
+        self.memory.release("input", "files", "documents")
 
     def take_place(self, upstream: str) -> bool:
         """False if the upstream is at its `max_concurrency`."""

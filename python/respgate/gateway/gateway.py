@@ -12,6 +12,7 @@ from respgate.gateway.access.keys import Authenticator
 from respgate.gateway.access.limits import Limits
 from respgate.gateway.connections import Connections
 from respgate.gateway.drain import Drain
+from respgate.gateway.history.extraction import Extractor
 from respgate.gateway.inflight import TICK, Connected, InFlight, Slots
 from respgate.gateway.memory import MemoryBudget, Reservation
 from respgate.gateway.routing.catalog import Catalog
@@ -45,6 +46,7 @@ class Gateway:
         self.memory = MemoryBudget(config.server.max_buffered_bytes)
         self.retry_budget = RetryBudget()
         self.drain = Drain()
+        self.extractor = Extractor()
         self._periodic_tasks: list[asyncio.Task[None]] = []
 
     def start(self) -> None:

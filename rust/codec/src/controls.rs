@@ -216,7 +216,11 @@ impl<'a> Controls<'a> {
         if root.get("top_logprobs").number().is_some_and(|count| count != 0.0) {
             self.notes.drop("top_logprobs");
         }
-        if root.get("truncation").given().is_some_and(|mode| mode.string() != "disabled") {
+        if root
+            .get("truncation")
+            .given()
+            .is_some_and(|mode| !matches!(&*mode.string(), "auto" | "disabled"))
+        {
             self.notes.drop("truncation");
         }
         if root.get("include").items().any(|entry| entry.string() == "message.output_text.logprobs")

@@ -156,7 +156,7 @@ class Controls:
                     reports_left -= 1
         if request.fields.top_logprobs:
             self.notes.drop("top_logprobs")
-        if request.fields.truncation not in (None, "disabled"):
+        if request.fields.truncation not in (None, "auto", "disabled"):
             self.notes.drop("truncation")
         if "message.output_text.logprobs" in (request.fields.include or []):
             self.notes.drop("include.logprobs")

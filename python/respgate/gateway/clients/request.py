@@ -13,6 +13,7 @@ from msgspec import Raw, Struct
 from respgate.codec import engine, json
 from respgate.codec.fields import required, unsupported
 from respgate.codec.limits import MAX_VALUES, check_name
+from respgate.gateway.history.media import document_hint
 from respgate.gateway.large_json import STEP, decode
 from respgate.protocols import Protocol
 
@@ -62,6 +63,7 @@ class HistoryFacts(Struct):
     call_ids: list[str] = []
     is_paired: bool = True  # every call has one result, straight after it
     has_media: bool = False
+    document_hints: set[str] = set()  # see `document_hint`
     has_late_system: bool = False
     has_cache_markers: bool = False  # set for Chat, where they are rare
     may_name_objects: bool = False  # such as files in the upstream's account
@@ -71,6 +73,10 @@ class HistoryFacts(Struct):
     def add_media(self, size: int) -> None:
         self.has_media = True
         self.uncounted_bytes += size - _MEDIA_BYTES
+
+    def add_document(self, data: Raw) -> None:
+        """A file of no known kind goes as it is only where a PDF would."""
+        self.document_hints.add(document_hint(memoryview(data)) or "pdf")
 
 
 class ClientRequest(abc.ABC):

@@ -17,6 +17,8 @@ from respgate.gateway.attempt import UpstreamRequest
 from respgate.gateway.context import RequestContext
 from respgate.gateway.history import rewrites
 from respgate.gateway.history.attachments import resolve_attachments
+from respgate.gateway.history.documents import Documents
+from respgate.gateway.history.truncation import Truncation
 from respgate.gateway.memory import TINY
 from respgate.gateway.offload import offload, offload_if_costly
 from respgate.gateway.request_work import IN_ENGINE, IN_PYTHON
@@ -31,11 +33,36 @@ _CALL_DONE = re.compile(
 )
 
 
+class Fitting:
+    """What one request's attempts have shown of the files and the length that routes take."""
+
+    def __init__(self, ctx: RequestContext) -> None:
+        self._ctx = ctx
+
+    @functools.cached_property
+    def documents(self) -> Documents:
+        return Documents(self._ctx)
+
+    @functools.cached_property
+    def truncation(self) -> Truncation:
+        return Truncation(self._ctx.memory)
+
+    async def repair(self, failure: Failure) -> bool:
+        """Whether the same route may take what it will now be sent."""
+        if failure.code == "context_length_exceeded":
+            return await self.truncation.tighten()
+        return self.documents.repair(failure)
+
+
 async def convert_for_route(
-    ctx: RequestContext, request: Request, route: Route, plan: Plan
+    ctx: RequestContext, request: Request, route: Route, plan: Plan, fitting: Fitting
 ) -> tuple[UpstreamRequest, ResponsesReply]:
-    """Resolves the request's files, converts it, and notes in the trace what that changed."""
+    """Fits the request to the route, converts it, and notes in the trace what that changed."""
     trace, input_tokens = ctx.trace, request.estimate
+    dropped: list[str] = []
+    repaired: list[str] = []
+    if request.has_files:
+        request, dropped, repaired = await fitting.documents.as_text(request, route)
     if request.has_references:
         parts = await resolve_attachments(request, route, ctx)
         size = request.size + sum(map(len, parts))
@@ -44,12 +71,19 @@ async def convert_for_route(
         request = await request_work.with_items(ctx.memory, request, items)
         del items
     input_tokens = max(input_tokens, request.estimate)
+    if (
+        request.truncates
+        and (fitted := await fitting.truncation.fit(request, route)) is not request
+    ):
+        request, input_tokens = fitted, fitted.estimate
+        dropped.append("input.oldest_items")
+        repaired.append("truncated")
     if room := route.output_room(input_tokens):
         plan = structs.replace(plan, output_room=room)
     body, reply, lost = await _convert(ctx, request, route, plan)
     if len(body) > request.size + TINY:
         ctx.memory.add(len(body) - request.size)
-    trace.dropped, trace.repaired = reply.dropped + lost, reply.repaired
+    trace.dropped, trace.repaired = reply.dropped + lost + dropped, reply.repaired + repaired
     if reply.has_opaque:
         named, size = await request_work.run(ctx.memory, IN_PYTHON, request, _read_opaque, reply)
         ctx.memory.hold("opaque", size)  # the reply keeps them
@@ -112,6 +146,7 @@ class ResponsesTranslator:
         self._ctx = ctx
         self._request = request
         self._plan = plan
+        self._fitting = Fitting(ctx)
         self._reply: ResponsesReply | None = None
         self._given_up: list[str] = []  # what `repair` has left out
 
@@ -122,7 +157,7 @@ class ResponsesTranslator:
 
     async def translate(self, route: Route) -> UpstreamRequest:
         converted, self._reply = await convert_for_route(
-            self._ctx, self._request, route, self._plan
+            self._ctx, self._request, route, self._plan, self._fitting
         )
         self.uses_hosted_tools |= self._reply.has_opaque
         if self._given_up:
@@ -137,7 +172,7 @@ class ResponsesTranslator:
             # Codex cannot recover from a compaction that overflows.
             rewrite, loss = rewrites.with_shorter_results, "input.oldest_tool_results"
         else:
-            return False
+            return await self._fitting.repair(failure)
         request = self._request
         repaired = await request_work.run(self._ctx.memory, IN_PYTHON, request, rewrite, request)
         if repaired:

@@ -23,7 +23,7 @@ from respgate.gateway.clients.direct_effort import refuses_tool_choice
 from respgate.gateway.clients.errors import field_name
 from respgate.gateway.clients.pivot import Pivot
 from respgate.gateway.clients.request import ClientRequest
-from respgate.gateway.clients.responses import convert_for_route
+from respgate.gateway.clients.responses import Fitting, convert_for_route
 from respgate.gateway.clients.stop_sequences import StopReport
 from respgate.gateway.context import RequestContext
 from respgate.gateway.offload import MOST_ON_LOOP, offload_if_costly
@@ -60,6 +60,7 @@ class ClientTranslator(abc.ABC, Generic[R]):
         self._ctx = ctx
         self._request = request
         self._keeps_reasoning = True
+        self._fitting = Fitting(ctx)
 
     async def translate(self, route: Route) -> UpstreamRequest:
         translated, request = await self._by_best_path(route), self._request
@@ -83,12 +84,14 @@ class ClientTranslator(abc.ABC, Generic[R]):
             failure.rejects_signature and self._keeps_reasoning and self._has_reasoning()
         )
         self._keeps_reasoning &= not is_repairable
-        return is_repairable
+        return is_repairable or await self._fitting.repair(failure)
 
     def _needs_pivot(self, route: Route) -> bool:
         """Whether a route of the client's own protocol cannot take the request as it is."""
         streams_only = route.dialect.quirks.always_stream and not self._request.stream
-        return streams_only or self._request.facts.names_uploads
+        hints = self._request.facts.document_hints
+        needs_text = bool(hints) and not hints.issubset(self._fitting.documents.taken_by(route))
+        return streams_only or needs_text or self._request.facts.names_uploads
 
     def _needs_repair(self, route: Route) -> bool:
         """Whether its history or forced call would be refused, as after a change of model."""
@@ -116,7 +119,7 @@ class ClientTranslator(abc.ABC, Generic[R]):
                 ctx.memory.add(len(text))
             parsed = await request_work.parse_responses(ctx.memory, text)
             converted, inner = await convert_for_route(
-                ctx, parsed, route, Plan(request.stream, groups_deltas=True)
+                ctx, parsed, route, Plan(request.stream, groups_deltas=True), self._fitting
             )
         except Refusal as refusal:
             if refusal.code == TOO_MANY_VALUES:
@@ -155,6 +158,8 @@ class ClientTranslator(abc.ABC, Generic[R]):
             ctx.memory.add(len(body) - request.size)
         await check_ids(objects, ctx.caller, upstream.settings, ctx.gateway.store)
         ctx.trace.dropped, ctx.trace.repaired = edit.dropped, edit.repaired
+        if request.facts.document_hints:
+            self._fitting.documents.note_sent(route)
         if edit.adds_block_binding:
             passed = block_binding.with_beta(passed)
         head = upstream.head_with(passed)

@@ -22,7 +22,7 @@ from respgate.store.files import File
 
 MAX_INLINE = 20 << 20
 _MAX_INLINE_TOTAL = 45 << 20  # 60 MB in base64
-_MAX_FILES = 10_000
+MAX_FILES = 10_000
 _URL_PERIOD = 12 * 3600  # a URL is the same for this long, and works for at least as long again
 _GUESSING = MAX_BODY  # as a size: even a short file's charset is guessed on a thread
 _EXPECTED = {
@@ -42,6 +42,15 @@ def signed_url(gateway: Gateway, file_id: str) -> str:
     return f"{gateway.config.server.public_url}/files/{file_id}/{expiry}/{signature}"
 
 
+def too_many_files() -> ApiError:
+    return invalid("input", f"A conversation may hold {MAX_FILES:,} files.")
+
+
+def too_large_inline() -> ApiError:
+    message = "The files are too large to send inline: over 64 MB as JSON in UTF-8."
+    return ApiError(400, "file_too_large", message, "input")
+
+
 class _Upload(NamedTuple):
     file: File
     is_fetched: bool  # by the upstream, from a signed URL
@@ -50,8 +59,8 @@ class _Upload(NamedTuple):
 async def resolve_attachments(request: Request, route: Route, ctx: RequestContext) -> list[bytes]:
     """A replacement for each of the request's references. They count until its first output."""
     links, traits = await references_of(request), route.upstream.traits
-    if len(links) > _MAX_FILES:
-        raise invalid("input", f"A conversation may hold {_MAX_FILES:,} files.")
+    if len(links) > MAX_FILES:
+        raise too_many_files()
     parts = await run_steps(sum(map(len, links)), file_parts.read_all(links))
     videos = {part.video_id for part in parts} - {""}
     await check_ids(videos, ctx.caller, route.upstream.settings, ctx.gateway.store)
@@ -70,8 +79,7 @@ async def resolve_attachments(request: Request, route: Route, ctx: RequestContex
             replacements.append(part.link)
             continue
         if (total := total + replacement.size) > MAX_BODY:
-            message = "The files are too large to send inline: over 64 MB as JSON in UTF-8."
-            raise ApiError(400, "file_too_large", message, "input")
+            raise too_large_inline()
         ctx.memory.hold("files", max(total, expected) * BODY_COPIES)
         replacements.append(await run_steps(replacement.size, replacement.write()))
     return replacements

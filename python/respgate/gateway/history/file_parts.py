@@ -127,9 +127,12 @@ def text_of(content: Content) -> Steps[Text | None]:
     if not may_be_text(content.media_type):
         return None
     encoding = yield from charsets.encoding_of(data, charset_of(content.media_type), content.name)
-    if not encoding:
-        return None
-    size = escaped_size = 0
+    return (yield from measured(content, encoding)) if encoding else None
+
+
+def measured(content: Content, encoding: str) -> Steps[Text]:
+    """A file that is known to be valid in this encoding."""
+    data, size, escaped_size = content.data, 0, 0
     is_unchanged = True
     for text in charsets.decode(data, encoding):
         piece = text.encode()

@@ -28,6 +28,17 @@ _MEDIA = {
 }
 _ALIASES = {"audio/x-wav": "audio/wav", "audio/x-flac": "audio/flac", "audio/m4a": "audio/mp4"}
 _TEXT_SUFFIXES = (".csv", ".log", ".md", ".tsv", ".txt")
+_OFFICE = "application/vnd.openxmlformats-officedocument."
+DOCUMENTS = {
+    "pdf": "application/pdf",
+    "docx": _OFFICE + "wordprocessingml.document",
+    "xlsx": _OFFICE + "spreadsheetml.sheet",
+}
+_MAIN_PARTS = {b"word/document": "docx", b"xl/workbook.xml": "xlsx", b"ppt/presentation.xml": ""}
+_ENCRYPTED_OFFICE = b"\xd0\xcf\x11\xe0", "EncryptedPackage".encode("utf-16-le")
+# In base64: a PDF, a zip archive, and the container of an encrypted Office file.
+_DOCUMENT_START = re.compile(rb'"(?:data:[^,]{0,200},)?(?:(JVBER)|(UEsDB|0M8R4))?')
+_DOCUMENT_LABEL = re.compile(rb"pdf|officedocument")
 _CHARSET = re.compile(r";\s*charset\s*=\s*[\"']?([\w.:-]{1,40})", re.ASCII | re.IGNORECASE)
 
 
@@ -87,3 +98,33 @@ def kind_of(media_type: str) -> str:
     if family in ("image", "audio", "video", "text"):
         return family
     return "pdf" if media_type == "application/pdf" else "other"
+
+
+def document_hint(file_data: memoryview, filename: str = "") -> str:
+    """From the start of a JSON string of base64: pdf; other, if it may be a document; or empty."""
+    if not (start := _DOCUMENT_START.match(file_data[:256])):
+        return ""
+    is_named = filename.lower().rpartition(".")[2] in DOCUMENTS
+    return (
+        "pdf"
+        if start[1]
+        else "other"
+        if start[2] or is_named or _DOCUMENT_LABEL.search(start[0])
+        else ""
+    )
+
+
+def document_kind(data: bytes, filename: str, label: str) -> str:
+    """One of `DOCUMENTS`, or empty. Its name and label decide only where its bytes do not."""
+    head = data[:SNIFFED_BYTES]
+    if head.startswith(b"PK"):
+        # An archive ends with its list of names, after any file that is embedded in it.
+        position, kind = max((data.rfind(part), kind) for part, kind in _MAIN_PARTS.items())
+        if position >= 0:
+            return kind
+    elif head.startswith(_ENCRYPTED_OFFICE[0]) and _ENCRYPTED_OFFICE[1] in data:
+        return "xlsx" if filename.lower().endswith(".xlsx") else "docx"
+    elif data and (family := kind_of(media_type_of(head, filename, label))) != "other":
+        return "pdf" if family == "pdf" else ""
+    suffix = filename.lower().rpartition(".")[2]
+    return next((kind for kind, known in DOCUMENTS.items() if kind == suffix or known == label), "")

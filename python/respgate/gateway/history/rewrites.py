@@ -29,7 +29,8 @@ def joined(items: list[Item]) -> bytes:
     return b",".join(large_json.encode_batches(items))
 
 
-def _objects(request: Request) -> list[Item]:
+def items_of(request: Request) -> list[Item]:
+    """Its input, decoded."""
     return _decoded(request.items())
 
 
@@ -46,7 +47,7 @@ def appended(request: Request, item: bytes) -> Request:
     return request.with_items(b",".join(filter(None, (request.items(), item))))
 
 
-def _preamble(items: list[Item]) -> list[Item]:
+def preamble(items: list[Item]) -> list[Item]:
     """What a summary does not replace: system messages, tools and settings."""
     kept = []
     for item in items:
@@ -72,7 +73,7 @@ def preamble_in(whole: bytes) -> bytes:
 
 def preamble_of(request: Request) -> list[Item]:
     """The request's items that outlast a summary."""
-    return _preamble(_objects(request))
+    return preamble(items_of(request))
 
 
 def _is_covering(item: Item) -> bool:
@@ -88,7 +89,7 @@ def live_items(whole: bytes) -> bytes | None:
     items = _decoded(whole)
     last = max((position for position, item in enumerate(items) if _is_covering(item)), default=0)
     covered = items[:last]
-    kept = _preamble(covered) + [item for item in covered if item.get("role") == "user"][-1:]
+    kept = preamble(covered) + [item for item in covered if item.get("role") == "user"][-1:]
     return None if kept == covered else joined(kept + items[last:])
 
 
@@ -100,7 +101,7 @@ def from_checkpoint(request: Request) -> Request:
 
 def without_reasoning(request: Request) -> Request | None:
     """None if it holds no sealed reasoning."""
-    items = _objects(request)
+    items = items_of(request)
     if not any(item.get("type") == "reasoning" and item.get("encrypted_content") for item in items):
         return None
     # An empty item is dropped by the writer together with the ids that depend on it.
@@ -132,7 +133,7 @@ def _shortened(item: Item) -> Any:
 
 def with_shorter_results(request: Request) -> Request | None:
     """Cuts the oldest tool results until a third of the input is gone."""
-    items = _objects(request)
+    items = items_of(request)
     goal, saved = len(joined(items)) // 3, 0
     for item in items:
         if saved < goal and item.get("type") in _RESULTS:

@@ -49,6 +49,7 @@ class Failure(ApiError):
     is_retryable = False  # so may this one, later
     cools_route = False  # the fault is the route's, not the request's
     rejects_signature = False
+    may_refuse_file = False  # nothing rules out that a file part is what it could not take
     unsupported: wordings.Unsupported | None = None  # the one setting that it blames
 
 
@@ -203,10 +204,12 @@ def from_reply(
             failure.param = redact(str(details["param"]), secrets)
         failure.rejects_signature = rejects_signature
         failure.unsupported = unsupported if status in (400, 422) else None
+        failure.may_refuse_file = status in (400, 415, 422) and not rejects_signature
     else:
         ours = {408: 504, 529: 503}.get(status, status if 500 <= status < 600 else 502)
         failure = _temporary("server_error", message, ours)
         failure.cools_route = not in_band
+        failure.may_refuse_file = status in (500, 501) and wordings.mentions("bad_part", described)
     if header and (advice := header("x-should-retry").lower()) in ("true", "false"):
         failure.is_retryable = failure.should_retry = advice == "true"
         failure.fails_over |= failure.is_retryable

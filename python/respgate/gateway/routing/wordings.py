@@ -37,7 +37,7 @@ def _patterns(kind: str) -> list[tuple[re.Pattern[str], dict[str, Any]]]:
     return [(re.compile(e["pattern"], re.IGNORECASE), e) for e in table()[kind] if "pattern" in e]
 
 
-def mentions(kind: Literal["overflow", "bad_signature"], text: str) -> bool:
+def mentions(kind: Literal["overflow", "bad_signature", "bad_part"], text: str) -> bool:
     """Whether one of this kind's wordings is anywhere in the text."""
     return any(pattern.search(text) for pattern, _ in _patterns(kind))
 

@@ -88,6 +88,7 @@ class Tool(Struct, gc=False):
 
 class _NamedFile(Struct):
     file_id: str | None = None
+    file_data: Raw = ABSENT
 
 
 def parts_of(message: Message, param: str) -> list[Part]:
@@ -180,6 +181,8 @@ class ChatRequest(ClientRequest):
             self.has_files = True
             facts.add_media(len(part.file))
             named = decode(part.file, _NamedFile | None, f"{param}.file")
+            if named and is_string(named.file_data):
+                facts.add_document(named.file_data)
             if named and (file_id := named.file_id):
                 facts.may_name_objects = True
                 facts.names_uploads |= bool(is_upload(file_id))

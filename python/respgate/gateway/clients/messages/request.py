@@ -155,6 +155,8 @@ class MessagesRequest(ClientRequest):
             facts.uncounted_bytes += len(block.seal)
         elif isinstance(source, Source) and source.type in ("base64", "url"):
             facts.add_media(len(source.data))
+            if block.type == "document":
+                facts.add_document(source.data)
         elif block.type not in ("text", "tool_reference"):
             facts.may_name_objects = True
             if isinstance(source, Source) and is_upload(source.file_id or ""):
