@@ -286,6 +286,12 @@ def workloads():
         "japanese": Workload(agent(words=_JAPANESE), burst),
         "small-stored": Workload({"input": "hi"}, _whole_reply(), 32, peers=()),
         "agent-stored": Workload(agent_request | {"store": True}, burst, peers=("relay",)),
+        "background": Workload(
+            agent_request | {"store": True, "background": True}, burst, peers=()
+        ),
+        "background-paced": Workload(
+            small | {"stream": True, "background": True}, paced, 200, pause_ms=20, per=100, peers=()
+        ),
         "chain-inline": Workload(agent(200), burst, 8),
         "chain": Workload(agent(200), burst, 8, setup="with_stored_chain", peers=()),
         "embeddings": _embeddings(1, 1536, 32),

@@ -12,6 +12,7 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from respgate.api import (
+    background,
     console,
     conversations,
     embeddings,
@@ -50,6 +51,7 @@ def _routes() -> list[routing.BaseRoute]:
         ("GET", "/v1/responses/{id}", Endpoint(admitted(responses.retrieve))),
         ("DELETE", "/v1/responses/{id}", Endpoint(responses.delete)),
         ("GET", "/v1/responses/{id}/input_items", Endpoint(admitted(responses.input_items))),
+        ("POST", "/v1/responses/{id}/cancel", Endpoint(admitted(background.cancel))),
         *conversations.ENDPOINTS,
         ("GET", "/v1/models", Endpoint(models.index, quiet=True)),
         ("GET", "/v1/models/{id:path}", Endpoint(models.retrieve, quiet=True)),

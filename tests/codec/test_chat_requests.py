@@ -192,7 +192,7 @@ def test_a_longer_history_keeps_the_shorter_one_as_its_prefix(codec):
         ({"conversation": ""}, "conversation"),
         ({"conversation": ["c"]}, "conversation"),
         ({"conversation": "c", "previous_response_id": "r"}, "conversation"),
-        ({"background": True}, "background"),
+        ({"background": "yes"}, "background"),
     ],
 )
 def test_what_cannot_be_translated_is_refused_by_name(codec, fields, param):

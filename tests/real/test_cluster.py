@@ -14,12 +14,14 @@ from pathlib import Path
 import httpx
 import pytest
 
+from tests.support import background
+from tests.support.checks import check_order, text_of
 from tests.support.clients import CHAT_WEATHER, chat
 from tests.support.documents import word
 from tests.support.gateway import bearer, refusal
 from tests.support.processes import TOOLS, Service, eventually, free_port
 from tests.support.upstream import HANG, Say, Send, returned_thoughts
-from tests.support.wire import PNG, chunk, say, sse
+from tests.support.wire import PNG, chat_stream, chunk, say, sse
 
 pytestmark = [pytest.mark.services, pytest.mark.timeout(300)]
 NGINX = """daemon off; master_process off; pid nginx.pid; error_log stderr; events {{}}
@@ -269,6 +271,56 @@ def test_a_turn_outlives_a_parent_whose_deletion_commits_after_it_is_stored(star
         waiting = "SELECT 1 FROM pg_locks WHERE NOT granted"
         eventually(lambda: child.done() or other_node.execute(waiting).fetchall())
     assert gateway.ask(previous_response_id=child.result()["id"])["status"] == "completed"
+
+
+def test_a_background_response_is_resumed_cancelled_and_lost_on_the_other_node(
+    start, postgres, upstream
+):
+    url, release = new_database(postgres), background.hold(upstream)
+    first, second = start_on(start, url), start_on(start, url)
+    with first.sdk().responses.create(
+        model="chat", input="hi", background=True, stream=True
+    ) as stream:
+        name = next(stream).response.id
+        cursor = next(e for e in stream if e.type == "response.output_text.delta").sequence_number
+    with second.sdk().responses.stream(response_id=name, starting_after=cursor) as stream:
+        release.set()
+        numbers = [event.sequence_number for event in stream]
+        assert stream.get_final_response().output_text == "ab"
+    assert numbers == [e["sequence_number"] for e in background.replay(second, name, cursor)]
+    assert numbers[0] == cursor + 1
+
+    upstream.script(chat_stream("x" * 600_000))
+    long = check_order(background.replay(second, background.create(first)))
+    assert text_of(long) == "x" * 600_000 and background.poll(second, long["id"]).json() == long
+    upstream.default = Send([sse(chunk("a")), HANG])
+    assert second.sdk().responses.cancel(background.create(first)).status == "cancelled"
+
+    with background.resumed(second, lost := background.create(first)) as stream:
+        events = background.until_delta(stream)
+        first.kill()
+        assert background.check_lost([*events, *stream]) == background.poll(second, lost).json()
+
+    start_on(start, url, sweep_interval=0.1, response_bytes_per_key=1_500_000)
+    eventually(lambda: second.http.get(f"/v1/responses/{name}?stream=true").is_client_error, 60)
+    start_on(start, url, sweep_interval=0.1, retention_days=1e-9)
+    eventually(lambda: background.poll(second, lost).status_code == 404, 60)
+
+
+def test_a_background_response_waits_out_an_outage(start, postgres, upstream):
+    gateway, release = start_on(start, new_database(postgres)), background.hold(upstream)
+    with gateway.open_stream(background=True) as reply:
+        events = background.until_delta(stream := background.events_in(reply))
+        postgres.stop(signal.SIGQUIT)
+        try:
+            release.set()
+            events += background.until_delta(stream)
+            assert refusal(gateway.post(background=True))[:2] == (503, "storage_unavailable")
+        finally:
+            postgres.start()
+        events += stream
+    response = check_order(events)
+    assert text_of(response) == "ab" and background.replay(gateway, response["id"]) == events
 
 
 def chat_turn(gateway, upstream, thought, key="alice"):

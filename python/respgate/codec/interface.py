@@ -149,6 +149,9 @@ class Request(Protocol):
     def store(self) -> bool: ...
 
     @property
+    def background(self) -> bool: ...
+
+    @property
     def generate(self) -> bool:
         """False for a warm-up, which asks no upstream."""
 

@@ -19,6 +19,7 @@ class Connections:
         # Each WebSocket, with what to tell it of the bytes that the server has read from it.
         self.sockets: dict[Peer, Callable[[int], None]] = {}
         self.socket_counts: Counter[str] = Counter()  # by key
+        self.resumed_counts: Counter[str] = Counter()  # streams of background responses, by key
         self.lingering: Counter[str] = Counter()  # refused bodies being discarded, by key
         # For the requests that await more of their bodies, by key.
         self.readers = defaultdict[str, asyncio.Semaphore](lambda: asyncio.Semaphore(_MOST_READERS))

@@ -45,27 +45,26 @@ class RequestContext(OpenRequest):
     async def run(self, handler: Handler) -> None:
         """`handler` returns the reply's last bytes. An error is raised only if none was sent."""
         self._enter()
-        downstream = self.downstream
         try:
             try:
                 last = await self._answer(handler)
             except BUGS as raised:
                 error = as_api_error(raised, self.trace.id)
-                if not downstream.is_in_band(error):
+                if not self.downstream.is_in_band(error):
                     raise error from None
-                self.trace.outcome, last = error.code, await downstream.error_events(error)
+                self.trace.outcome, last = error.code, await self.downstream.error_events(error)
             if self.reply_memory:
                 self.reply_memory.count_closed()
-            await downstream.finish(last)
+            await self.downstream.finish(last)
         except asyncio.CancelledError:
             if gone := self.cancellation.recover():
                 raise gone from None
             raise
         finally:
-            downstream.close()
+            self.downstream.close()
             try:
                 if self.reply_memory:
-                    await downstream.discard_if_large()
+                    await self.downstream.discard_if_large()
             finally:
                 self.reply_memory = None  # it refers back to this request
                 self._leave()
@@ -95,9 +94,14 @@ class RequestContext(OpenRequest):
         if not (self._is_answered or self.downstream.is_sending):
             self.cancellation.cancel(Reason.EVICTED)
 
+    def stop(self, error: ApiError) -> None:
+        """Ends the request with this error, unless it has its answer."""
+        if not self._is_answered:
+            self.cancellation.cancel(error)
+
     def _on_disconnect(self) -> None:
-        self.downstream.is_gone = True
-        if not self._is_answered:  # the server also reports one when the reply has ended
+        # The server also reports one when the reply has ended.
+        if not (self.downstream.outlives_client() or self._is_answered):
             super()._on_disconnect()
 
     def _record_overhead(self) -> None:
@@ -113,7 +117,7 @@ class RequestContext(OpenRequest):
         config = self.gateway.config
         self.timeout.start(config.server.body_timeout)
         try:
-            body = await self._client.read_body(self._reserve_body)
+            body = await self.client.read_body(self._reserve_body)
         except asyncio.CancelledError:
             if self.cancellation.recover_from_timeout():
                 message = "The request body arrived too slowly."

@@ -148,6 +148,11 @@ class Downstream:
     def is_writing(self) -> bool:
         return self.is_sending or bool(self._heartbeat and not self._heartbeat.done())
 
+    def outlives_client(self) -> bool:
+        """Notes that the client has gone. True if the request goes on all the same."""
+        self.is_gone = True
+        return False
+
     def evict(self) -> None:
         """What is being sent has a moment to reach its end, after which `send` raises a 503."""
         self._evicted_at = self._clock.now

@@ -10,6 +10,7 @@ from respgate.config import Config
 from respgate.errors import ApiError, Unavailable, as_api_error
 from respgate.gateway.access.keys import Authenticator
 from respgate.gateway.access.limits import Limits
+from respgate.gateway.background import running
 from respgate.gateway.connections import Connections
 from respgate.gateway.drain import Drain
 from respgate.gateway.history.extraction import Extractor
@@ -47,6 +48,7 @@ class Gateway:
         self.retry_budget = RetryBudget()
         self.drain = Drain()
         self.extractor = Extractor()
+        self.jobs = running.RunningJobs(self.store)
         self._periodic_tasks: list[asyncio.Task[None]] = []
 
     def start(self) -> None:
@@ -61,6 +63,8 @@ class Gateway:
                 (self.publish_metrics, 0.5),
                 (self.authenticator.refresh, 1),
                 (self.limits.renew, 2),
+                (self.jobs.tick, running.INTERVAL),
+                (self.jobs.watch, running.INTERVAL),
                 (self.recorder.replay_spool, 2),
                 (self.store.responses.drafts.renew, RENEW_SECONDS),
                 (self.store.conversations.renew, conversations.RENEW_SECONDS),
@@ -111,6 +115,7 @@ class Gateway:
 
     async def close(self) -> None:
         """Saves what is unsaved, and closes the connections."""
+        await self.jobs.drain(self.config.server.drain_timeout)  # a signal may have come first
         for task in self._periodic_tasks:
             task.cancel()
         await self.recorder.close()

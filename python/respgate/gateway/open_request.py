@@ -20,15 +20,15 @@ class OpenRequest:
         self.cancellation = Cancellation()
         self.bill = Bill(gateway.limits, client.caller, client.trace)
         self.on_leave: Callable[[], None] | None = None  # frees what its handler left on disk
-        self._client = client
+        self.client = client
         self._received_at: float | None = None  # when the body was whole
         self._disconnect_watch: asyncio.Task[None] | None = None
 
     def _enter(self) -> None:
         gateway, name = self.gateway, self.caller.name
-        self._has_slot = self._client not in gateway.slots.holders  # or it uses its WebSocket's
+        self._has_slot = self.client not in gateway.slots.holders  # or it uses its WebSocket's
         if self._has_slot:
-            self.memory = gateway.admit(self._client, name, self._evict)
+            self.memory = gateway.admit(self.client, name, self._evict)
         else:
             self.memory = gateway.memory.open(name, self._evict)
         gateway.inflight.requests.add(self)
@@ -36,7 +36,7 @@ class OpenRequest:
     def _leave(self) -> None:
         self.gateway.inflight.requests.remove(self)
         if self._has_slot:
-            self.gateway.slots.free(self._client)
+            self.gateway.slots.free(self.client)
         if self.on_leave:
             self.on_leave()
             self.on_leave = None
@@ -74,7 +74,7 @@ class OpenRequest:
             self._disconnect_watch = asyncio.create_task(self._watch_client())
 
     async def _watch_client(self) -> None:
-        await self._client.disconnected()
+        await self.client.disconnected()
         self._on_disconnect()
 
     def _on_disconnect(self) -> None:

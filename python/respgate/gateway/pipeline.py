@@ -15,6 +15,7 @@ from respgate.errors import invalid
 from respgate.gateway import request_work
 from respgate.gateway.access.ownership import claim_ids
 from respgate.gateway.attempt import UpstreamRequest
+from respgate.gateway.background.job import run_in_background
 from respgate.gateway.clients.embeddings import EmbeddingsRequest, EmbeddingsTranslator
 from respgate.gateway.clients.responses import ResponsesTranslator, split_at_calls
 from respgate.gateway.clients.table import TRANSLATORS
@@ -34,10 +35,11 @@ async def respond(ctx: RequestContext, socket: SocketHistory | None = None) -> b
     request = await _parse(ctx)
     if socket and request.event_type != "response.create":
         raise invalid("type", "The only message that this socket takes is 'response.create'.")
+    ctx.trace.stream = request.stream or bool(socket)
+    job = run_in_background(ctx, request.store, bool(socket)) if request.background else None
     plan = Plan(
-        request.stream or bool(socket), request.store and ctx.gateway.config.storage.responses
+        ctx.trace.stream or bool(job), request.store and ctx.gateway.config.storage.responses
     )
-    ctx.trace.stream = plan.stream
     await _admit(ctx, request.model, request.estimate)
 
     # Resolve: splice in stored history, and summarise it if it has grown too long.
@@ -67,7 +69,7 @@ async def respond(ctx: RequestContext, socket: SocketHistory | None = None) -> b
         ctx.downstream.attach(reply)
 
     # Settle: store the response, then end the stream.
-    if uses_hosted_tools or chain.keeps:
+    if uses_hosted_tools or chain.keeps or job:
         # Tokens never wait for the disk, but calls do: a client must not run one and then retry.
         tokens, calls = split_at_calls(events)
         ctx.downstream.withhold(calls)
@@ -78,6 +80,8 @@ async def respond(ctx: RequestContext, socket: SocketHistory | None = None) -> b
             await claim_ids(
                 await ctx.downstream.call(reply.output), ctx.trace.id, ctx.caller, ctx.gateway.store
             )
+        if job:
+            await job.confirm_lease()
         if chain.keeps:
             is_native = route.upstream.traits.is_native
             await chain.save(await ctx.downstream.call(reply.snapshot), is_native)
@@ -143,6 +147,8 @@ async def _resolve_unstored(ctx: RequestContext) -> tuple[Request, list[Route]]:
 async def compact(ctx: RequestContext) -> bytes:
     """Answers `POST /v1/responses/compact`."""
     request, routes = await _resolve_unstored(ctx)
+    if request.background:
+        raise invalid("background", "A compaction cannot run in the background.")
     return await compacted(ctx, routes, request)
 
 

@@ -46,9 +46,9 @@ class Cancellation:
 
     def __init__(self) -> None:
         self._task = asyncio.current_task()
-        self._reason: Reason | None = None
+        self._reason: Reason | ApiError | None = None
 
-    def cancel(self, reason: Reason) -> None:
+    def cancel(self, reason: Reason | ApiError) -> None:
         """Cancels the task, once however often it is called."""
         if self._task and not self._reason:
             self._task.cancel()
@@ -61,6 +61,8 @@ class Cancellation:
         reason, self._reason = self._reason, None
         if not (reason and self._task) or self._task.uncancel():
             return None
+        if isinstance(reason, ApiError):
+            return reason
         return overloaded() if reason is Reason.EVICTED else client_gone()
 
     def recover_from_timeout(self) -> bool:

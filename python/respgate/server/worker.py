@@ -77,7 +77,10 @@ def _reconfigure(app: "App", snapshot: Snapshot) -> None:
 
 
 async def _drain(app: "App", seconds: float) -> None:
-    """Granian, once signalled, waits for HTTP requests but not for those on WebSockets."""
+    """Granian, once signalled, waits for HTTP requests but not for WebSockets or jobs."""
+    jobs = asyncio.create_task(app.gateway.jobs.drain(seconds))
     with contextlib.suppress(TimeoutError):
-        await asyncio.wait_for(app.gateway.drain.begin(), seconds)
+        async with asyncio.timeout(seconds):
+            await app.gateway.drain.begin()
+    await jobs
     signal.raise_signal(signal.SIGTERM)

@@ -8,7 +8,9 @@ from msgspec import Struct
 class Eviction(Struct):
     """Some traces or responses that went for one reason."""
 
-    kind: Literal["trace", "response", "conversation", "reasoning", "upstream_id", "approval"]
+    kind: Literal[
+        "trace", "response", "conversation", "reasoning", "upstream_id", "approval", "background"
+    ]
     reason: Literal["retention", "cap", "backlog"]  # backlog: the database was down too long
     count: int
     key: str = ""  # none for retention, which is the same for every key

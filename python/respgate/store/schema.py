@@ -87,4 +87,17 @@ MIGRATIONS = (
         """CREATE INDEX conversation_summaries ON conversation_items (conversation, position)
             WHERE kind > 2""",
     ),
+    (
+        # Background responses. `renewed_at` is when the lease was last renewed, or the job ended.
+        """CREATE TABLE jobs (
+            id TEXT PRIMARY KEY, owner TEXT NOT NULL, state TEXT NOT NULL,
+            is_stored INTEGER NOT NULL, wants_cancel INTEGER NOT NULL, renewed_at BIGINT NOT NULL,
+            shown_start BIGINT NOT NULL, shown_stop BIGINT NOT NULL)""",
+        "CREATE INDEX jobs_owner ON jobs (owner)",
+        # A job's stream, in pieces. `stop` and `events` count its bytes and its events up to a
+        # piece's end; `events` is zero if that may be inside one.
+        """CREATE TABLE job_events (
+            id TEXT NOT NULL, stop BIGINT NOT NULL, events BIGINT NOT NULL, data BLOB NOT NULL,
+            PRIMARY KEY (id, stop))""",
+    ),
 )

@@ -17,6 +17,7 @@ from respgate.store.drivers import Postgres
 from respgate.store.evictions import Eviction
 from respgate.store.files import Files
 from respgate.store.foreign_ids import ForeignIds
+from respgate.store.jobs import Jobs
 from respgate.store.keys import Keys
 from respgate.store.reasoning import CallReasoning
 from respgate.store.response_sweeps import ResponseSweeps
@@ -63,6 +64,7 @@ class Store:
         self.files = Files(database, blobs)
         self.reasoning = CallReasoning(database, cap)
         self.approvals = UsedApprovals(database, cap)
+        self.jobs = Jobs(database, cap)
         self.keys = Keys(database)
         self.traces = Traces(database, cap)
         self.spool = Spool(folder / "spool")
@@ -74,6 +76,7 @@ class Store:
             self.foreign_ids,
             self.approvals,
             self.traces,
+            self.jobs,
         ]
 
     def prepare(self) -> None:
@@ -102,6 +105,7 @@ class Store:
         await self.foreign_ids.expire(now - storage.retention_days * _DAY)
         self._report(await self.reasoning.expire(now - storage.reasoning_days * _DAY))
         await self.approvals.expire(now)
+        self._report(await self.jobs.expire(now, now - storage.retention_days * _DAY))
         await self.cap.sweep()
         await self.files.sweep(now)
 

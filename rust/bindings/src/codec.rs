@@ -172,6 +172,11 @@ impl Request {
     }
 
     #[getter]
+    fn background(&self) -> bool {
+        self.0.flag("background") == Some(true)
+    }
+
+    #[getter]
     fn generate(&self) -> bool {
         self.0.flag("generate") != Some(false)
     }

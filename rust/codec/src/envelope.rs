@@ -204,7 +204,8 @@ impl Envelope {
             Quoted(model),
             r#","store":"#,
             plan.store,
-            r#","background":false"#
+            r#","background":"#,
+            root.get("background").flag() == Some(true)
         );
         put!(&mut head, r#","previous_response_id":"#, root.get("previous_response_id"));
         if let Some(id) = conversation_id(root) {

@@ -154,11 +154,8 @@ fn check(root: Value) -> Result {
     for (name, value) in NAMES.into_iter().zip(root.get_all(NAMES)) {
         check_name(&value.string(), name)?;
     }
-    for name in ["prompt", "background"] {
-        let value = root.get(name);
-        if value.is_given() && (name != "background" || value.flag() == Some(true)) {
-            return refuse("unsupported_parameter", name, "is not supported");
-        }
+    if root.get("prompt").is_given() {
+        return refuse("unsupported_parameter", "prompt", "is not supported");
     }
     let continues = root.get("previous_response_id").is_given();
     if let Some(id) = conversation_id(root) {

@@ -12,7 +12,7 @@ use crate::shapes::members_of;
 use crate::tape::Value;
 use crate::text::{Members, Quoted, Text, close};
 
-const GATEWAY_FIELDS: [&str; 11] = [
+const GATEWAY_FIELDS: [&str; 12] = [
     "model",
     "input",
     "store",
@@ -21,6 +21,7 @@ const GATEWAY_FIELDS: [&str; 11] = [
     "previous_response_id",
     "conversation",
     "context_management",
+    "background",
     "generate",
     "stream_id",
     "type",
@@ -60,7 +61,9 @@ pub fn write(
         if GATEWAY_FIELDS.contains(&name) || is_for_answer {
             continue;
         }
-        if dialect.rejects(name) || effort.is_some_and(|effort| effort.rejects(name)) {
+        let is_rejected = dialect.rejects(name) || effort.is_some_and(|e| e.rejects(name));
+        // The upstream is called in the foreground.
+        if is_rejected || name == "background_options" {
             if value.is_given() {
                 notes.drop(name);
             }

@@ -140,7 +140,7 @@ class Envelope:
             "created_at": now,
             "model": model,
             "store": plan.store,
-            "background": False,
+            "background": request.background,
             "previous_response_id": request.previous_response_id,
         }
         if request.conversation:

@@ -145,6 +145,7 @@ class Request:
         self.event_type = text_of(self.root, "type")
         self.stream = fields.stream is True
         self.store = fields.store is not False
+        self.background = fields.background is True
         self.generate = fields.generate is not False
         self.previous_response_id = fields.previous_response_id
         self.metadata = encode(fields.metadata) if fields.metadata else None
@@ -170,8 +171,6 @@ class Request:
             check_name(text_of(self.root, name), name)
         if self.root.get("prompt") is not None:
             raise Refusal("unsupported_parameter", "prompt", "is not supported")
-        if fields.background:
-            raise Refusal("unsupported_parameter", "background", "is not supported")
         self.conversation = _conversation_id(fields)
         if fields.previous_response_id is None and self.conversation is None and self.generate:
             required(fields.input, "input")

@@ -22,6 +22,7 @@ _GATEWAY_FIELDS = (
     "previous_response_id",
     "conversation",
     "context_management",
+    "background",
     "generate",
     "stream_id",
     "type",
@@ -51,7 +52,8 @@ def write(
         )
         if name in _GATEWAY_FIELDS or is_for_answer:
             continue
-        if name in dialect.quirks.rejects or effort and name in effort.rejects:
+        is_rejected = name in dialect.quirks.rejects or effort and name in effort.rejects
+        if is_rejected or name == "background_options":  # the upstream is called in the foreground
             if value is not None:
                 notes.drop(name)
             continue

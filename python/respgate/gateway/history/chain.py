@@ -202,6 +202,9 @@ class Chain:
         try:
             history = await self._responses.history(previous, self._owner, continuing=True)
             if history is None:
+                job = await self._store.jobs.find(previous, self._owner)
+                if job and job.state == "running":
+                    raise invalid("previous_response_id", f"'{previous}' has not finished yet.")
                 raise _missing(f"No stored response is named '{previous[:100]}'.")
             if history.size + added > MAX_BODY and not (
                 request.has_checkpoint or await self._responses.predates_restarts(previous)
