@@ -68,7 +68,7 @@ def is_lasting(kind: object, role: object) -> bool:
 
 def preamble_in(whole: bytes) -> bytes:
     """Those of these items that outlast a summary."""
-    return joined(_preamble(_decoded(whole)))
+    return joined(preamble(_decoded(whole)))
 
 
 def preamble_of(request: Request) -> list[Item]:
