@@ -1,6 +1,7 @@
-"""How much memory the gateway may use: the machine's, or its container's."""
+"""The machine's or container's memory: how much the gateway may use, and giving it back."""
 
 import contextlib
+import ctypes
 import math
 import os
 import sys
@@ -21,6 +22,12 @@ def memory_size(root: Path = Path("/")) -> float:
             with contextlib.suppress(OSError, ValueError):  # absent, or "max"
                 sizes.append(int(path.read_bytes()))
     return min(sizes)
+
+
+def return_free_memory() -> None:
+    """Has glibc give the system the pages that it keeps for reuse."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def _limit_files(root: Path) -> Iterator[Path]:
