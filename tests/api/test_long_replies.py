@@ -101,14 +101,21 @@ def test_a_socket_gets_long_events_whole_with_a_long_echo(gateway, upstream):
     assert response["output"][0]["content"][0]["text"] == response["instructions"] == TEXT
 
 
-@pytest.mark.parametrize("name", ["text", "arguments", "Messages text", "text to Messages"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("text", "arguments", "details, then text", "one event", "Messages signature"),
+        *("Responses text", "one event to Messages", "unstreamed to Messages"),
+    ],
+)
 def test_a_long_reply_is_held_at_most_five_times_over(start, upstream, name):
     gateway = start()
     post(gateway, upstream, name, 4000)
     idle = memory_mb(gateway.workers[0])
     upstream.script(Send(SHAPES[name].pieces(40 * MB)))
     assert gateway.trace(tail_of(gateway, name)[0])["outcome"] == "completed"
-    assert memory_mb(gateway.workers[0], "VmHWM") - idle < 5 * 40
+    sent = 40 * MB * len(json.dumps(TEXT)) / SIZE  # the text, with the upstream's escapes
+    assert memory_mb(gateway.workers[0], "VmHWM") - idle < 5 * sent / 2**20
 
 
 @pytest.mark.parametrize(

@@ -105,11 +105,11 @@ def test_only_a_top_level_lane_is_evident():
 
 @on_linux
 def test_idle_sockets_give_up_what_they_remember(start, upstream):
-    gateway = start(server={"max_buffered_bytes": 40_000_000})
+    gateway = start(server={"max_buffered_bytes": 64_000_000})
     (worker,) = gateway.workers
     idle = memory_mb(worker)
     with contextlib.ExitStack() as stack:
-        held = [stack.enter_context(open_socket(gateway)) for _ in range(30)]
+        held = [stack.enter_context(open_socket(gateway)) for _ in range(48)]
         ids = [turn(socket, input="x" * 3_000_000, generate=False)["id"] for socket in held]
         assert gateway.post(key="bob").status_code == 200
         outcomes = set()
@@ -120,7 +120,7 @@ def test_idle_sockets_give_up_what_they_remember(start, upstream):
             except ConnectionClosed as closed:
                 outcomes.add(closed.rcvd.code)
     assert {"completed"} < outcomes <= {"completed", "previous_response_not_found", 1013}
-    assert memory_mb(worker, "VmHWM") - idle < 80 and cpu_seconds(worker) < 15
+    assert memory_mb(worker, "VmHWM") - idle < 128 and cpu_seconds(worker) < 15
 
 
 @on_linux

@@ -47,6 +47,11 @@ def chat_details(size):
     return _chat(*_repeated(event, size))
 
 
+def _then_text(pieces):
+    """The reasoning is sealed while the reply is still being read."""
+    return lambda size: _chat(*pieces(size)[:-1], wire.sse(wire.chunk("So.")))
+
+
 def chat_arguments(size, name="weather", member="city"):
     def event(text, *opening):
         return wire.chunk(wire.fragment(0, *opening, arguments=text))
@@ -151,6 +156,8 @@ SHAPES = {
     "tokens": Shape(chat_tokens),
     "reasoning": Shape(chat_reasoning),
     "reasoning details": Shape(chat_details),
+    "reasoning, then text": Shape(_then_text(chat_reasoning)),
+    "details, then text": Shape(_then_text(chat_details)),
     "arguments": Shape(chat_arguments),
     "custom input": Shape(chat_custom_input),
     "many calls": Shape(chat_calls, is_text=False),
