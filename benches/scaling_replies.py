@@ -1,11 +1,14 @@
 """What each shape of reply costs at one size and at ten times that, and whom it holds up.
 
 python -m benches.scaling_replies [--megabytes 2] [--engine respgate] [SHAPE ...]
+
+Exits with 1 if a shape costs over twelve times as much, or is held over five times.
 """
 
 import argparse
 import http.client
 import json
+import sys
 import threading
 import time
 from pathlib import Path
@@ -15,7 +18,9 @@ from benches.rig import Rig
 from tests.support.long_replies import SHAPES
 from tests.support.processes import memory_mb, worker_pids
 
-_MOST_GROWTH = 12
+_MOST_GROWTH, _MOST_COPIES = 12, 5
+_RUNS = 3
+_NOISE_MB = 2  # a huge page
 _HEADERS = {"authorization": "Bearer sk-bench"}
 
 
@@ -64,19 +69,34 @@ def measure(rig, server, shape, size):
     return Cost(cpu * 1000, memory * 1.048576, max(waits) * 1000)
 
 
-def _row(rig, engine, name, size):
-    shape, server = SHAPES[name], rig.start(engine)  # anew, so that it has no freed memory to reuse
+def _costs(rig, engine, shape, size):
+    server = rig.start(engine)  # anew, so that it has no freed memory to reuse
     try:
         measure(rig, server, shape, 8000)
-        small, large = (measure(rig, server, shape, size * factor) for factor in (1, 10))
+        return [measure(rig, server, shape, size * factor) for factor in (1, 10)]
     finally:
         server.process.terminate()
-    growth = large.cpu_ms / small.cpu_ms
-    copies = f"{large.megabytes * 1e5 / size:.1f}" if shape.is_text else ""
+
+
+def _marked(value, most):
+    return f"{value:.1f}{' (over)' * (value > most)}"
+
+
+def _row(rig, engine, name, size):
+    """Noise only adds time. So a row that grows too fast is run again, and the least times kept."""
+    shape, runs = SHAPES[name], []
+    for _ in range(_RUNS):
+        runs.append(_costs(rig, engine, shape, size))
+        cpu, cpu10 = (min(cost.cpu_ms for cost in costs) for costs in zip(*runs, strict=True))
+        if cpu10 / cpu <= _MOST_GROWTH:
+            break
+    small, large = runs[0]
+    memory_growth = large.megabytes / (small.megabytes + _NOISE_MB)
+    copies = _marked(large.megabytes * 1e5 / size, _MOST_COPIES) if shape.is_text else ""
     return (
-        f"| {name} | {small.cpu_ms:.0f} | {large.cpu_ms:.0f} "
-        f"| {growth:.1f}{' (over)' * (growth > _MOST_GROWTH)} | {small.megabytes:.0f} "
-        f"| {large.megabytes:.0f} | {copies} | {large.pause_ms:.0f} |"
+        f"| {name} | {cpu:.0f} | {cpu10:.0f} | {_marked(cpu10 / cpu, _MOST_GROWTH)} "
+        f"| {small.megabytes:.0f} | {large.megabytes:.0f} | {_marked(memory_growth, _MOST_GROWTH)} "
+        f"| {copies} | {large.pause_ms:.0f} |"
     )
 
 
@@ -85,13 +105,16 @@ def main():
     parser.add_argument("shapes", nargs="*", default=[*SHAPES])
     parser.add_argument("--megabytes", type=float, default=2, help="the smaller size")
     parser.add_argument("--engine", choices=("respgate", "fallback"))
-    options = parser.parse_args()
+    options, is_over = parser.parse_args(), False
     with Rig() as rig:
         for engine in [options.engine] if options.engine else ["respgate", "fallback"]:
-            print(f"\n| {engine} | CPU ms | at 10x | growth | MB | at 10x | copies | pause ms |")
-            print("|---" * 8 + "|")
+            growth = "at 10x | growth"
+            print(f"\n| {engine} | CPU ms | {growth} | MB | {growth} | copies | pause ms |")
+            print("|---" * 9 + "|")
             for name in options.shapes:
-                print(_row(rig, engine, name, int(options.megabytes * 1e6)), flush=True)
+                print(row := _row(rig, engine, name, int(options.megabytes * 1e6)), flush=True)
+                is_over |= "(over)" in row
+    sys.exit(is_over)
 
 
 if __name__ == "__main__":
