@@ -214,8 +214,24 @@ def test_an_unstored_one_can_be_read_but_not_continued(gateway):
     assert refusal(gateway.post(previous_response_id=response["id"]))[0] == 404
 
 
+def test_it_holds_its_conversation_and_adds_to_it_unless_cancelled(gateway, upstream):
+    client = gateway.sdk()
+    conversation = client.conversations.create().id
+    upstream.script(Send([sse(chunk("a")), HANG]))
+    with resumed(gateway, name := create(gateway, conversation=conversation)) as events:
+        until_delta(events)
+    second = gateway.post(conversation=conversation, background=True)
+    assert refusal(second)[:2] == (400, "conversation_locked")
+    assert cancel(gateway, name).json()["status"] == "cancelled"
+    response = ended(gateway, create(gateway, conversation=conversation))
+    assert response["conversation"] == {"id": conversation}
+    items = client.conversations.items.list(conversation, order="asc")
+    assert [item.content[0].text for item in items] == ["hi", "Hello."]
+
+
 def test_a_warm_up_and_a_summary_run_in_the_background(gateway, upstream):
-    assert check_order(replay(gateway, create(gateway, generate=False)))["status"] == "completed"
+    warm_up = create(gateway, generate=False, store=False)
+    assert check_order(replay(gateway, warm_up))["status"] == "completed"
     upstream.script(Say("In short."), Say("So."))
     management = [{"type": "compaction", "compact_threshold": 1}]
     response = check_order(replay(gateway, create(gateway, context_management=management)))

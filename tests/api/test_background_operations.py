@@ -145,7 +145,7 @@ def test_it_holds_its_keys_limits_and_waits_its_turn_as_queued(start, upstream):
             until_delta(streams.enter_context(resumed(gateway, first, key="bob")))
         fifth = gateway.http.get(f"/v1/responses/{first}?stream=true", headers=bearer("bob"))
         assert fifth.status_code == 429
-    waiting, unwanted = create(gateway), create(gateway)
+    waiting, unwanted = create(gateway), create(gateway, instructions="Be brief. " * 200_000)
     assert poll(gateway, waiting).json()["status"] == "queued"
     assert cancel(gateway, unwanted).json()["status"] == "cancelled"
     assert check_order(replay(gateway, unwanted))["output"] == []

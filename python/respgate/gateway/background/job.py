@@ -51,6 +51,7 @@ class Job:
         self.id = f"resp_{ctx.trace.id}"
         self.has_sent = False  # it is being stored, so an error is now the response's
         self.is_accepted = False  # it has been stored, and its id given out
+        self.is_queued = True  # `response.in_progress` is still to come
         self.opening = b""  # the response object, queued
         self.end = Position(0, 0)
         self._ctx = ctx
@@ -104,7 +105,8 @@ class Job:
 
     def start(self) -> None:
         """Takes it out of the queue, if it is still there."""
-        if self.end.events == events.WHILE_QUEUED:
+        if self.is_queued:
+            self.is_queued = False
             response = events.with_status(self.opening, "in_progress")
             self._log(events.response_event(b"in_progress", self.end.events, response))
 
@@ -282,6 +284,7 @@ class _JobDownstream(Downstream):
     async def error_events(self, error: ApiError) -> bytes:
         assert self._reply
         self.withhold(b"")
+        self._job.is_queued = False
         self._reply.sequence = self._job.end.events  # some may never have reached the log
         failure = await super().error_events(error)
         return events.as_cancelled(failure) if error.code == _CANCELLED else failure
