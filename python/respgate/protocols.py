@@ -22,6 +22,7 @@ class ProtocolTraits(Struct, frozen=True, kw_only=True):
     max_filename: int | None  # in characters
     has_image_detail: bool
     has_json_mode: bool  # it can be asked for JSON without a schema
+    has_logprobs: bool
     restricts_output_schema: bool  # an output schema needs the same repairs as a strict tool's
     quotes_arguments: bool  # a call's arguments are JSON inside a string
 
@@ -42,6 +43,7 @@ PROTOCOLS: dict[Protocol, ProtocolTraits] = {
         max_filename=None,
         has_image_detail=True,
         has_json_mode=True,
+        has_logprobs=True,
         restricts_output_schema=False,
         quotes_arguments=True,
     ),
@@ -58,6 +60,7 @@ PROTOCOLS: dict[Protocol, ProtocolTraits] = {
         max_filename=500,
         has_image_detail=False,
         has_json_mode=False,
+        has_logprobs=False,
         restricts_output_schema=True,
         quotes_arguments=False,
     ),
@@ -74,6 +77,7 @@ PROTOCOLS: dict[Protocol, ProtocolTraits] = {
         max_filename=None,
         has_image_detail=True,
         has_json_mode=True,
+        has_logprobs=True,
         restricts_output_schema=False,
         quotes_arguments=True,
     ),

@@ -16,6 +16,8 @@ from tests.support.wire import (
     chat_stream,
     data_url,
     fragment,
+    native_message,
+    native_stream,
     say,
     sse,
 )
@@ -281,3 +283,24 @@ def test_a_responses_body_cannot_offer_a_tool_whose_calls_chat_cannot_carry(gate
     body = {"model": "chat", "input": [QUESTION], "tools": [{"type": "shell"}]}
     refused = gateway.http.post("/v1/chat/completions", json=body)
     assert (refused.status_code, refused.json()["error"]["param"]) == (400, "tools[0].type")
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_log_probabilities_come_from_a_responses_route(gateway, upstream, stream):
+    other = {"token": "Yo", "logprob": -2.0, "bytes": [89, 111]}
+    token = {"token": "Hi", "logprob": -0.5, "bytes": [72, 105], "top_logprobs": [other]}
+    message = native_message("Hi")
+    message["content"][0]["logprobs"] = [token]
+    upstream.script(Send([native_stream(message)]))
+    fields = {"model": "responses", "messages": [QUESTION], "logprobs": True, "top_logprobs": 1}
+    [choice] = ask(gateway, stream, **fields).choices
+    assert [one.to_dict() for one in choice.logprobs.content] == [token]
+    assert "message.output_text.logprobs" in upstream.last["include"]
+    assert upstream.last["top_logprobs"] == 1
+
+
+@pytest.mark.parametrize("fields", [{"model": "messages"}, {"model": "responses", "stop": "x"}])
+def test_log_probabilities_that_cannot_be_had_are_named(gateway, fields):
+    body = {"messages": [QUESTION], "logprobs": True, "top_logprobs": 1, **fields}
+    dropped = gateway.http.post("/v1/chat/completions", json=body).headers["x-gateway-dropped"]
+    assert {name.strip() for name in dropped.split(",")} == {"logprobs", "top_logprobs"}

@@ -102,7 +102,6 @@ def test_options_pass_in_the_upstreams_spelling(codec):
         max_output_tokens=9,
         reasoning={"effort": "high"},
         text={"format": wanted, "verbosity": "low"},
-        top_logprobs=3,
         max_tool_calls=2,
         instructions=None,
         surprise=1,
@@ -120,7 +119,7 @@ def test_options_pass_in_the_upstreams_spelling(codec):
         },
         "messages": [say("user", "hi")],
     }
-    assert chat.dropped == ["max_tool_calls", "surprise", "top_logprobs"]
+    assert chat.dropped == ["max_tool_calls", "surprise"]
 
 
 def test_the_default_output_limit_is_lifted_where_it_would_cut_an_agent(codec):

@@ -61,6 +61,30 @@ def responses(gateway):
     return gateway.sdk().responses
 
 
+@pytest.mark.parametrize("top", [0, 3])
+def test_log_probabilities(responses, top):
+    asked = {
+        "model": "chat",
+        "input": "What is the capital of France?",
+        "temperature": 0,
+        "max_output_tokens": 16,
+        "include": ["message.output_text.logprobs"],
+        "top_logprobs": top,
+    }
+    events = list(responses.create(**asked, stream=True))
+    deltas = [event for event in events if event.type == "response.output_text.delta"]
+    assert all("".join(one.token for one in event.logprobs) == event.delta for event in deltas)
+    streamed = events[-1].response
+    for response in (streamed, responses.retrieve(streamed.id), responses.create(**asked)):
+        tokens = response.output[0].content[0].logprobs
+        assert b"".join(bytes(one.bytes) for one in tokens).decode() == response.output_text != ""
+        assert all(one.bytes and one.logprob <= 0 for one in tokens)
+        assert {len(one.top_logprobs) for one in tokens} == {top}
+    # llama.cpp refuses them in a stream that has tools.
+    with responses.with_streaming_response.create(**asked, stream=True, tools=[WEATHER]) as raw:
+        assert "include.logprobs" in raw.headers["x-gateway-dropped"]
+
+
 def test_text_on_every_protocol(responses):
     for model in PROTOCOLS:
         with responses.stream(

@@ -145,7 +145,8 @@ def compare_reply(seed):
     data = data.replace(b"\n", rng.choice((b"\n", b"\n", b"\r\n", b"\r")))
     data = generate.mangle(rng, data) if harm == "bytes" else data
     items = [wire.say("user", "x")] + [{"type": "compaction_trigger"}] * (rng.random() < 0.1)
-    request = json.dumps({"model": "m", "input": items, "tools": generate.TOOLS}).encode()
+    fields = {"tools": generate.TOOLS, "top_logprobs": rng.choice((0, 2))}
+    request = json.dumps({"model": "m", "input": items, **fields}).encode()
     plan = Plan(
         stream=rng.random() < 0.8,
         leading_item=b'{"type":"compaction","id":"c"}' * (rng.random() < 0.1),

@@ -251,7 +251,7 @@ def request(rng, sealed):
         prompt_cache_options=[
             _maybe(rng, 0.5, mode=["explicit"], ttl=["30m", "12h"], prewarm=[True])
         ],
-        top_logprobs=(0, 2),
+        top_logprobs=(0, 2, 20, 21),
         metadata=[{"a": "b"}],
         include=[["message.output_text.logprobs"], ["reasoning.encrypted_content"]],
         tool_choice=(
@@ -325,6 +325,23 @@ def _extra_choices(rng):
     """A chunk whose output is in a further choice, in `text`, or in a `message`."""
     choice = {"index": rng.randint(0, 1), **_maybe(rng, text=_TEXTS, native_finish_reason=_REASONS)}
     return {"choices": [wire.chunk({})["choices"][0], choice | {"message": _message(rng)}]}
+
+
+def _token(rng, text):
+    spelled = [*text.encode(errors="replace")]
+    odd = _maybe(rng, 0.1, logprob=(None, float("-inf"), "x"), bytes=(None, [300]), token=_TEXTS)
+    return {"token": text, "logprob": -0.5, "bytes": spelled} | odd
+
+
+def _with_logprobs(rng, event):
+    """Often adds tokens, which spell the text, or more than that, or something else."""
+    for choice in event["choices"][: rng.randint(0, 2)]:
+        text = (choice.get("delta") or choice.get("message") or {}).get("content")
+        texts = _pieces(rng, text if isinstance(text, str) else _text(rng))
+        texts = [*_some(rng, _text, 1), *texts, *rng.choice(([], [], ["<|end|>"], [_text(rng)]))]
+        others = _maybe(rng, 0.7, top_logprobs=([_token(rng, "a")] * 3, None, [None]))
+        choice["logprobs"] = {"content": [_token(rng, text) | others for text in texts]}
+    return event
 
 
 def _message(rng):
@@ -434,7 +451,7 @@ def _stream(rng, protocol):
         finish = rng.choice(_REASONS) if rng.random() < 0.15 else finish
         extra = [_extra_choices(rng)] * rng.choice((0, 0, 0, 1, 2))
         extra += _some(rng, lambda rng: {"choices": [], "usage": _usage(rng)}, 1)
-        chunks = wire.sse(*map(wire.chunk, deltas), *extra)
+        chunks = wire.sse(*(_with_logprobs(rng, wire.chunk(delta)) for delta in deltas), *extra)
         return chunks + wire.chat_stream(finish=finish, usage=usage)
     if protocol == "messages":
         stop = rng.choice(
@@ -453,7 +470,7 @@ def whole(rng, protocol):
     if protocol == "chat":
         keys = rng.choices(("message", "delta"), (5, 1), k=rng.randint(1, 2))
         choices = [{key: _message(rng), "finish_reason": "stop"} for key in keys]
-        body = {"choices": choices, "usage": wire.USAGE}
+        body = _with_logprobs(rng, {"choices": choices, "usage": wire.USAGE})
     elif protocol == "messages":
         blocks = [
             _block(rng, 0)[0]["content_block"] | {"input": {"a": _text(rng)}} for _ in range(3)

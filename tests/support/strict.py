@@ -8,6 +8,7 @@ import filetype
 
 NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _CHAT_FIELDS = {
+    *("logprobs", "top_logprobs"),
     *("model", "messages", "stream", "stream_options", "max_tokens", "max_completion_tokens"),
     *("temperature", "top_p", "frequency_penalty", "presence_penalty", "service_tier", "user"),
     *("safety_identifier", "prompt_cache_key", "prompt_cache_retention", "prompt_cache_options"),

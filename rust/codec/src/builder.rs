@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, HashSet};
 use crate::calls::{OutputCall, id_prefix};
 use crate::envelope::{Envelope, Status};
 use crate::json::is_blank;
+use crate::logprobs::Logprobs;
 use crate::seal::{CHECKPOINT, REASONING, SUMMARY, Sealer};
 use crate::text::{Quoted, Text};
 use crate::text_item::{ReasoningState, TextItem, TextKind};
@@ -31,6 +32,8 @@ pub struct Builder {
     pub calls: Vec<OutputCall>,
     pub has_call: bool,
     pub tools: ToolNames,
+    /// If the client asked for them.
+    pub logprobs: Option<Box<Logprobs>>,
     sealer: Sealer,
     /// The members that are sealed with each reasoning item.
     origin: Vec<u8>,
@@ -58,6 +61,7 @@ impl Builder {
             calls: Vec::new(),
             has_call: false,
             tools: ToolNames::new(client_tools),
+            logprobs: None,
             sealer,
             origin,
             summary_prefix: if checkpoint { CHECKPOINT } else { SUMMARY },
@@ -105,6 +109,12 @@ impl Builder {
             return;
         }
         self.envelope.output_bytes += text.decoded_len();
+        let mut tokens = Vec::new();
+        match &mut self.logprobs {
+            Some(logprobs) if kind == TextKind::Text => tokens = logprobs.take(&text.decode()),
+            Some(logprobs) => logprobs.note_other(),
+            None => {}
+        }
         if self.compacts {
             if kind == TextKind::Text {
                 self.summary.push(text);
@@ -113,7 +123,17 @@ impl Builder {
             self.queued().text.push(text);
         } else {
             let (text_item, envelope) = self.open(kind);
-            text_item.extend(text, envelope);
+            text_item.extend(text, &tokens, envelope);
+        }
+    }
+
+    /// Sends the tokens of text that has gone out, in a delta of their own.
+    pub fn write_late_logprobs(&mut self, tokens: &[u8]) {
+        if let Some(text_item) = &mut self.text_item
+            && text_item.kind == TextKind::Text
+            && !tokens.is_empty()
+        {
+            text_item.extend(&Text::default(), tokens, &mut self.envelope);
         }
     }
 
@@ -206,7 +226,7 @@ impl Builder {
             let (text_item, envelope) = self.open(TextKind::Reasoning);
             text_item.state = queued.state;
             if !queued.text.is_empty() {
-                text_item.extend(&queued.text, envelope);
+                text_item.extend(&queued.text, &[], envelope);
             }
         }
         self.close_open_item(status);
@@ -357,7 +377,7 @@ impl Builder {
     /// Frees the output.
     pub fn discard(&mut self) {
         (self.calls, self.text_item, self.queue, self.summary) = Default::default();
-        self.call_ids = HashSet::new();
+        (self.call_ids, self.logprobs) = Default::default();
         self.envelope.discard();
     }
 

@@ -114,7 +114,15 @@ impl ChatReader {
         }
         for choice in choices.items().filter(|choice| choice.is_object()) {
             if builder.envelope.status == Status::InProgress {
+                if let Some(logprobs) = &mut builder.logprobs {
+                    builder.envelope.other_bytes +=
+                        logprobs.add(choice.get("logprobs").get("content"));
+                }
                 self.choice(choice, is_whole, builder);
+                if let Some(late) = builder.logprobs.as_mut().map(|logprobs| logprobs.end_choice())
+                {
+                    builder.write_late_logprobs(&late);
+                }
             }
         }
     }
@@ -229,6 +237,9 @@ impl ChatReader {
             return;
         }
         self.tags.flush(builder);
+        if let Some(logprobs) = &mut builder.logprobs {
+            logprobs.note_other();
+        }
         // The offset keeps the choices' call indexes apart.
         let offset = choice.get("index").count().unwrap_or(0) << 32;
         while let Some((position, entry)) = entries.next() {

@@ -73,6 +73,12 @@ pub fn write(
     {
         body.set("verbosity", verbosity.raw());
     }
+    if let Some(top) = controls.top_logprobs {
+        body.set("logprobs", b"true");
+        if top > 0 {
+            body.set("top_logprobs", json!(top));
+        }
+    }
     match &controls.format {
         Format::Text => {}
         Format::Json => body.set("response_format", br#"{"type":"json_object"}"#),

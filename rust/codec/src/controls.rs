@@ -12,6 +12,7 @@ use crate::text::{Compact, Members};
 use crate::tools::{Choice, sanitise};
 
 const MAX_REPORTED: usize = 32;
+const MAX_TOP_LOGPROBS: f64 = 20.0;
 const NEEDS_RESPONSES: &str = r#"reach this model only through the Responses API: set protocol = "responses" on its upstream"#;
 const FORMAT: FieldTypes = &[
     ("type", FieldType::String),
@@ -34,6 +35,7 @@ pub struct Controls<'a> {
     pub effort: &'a Effort,
     pub format: Format,
     pub max_tokens: Option<u64>,
+    pub top_logprobs: Option<usize>,
 }
 
 impl<'a> Controls<'a> {
@@ -55,12 +57,21 @@ impl<'a> Controls<'a> {
             EffortChange::Clamped => notes.repair("effort_clamped"),
             EffortChange::Kept => {}
         }
-        let mut controls = Self { dialect, notes, effort, format: Format::Text, max_tokens: None };
+        let mut controls = Self {
+            dialect,
+            notes,
+            effort,
+            format: Format::Text,
+            max_tokens: None,
+            top_logprobs: None,
+        };
         controls.choose(request, history, plan)?;
         if history.format.is_given() && !request.compacts {
             controls.format = within_param("text.format", controls.format(history, plan))?;
         }
         controls.report_untranslated(root);
+        let stream = plan.stream || dialect.quirks.always_stream;
+        controls.top_logprobs = controls.top_logprobs(request, history, stream)?;
         let reasons = root.get("reasoning").get("summary").is_given()
             || history.effort.is_given() && named_effort != "none";
         let needs_room = request.compacts
@@ -79,9 +90,13 @@ impl<'a> Controls<'a> {
         Ok(controls)
     }
 
+    fn rejects(&self, name: &str) -> bool {
+        self.dialect.rejects(name) || self.effort.rejects(name)
+    }
+
     /// Whether the upstream takes this field. If not, it is reported as dropped.
     pub fn allow_or_drop(&mut self, name: &str) -> bool {
-        let rejected = self.dialect.rejects(name) || self.effort.rejects(name);
+        let rejected = self.rejects(name);
         if rejected {
             self.notes.drop(name);
         }
@@ -195,6 +210,46 @@ impl<'a> Controls<'a> {
         Ok(if has_json_mode { Format::Json } else { Format::Text })
     }
 
+    /// The alternatives to give for each token. None if no log probabilities are to be read.
+    fn top_logprobs(
+        &mut self,
+        request: &Request,
+        history: &History,
+        stream: bool,
+    ) -> Result<Option<usize>> {
+        let [top, include] = request.root().get_all(["top_logprobs", "include"]);
+        let top = top.number().unwrap_or(0.0);
+        let is_included =
+            include.items().any(|entry| entry.string() == "message.output_text.logprobs");
+        if top == 0.0 && !is_included || request.compacts {
+            return Ok(None);
+        }
+        let streams_tools = stream && history.tools.any_enabled();
+        let is_rejected = self.rejects("include.logprobs")
+            || self.rejects("logprobs")
+            || streams_tools && self.rejects("include.logprobs.streamed_tools");
+        if self.dialect.traits.has_logprobs && !is_rejected {
+            if !(0.0..=MAX_TOP_LOGPROBS).contains(&top) {
+                return unsupported(
+                    "top_logprobs",
+                    format!("must be from 0 to {MAX_TOP_LOGPROBS}"),
+                );
+            }
+            return Ok(Some(if top != 0.0 && self.allow_or_drop("top_logprobs") {
+                top as usize
+            } else {
+                0
+            }));
+        }
+        if top != 0.0 {
+            self.notes.drop("top_logprobs");
+        }
+        if is_included {
+            self.notes.drop("include.logprobs");
+        }
+        Ok(None)
+    }
+
     fn report_untranslated(&mut self, root: Value) {
         let unknown = self.dialect.vocabulary.translated.iter().flat_map(|(parent, translated)| {
             let members = if parent.is_empty() { root } else { root.get(parent) }.members();
@@ -213,19 +268,12 @@ impl<'a> Controls<'a> {
                 path => path,
             });
         }
-        if root.get("top_logprobs").number().is_some_and(|count| count != 0.0) {
-            self.notes.drop("top_logprobs");
-        }
         if root
             .get("truncation")
             .given()
             .is_some_and(|mode| !matches!(&*mode.string(), "auto" | "disabled"))
         {
             self.notes.drop("truncation");
-        }
-        if root.get("include").items().any(|entry| entry.string() == "message.output_text.logprobs")
-        {
-            self.notes.drop("include.logprobs");
         }
         let reasoning = root.get("reasoning");
         if reasoning

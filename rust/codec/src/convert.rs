@@ -9,6 +9,7 @@ use crate::dialect::{Plan, Protocol, Target};
 use crate::envelope::Envelope;
 use crate::fields::{Notes, Result, unsupported};
 use crate::history::History;
+use crate::logprobs::Logprobs;
 use crate::messages_reader::MessagesReader;
 use crate::native_output::NativeOutput;
 use crate::reply::{Reply, ReplyReader};
@@ -43,9 +44,11 @@ impl Request {
         let stream = plan.stream || dialect.quirks.always_stream;
         let mut body = Vec::with_capacity(self.size() + self.size() / 8 + 256);
         let mut client_tools = BTreeMap::new();
+        let mut logprobs = None;
         let mut translate = |write: Writer| -> Result {
             let mut history = History::read(self, dialect, sealer, &mut notes)?;
             let controls = Controls::resolve(self, &mut history, target, plan, &mut notes)?;
+            logprobs = controls.top_logprobs.map(|top| Box::new(Logprobs::new(top)));
             write(&mut body, self, &mut history, controls, stream);
             client_tools = history.tools.client_tools();
             Ok(())
@@ -83,7 +86,7 @@ impl Request {
         if !notes.instruction.is_empty() {
             put!(&mut origin, r#","instruction":"#, Quoted(&notes.instruction));
         }
-        let builder = Builder::new(
+        let mut builder = Builder::new(
             envelope,
             sealer.clone(),
             origin,
@@ -91,6 +94,7 @@ impl Request {
             self.compacts,
             plan.checkpoint,
         );
+        builder.logprobs = logprobs;
         Ok((body, Reply::new(reader, builder, notes)))
     }
 }

@@ -68,6 +68,7 @@ pub struct ProtocolTraits {
     pub max_filename: Option<usize>,
     pub has_image_detail: bool,
     pub has_json_mode: bool,
+    pub has_logprobs: bool,
     pub restricts_output_schema: bool,
     pub quotes_arguments: bool,
 }

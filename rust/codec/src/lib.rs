@@ -25,6 +25,7 @@ mod fields;
 mod history;
 mod json;
 mod limits;
+mod logprobs;
 mod long_texts;
 mod mcp_secrets;
 mod messages_reader;

@@ -7,6 +7,7 @@ use crate::envelope::{ErrorObject, Status};
 use crate::event_tape::EventTape;
 use crate::fields::Notes;
 use crate::json::replace_lone_surrogates;
+use crate::logprobs::without_infinities;
 use crate::long_texts::LongTexts;
 use crate::sse::{LONG, Splitter, is_ping};
 use crate::tape::Value;
@@ -111,7 +112,9 @@ impl Decoder {
         } else if self.tape.index(data).is_ok() {
             self.dispatch(data, true, is_error, kind);
         } else {
-            let repaired = replace_lone_surrogates(data, &mut self.half_pair);
+            let finite = self.builder.logprobs.as_ref().map(|_| without_infinities(data));
+            let repaired =
+                replace_lone_surrogates(finite.as_deref().unwrap_or(data), &mut self.half_pair);
             let text = String::from_utf8_lossy(&repaired);
             let is_json = self.tape.index(text.as_bytes()).is_ok();
             self.dispatch(text.as_bytes(), is_json, is_error, kind);

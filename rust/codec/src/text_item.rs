@@ -33,6 +33,8 @@ pub struct TextItem {
     /// Joined by commas.
     annotations: Vec<u8>,
     annotation_count: usize,
+    /// Joined by commas.
+    logprobs: Vec<u8>,
 }
 
 impl TextItem {
@@ -43,7 +45,7 @@ impl TextItem {
             r#","content_index":0"#
         };
         let location = json!(r#","item_id":""#, item_id, r#"","output_index":"#, index, position);
-        let (state, has_part, text, annotations, annotation_count) = Default::default();
+        let (state, has_part, text, annotations, annotation_count, logprobs) = Default::default();
         Self {
             kind,
             index,
@@ -54,6 +56,7 @@ impl TextItem {
             text,
             annotations,
             annotation_count,
+            logprobs,
         }
     }
 
@@ -63,7 +66,14 @@ impl TextItem {
             TextKind::Refusal => put!(out, r#"{"type":"refusal","refusal":"#, self.text, "}"),
             TextKind::Text => {
                 put!(out, r#"{"type":"output_text","text":"#, self.text);
-                put!(out, r#","annotations":["#, self.annotations, r#"],"logprobs":[]}"#);
+                put!(
+                    out,
+                    r#","annotations":["#,
+                    self.annotations,
+                    r#"],"logprobs":["#,
+                    self.logprobs,
+                    "]}"
+                );
             }
         }
     }
@@ -78,9 +88,20 @@ impl TextItem {
         );
     }
 
-    fn emit_text(&self, envelope: &mut Envelope, kind: &str, key: &str, text: &Text) {
-        let logprobs = if self.kind == TextKind::Text { r#","logprobs":[]"# } else { "" };
-        envelope.emit(kind, |out| put!(out, self.location, key, text, logprobs));
+    fn emit_text(
+        &self,
+        envelope: &mut Envelope,
+        kind: &str,
+        key: &str,
+        text: &Text,
+        tokens: &[u8],
+    ) {
+        envelope.emit(kind, |out| {
+            put!(out, self.location, key, text);
+            if self.kind == TextKind::Text {
+                put!(out, r#","logprobs":["#, tokens, "]");
+            }
+        });
     }
 
     /// Announces the part, once.
@@ -93,10 +114,14 @@ impl TextItem {
         }
     }
 
-    /// Appends text, and sends its delta.
-    pub fn extend(&mut self, text: &Text, envelope: &mut Envelope) {
+    /// Appends text, and sends its delta. `tokens` are its log probabilities, joined by commas.
+    pub fn extend(&mut self, text: &Text, tokens: &[u8], envelope: &mut Envelope) {
         self.open_part(envelope);
         self.text.push(text);
+        if !tokens.is_empty() {
+            let comma = if self.logprobs.is_empty() { "" } else { "," };
+            put!(&mut self.logprobs, comma, tokens);
+        }
         let kind = match self.kind {
             TextKind::Text => "response.output_text.delta",
             TextKind::Refusal => "response.refusal.delta",
@@ -105,7 +130,7 @@ impl TextItem {
         if envelope.groups_deltas {
             return envelope.emit_grouped(kind, self.index, text);
         }
-        self.emit_text(envelope, kind, r#","delta":"#, text);
+        self.emit_text(envelope, kind, r#","delta":"#, text, tokens);
     }
 
     /// Adds an annotation, and sends its event.
@@ -129,6 +154,7 @@ impl TextItem {
     pub fn shorten(&mut self, envelope: &mut Envelope) {
         envelope.shorten(self.text.to_mut());
         envelope.shorten(&mut self.annotations);
+        envelope.shorten(&mut self.logprobs);
     }
 
     /// Sends the events that end the part.
@@ -141,7 +167,7 @@ impl TextItem {
             TextKind::Refusal => ("response.refusal.done", r#","refusal":"#),
             TextKind::Reasoning => ("response.reasoning_summary_text.done", r#","text":"#),
         };
-        self.emit_text(envelope, kind, key, &self.text);
+        self.emit_text(envelope, kind, key, &self.text, &self.logprobs);
         self.emit_part(
             envelope,
             ["response.reasoning_summary_part.done", "response.content_part.done"],

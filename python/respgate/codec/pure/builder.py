@@ -9,6 +9,7 @@ from msgspec import Raw, Struct
 from respgate.codec.json import GrowingText, Object, encode, is_blank
 from respgate.codec.pure.calls import OutputCall, id_prefix
 from respgate.codec.pure.envelope import Envelope
+from respgate.codec.pure.logprobs import Logprobs
 from respgate.codec.pure.seal import Sealer
 from respgate.codec.pure.text_item import TextItem, TextKind
 from respgate.codec.pure.tool_names import ToolNames
@@ -42,6 +43,7 @@ class Builder:
         self.calls: list[OutputCall] = []
         self.has_call = False
         self.tools = ToolNames(client_tools)
+        self.logprobs: Logprobs | None = None  # if the client asked for them
         self._sealer = sealer
         self._origin = origin  # sealed with each reasoning item
         self._summary_prefix = CHECKPOINT if checkpoint else SUMMARY
@@ -92,20 +94,32 @@ class Builder:
             if kind == "output_text":
                 self._summary.append(text)
             return
+        tokens = b""
+        if self.logprobs:
+            if kind == "output_text":
+                tokens = self.logprobs.take(text)
+            else:
+                self.logprobs.note_other()
         if kind == "reasoning_summary_text" and (queued := self._queued()):
             queued.pieces.append(text)
         else:
-            self._append(self._open(kind), text)
+            self._append(self._open(kind), text, tokens)
 
-    def _append(self, text_item: TextItem, text: str) -> None:
+    def write_late_logprobs(self, tokens: bytes) -> None:
+        """Sends the tokens of text that has gone out, in a delta of their own."""
+        if tokens and self._text_item and self._text_item.kind == "output_text":
+            self._append(self._text_item, "", tokens)
+
+    def _append(self, text_item: TextItem, text: str, tokens: bytes = b"") -> None:
         if not text_item.has_part:
             self._open_part(text_item)
         text_item.text.extend(text)
         kind = f"response.{text_item.kind}.delta"
-        if self.envelope.groups_deltas:
+        logprobs = text_item.add_tokens(tokens) if tokens else text_item.logprobs
+        if not self.envelope.groups_deltas:
+            self.envelope.emit(kind, {**text_item.location, "delta": text, **logprobs})
+        elif text:
             self.envelope.emit_grouped(kind, text_item.index, text)
-        else:
-            self.envelope.emit(kind, {**text_item.location, "delta": text, **text_item.logprobs})
 
     def has_answer(self) -> bool:
         """Whether there is a message, a summary or a call."""
@@ -288,6 +302,7 @@ class Builder:
         """Frees the output."""
         self.calls, self._text_item, self._queue, self._summary = [], None, [], []
         self._call_ids.clear()
+        self.logprobs = None
         self.envelope.discard()
 
     def abort(self, cause: bytes) -> None:

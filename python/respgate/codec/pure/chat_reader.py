@@ -69,7 +69,12 @@ class ChatReader:
             self._citations = array_of(event, "citations") or self._citations
         for choice in choices:
             if type(choice) is dict and builder.envelope.status == "in_progress":
+                if builder.logprobs:
+                    tokens = array_of(choice.get("logprobs"), "content")
+                    builder.envelope.other_bytes += builder.logprobs.add(tokens)
                 self._choice(choice, is_whole, builder)
+                if builder.logprobs:
+                    builder.write_late_logprobs(builder.logprobs.end_choice())
 
     def _choice(self, choice: Object, is_whole: bool, builder: Builder) -> None:
         self._saw_choice = True
@@ -154,6 +159,8 @@ class ChatReader:
         entries = _call_entries(message)
         for position, entry in enumerate(entries):
             self._tags.flush(builder)
+            if builder.logprobs:
+                builder.logprobs.note_other()
             fragment = _fragment(entry)
             is_listed = is_whole or fragment.index is None and len(entries) > 1
             if is_listed and fragment.name:

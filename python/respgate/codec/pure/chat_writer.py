@@ -53,6 +53,10 @@ def write(request: Request, history: History, controls: Controls, stream: bool) 
     text = request.fields.text
     if text and text.verbosity is not None and controls.allow_or_drop("text.verbosity"):
         body["verbosity"] = text.verbosity
+    if controls.top_logprobs is not None:
+        body["logprobs"] = True
+    if controls.top_logprobs:
+        body["top_logprobs"] = controls.top_logprobs
     if controls.format:
         body["response_format"] = _format(controls.format)
     if tools := history.tools.enabled():

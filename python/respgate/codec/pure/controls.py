@@ -15,6 +15,7 @@ from respgate.codec.pure.tools import sanitise
 from respgate.codec.vocabulary import NEEDS_RESPONSES
 
 _MAX_REPORTED = 32
+_MAX_TOP_LOGPROBS = 20
 
 
 class Format(Struct):
@@ -49,6 +50,7 @@ class Controls:
         if history.format is not None and not request.compacts:
             self.format = within_param("text.format", lambda: self._format(history.format))
         self._report_untranslated(request)
+        self.top_logprobs = self._top_logprobs(request, plan.stream or dialect.quirks.always_stream)
         reasoning = request.fields.reasoning or ReasoningOptions()
         reasons = reasoning.summary is not None or history.effort not in (None, "none")
         needs_room = request.compacts or reasons or self.effort.thinks or history.tools.declared
@@ -60,9 +62,12 @@ class Controls:
         self.max_tokens = (None if plan.checkpoint else request.max_output_tokens) or default
         notes.output_limit = self.max_tokens
 
+    def _rejects(self, name: str) -> bool:
+        return name in self.dialect.quirks.rejects or name in self.effort.rejects
+
     def allow_or_drop(self, name: str) -> bool:
         """Whether the upstream takes this field. If not, it is reported as dropped."""
-        if name in self.dialect.quirks.rejects or name in self.effort.rejects:
+        if self._rejects(name):
             self.notes.drop(name)
             return False
         return True
@@ -143,6 +148,27 @@ class Controls:
         self._history.system.append(Part("text", prompt))
         return Format("json_object") if has_json_mode else None
 
+    def _top_logprobs(self, request: Request, stream: bool) -> int | None:
+        """The alternatives to give for each token. None if no log probabilities are to be read."""
+        top = request.fields.top_logprobs or 0
+        is_included = "message.output_text.logprobs" in (request.fields.include or [])
+        if not (top or is_included) or request.compacts:
+            return None
+        streams_tools = stream and self._history.tools.enabled()
+        if (
+            self.dialect.traits.has_logprobs
+            and not any(map(self._rejects, ("include.logprobs", "logprobs")))
+            and not (streams_tools and self._rejects("include.logprobs.streamed_tools"))
+        ):
+            if not 0 <= top <= _MAX_TOP_LOGPROBS:
+                raise unsupported("top_logprobs", f"must be from 0 to {_MAX_TOP_LOGPROBS}")
+            return top if not top or self.allow_or_drop("top_logprobs") else 0
+        if top:
+            self.notes.drop("top_logprobs")
+        if is_included:
+            self.notes.drop("include.logprobs")
+        return None
+
     def _report_untranslated(self, request: Request) -> None:
         reports_left = _MAX_REPORTED
         for parent, translated in self.dialect.vocabulary.translated.items():
@@ -154,12 +180,8 @@ class Controls:
                     path = f"{parent}.{sanitise(name[:64])}".lstrip(".") or "_"
                     self.notes.drop(path if reports_left else "...")
                     reports_left -= 1
-        if request.fields.top_logprobs:
-            self.notes.drop("top_logprobs")
         if request.fields.truncation not in (None, "auto", "disabled"):
             self.notes.drop("truncation")
-        if "message.output_text.logprobs" in (request.fields.include or []):
-            self.notes.drop("include.logprobs")
         reasoning = request.fields.reasoning or ReasoningOptions()
         if reasoning.context not in (None, "auto", "all_turns"):
             self.notes.drop("reasoning.context")

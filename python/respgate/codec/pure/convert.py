@@ -12,6 +12,7 @@ from respgate.codec.pure.controls import Controls
 from respgate.codec.pure.dialect import Target
 from respgate.codec.pure.envelope import Envelope
 from respgate.codec.pure.history import History
+from respgate.codec.pure.logprobs import Logprobs
 from respgate.codec.pure.messages_reader import MessagesReader
 from respgate.codec.pure.reply import Reply, ReplyReader
 from respgate.codec.pure.request import Request
@@ -34,12 +35,15 @@ class Convertible(Request):
         stream = plan.stream or dialect.quirks.always_stream
         envelope = Envelope(self, dialect.public_name, trace_id, now, plan)
         reader: ReplyReader
+        logprobs = None
         match dialect.protocol:
             case "chat":
                 history = History(self, target, sealer, notes)
                 controls = Controls(self, history, target, plan, notes)
                 body = chat_writer.write(self, history, controls, stream)
                 client_tools, reader = history.tools.client_tools(), ChatReader(dialect)
+                if controls.top_logprobs is not None:
+                    logprobs = Logprobs(controls.top_logprobs)
             case "messages":
                 history = History(self, target, sealer, notes)
                 controls = Controls(self, history, target, plan, notes)
@@ -61,4 +65,5 @@ class Convertible(Request):
         if notes.instruction:
             origin["instruction"] = notes.instruction
         builder = Builder(envelope, sealer, origin, client_tools, self.compacts, plan.checkpoint)
+        builder.logprobs = logprobs
         return body, Reply(reader, builder, notes)

@@ -9,6 +9,7 @@ from respgate.codec.interface import Outcome, ReplySize
 from respgate.codec.json import Object
 from respgate.codec.placeholders import expanded
 from respgate.codec.pure.builder import Builder
+from respgate.codec.pure.logprobs import without_infinities
 from respgate.codec.pure.sse import Splitter
 from respgate.codec.vocabulary import PINGS
 
@@ -138,6 +139,7 @@ class Reply:
         try:
             event = json.decode(payload)
         except ValueError:
+            payload = without_infinities(payload) if self._builder.logprobs else payload
             repaired, self._half_pair = json.replace_lone_surrogates(payload, self._half_pair)
             event = json.decode_object(repaired.decode(errors="replace"))
         if type(event) is not dict:

@@ -22,16 +22,26 @@ class TextItem:
         position = "summary_index" if self.is_reasoning else "content_index"
         self.location: Object = {"item_id": item_id, "output_index": index, position: 0}
         self.logprobs: Object = {"logprobs": []} if kind == "output_text" else {}
+        self._tokens = bytearray()  # in `logprobs` once the text has ended
         self.has_part = False
         self.text = GrowingText()
         self.shown: str | GrowingText | Raw = ""  # the text, once it has ended
         self.annotations: list[Object] = []
         self.state: Object = {}  # what the upstream needs back; sealed with the text
 
+    def add_tokens(self, tokens: bytes) -> Object:
+        """Takes log probabilities, joined by commas. Returns them as a delta has them."""
+        self._tokens += b"," + tokens if self._tokens else tokens
+        return {"logprobs": [Raw(tokens)]}
+
     def shorten(self, envelope: Envelope) -> None:
         """For an item that grows no more."""
         self.shown = envelope.shortened(self.text)
         self.annotations = envelope.shortened_list(self.annotations)
+        if tokens := self._tokens:
+            is_long = envelope.is_long(len(tokens))
+            inside = envelope.long_texts.set_aside(tokens) if is_long else tokens
+            self.logprobs = {"logprobs": [Raw(inside)]}
 
     def part(self) -> Object:
         """The content or summary part as it stands."""
@@ -41,7 +51,7 @@ class TextItem:
                 "type": self.kind,
                 "text": text,
                 "annotations": self.annotations,
-                "logprobs": [],
+                **self.logprobs,
             }
         return (
             {"type": "summary_text", "text": text}

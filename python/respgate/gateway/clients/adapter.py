@@ -56,6 +56,7 @@ class Ending(Struct):
     calls: list[ToolCall]  # those with no `arguments` were cut
     usage: Usage
     size: int  # of the output
+    logprobs: list[Raw]  # each holds those of one text, joined by commas
 
 
 class Writer(Protocol):
@@ -144,6 +145,7 @@ class Adapter:
     ) -> None:
         self._seals: list[str | Raw] = []
         self._calls: dict[int, ToolCall] = {}  # by output index
+        self._logprobs: list[Raw] = []
         self._inner = inner
         inner.use_placeholders(LARGE)
         self._writer = writer
@@ -324,6 +326,8 @@ class Adapter:
             elif not (was_streamed or self._was_stopped):
                 self._write_text(text_of(part, "text"))
             self._flush_text()
+            if logprobs := array_of(part, "logprobs"):
+                self._logprobs.append(Raw(b",".join(large_json.encode_batches(logprobs))))
             for annotation in array_of(part, "annotations"):
                 if text_of(annotation, "type") == "url_citation":
                     self._writer.citation(annotation)
@@ -351,7 +355,9 @@ class Adapter:
         if reason == "end" and self._stop_report and (stop := self._stop_report.matched()):
             reason = "stop_sequence"
         return self._writer.end(
-            Ending(reason, stop, [*self._calls.values()], usage, outcome.output_bytes)
+            Ending(
+                reason, stop, [*self._calls.values()], usage, outcome.output_bytes, self._logprobs
+            )
         )
 
     def _reason(self, outcome: Outcome) -> Reason:
@@ -388,7 +394,7 @@ class Adapter:
 
     def discard(self) -> None:
         self._inner.discard()
-        self._calls, self._seals = {}, []
+        self._calls, self._seals, self._logprobs = {}, [], []
 
 
 _HANDLERS: dict[bytes, Callable[[Adapter, bytes], None]] = {

@@ -29,6 +29,7 @@ _FIELD_NAMES: dict[Protocol, dict[str, str]] = {
         "reasoning.effort": "reasoning_effort",
         "text.format": "response_format",
         "text.verbosity": "verbosity",
+        "include.logprobs": "logprobs",
     },
     "messages": {
         "input.reasoning": "messages.thinking",

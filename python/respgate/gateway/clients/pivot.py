@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from msgspec import Raw, Struct, structs
 
 from respgate.codec import interruption, json
-from respgate.codec.json import Object
+from respgate.codec.json import Object, text_of
 from respgate.codec.refusal import Refusal
 from respgate.gateway import large_json
 from respgate.gateway.clients.request import ClientRequest, is_given
@@ -194,6 +194,19 @@ class Pivot:
             return
         summary = {"summary": "auto"} if wants_summary and effort != "none" else {}
         self.fields["reasoning"] = {"effort": effort, **summary}
+
+    def set_logprobs(self, top: int | None) -> bool:
+        """Asks for log probabilities, if they can be had. Call it after the other settings."""
+        dialect = self._route.dialect
+        effort = dialect.efforts.get(text_of(self.fields.get("reasoning"), "effort"))
+        rejects = (*dialect.quirks.rejects, *(effort.rejects if effort else ()))
+        # Text that the gateway cuts at a stop sequence would no longer match them.
+        if "include.logprobs" in rejects or self.stops:
+            return False
+        self.fields["include"] = ["message.output_text.logprobs"]
+        if top:
+            self.fields["top_logprobs"] = top
+        return True
 
     def set_identifier(self, name: str, value: str | None) -> None:
         """OpenAI takes 64 characters, so a longer value is hashed."""

@@ -12,8 +12,10 @@ upstream_request:
   model: upstream-model
   frequency_penalty: 0.5
   verbosity: low
+  logprobs: true
+  top_logprobs: 2
   tools:
   - {type: function, function: {name: weather, parameters: {type: object, properties: {}}}}
   messages: [{role: user, content: Hi}]
-dropped: [tools.web_search, top_k, max_tool_calls, top_logprobs]
+dropped: [tools.web_search, top_k, max_tool_calls]
 repaired: []

@@ -28,7 +28,7 @@ _TRANSLATED = frozenset(
         *("temperature", "top_p", "frequency_penalty", "presence_penalty", "stop", "n"),
         *("tools", "tool_choice", "parallel_tool_calls", "response_format", "verbosity"),
         *("reasoning_effort", "reasoning", "user", "safety_identifier", "metadata", "modalities"),
-        *("prompt_cache_key", "cache_control", "store", "logprobs", *_SAME_NAME),
+        *("prompt_cache_key", "cache_control", "store", "logprobs", "top_logprobs", *_SAME_NAME),
     )
 )
 _NEEDS_CHAT = ("functions", "function_call", "audio", "web_search_options")
@@ -252,9 +252,8 @@ class Converter:
             text["verbosity"] = verbosity
         if text:
             pivot.fields["text"] = text
-        for name in ("store", "logprobs"):
-            if request.field(name, bool):
-                pivot.drop(name)
+        if request.field("store", bool):
+            pivot.drop("store")
         reasoning = request.field("reasoning", Object)  # OpenRouter's spelling
         pivot.drop_unknown(
             request.field("reasoning", dict[str, Raw]) or {}, ("effort",), "reasoning."
@@ -272,6 +271,11 @@ class Converter:
         for name in ("user", "safety_identifier"):
             pivot.set_identifier(name, request.field(name, str))
         pivot.set_cache_key()
+        is_asked, top = request.field("logprobs", bool), request.field("top_logprobs", int)
+        if not (is_asked and pivot.set_logprobs(top)):
+            for name, value in (("logprobs", is_asked), ("top_logprobs", top)):
+                if value:
+                    pivot.drop(name)
 
 
 def _link(raw: Raw, param: str) -> _Link:

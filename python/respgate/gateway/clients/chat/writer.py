@@ -31,6 +31,10 @@ def _usage(usage: Usage) -> Object:
     }
 
 
+def _logprobs(ending: Ending) -> Object | None:
+    return {"content": ending.logprobs, "refusal": None} if ending.logprobs else None
+
+
 class _Writer:
     """What both forms share. Calls of the custom tools in `as_functions` go out as functions'."""
 
@@ -129,6 +133,8 @@ class StreamWriter(_Writer):
         return due
 
     def end(self, ending: Ending) -> bytes:
+        if logprobs := _logprobs(ending):
+            self._due.append(self._template(b'{},"logprobs":%b' % encode(logprobs)))
         if members := self._closing_members():
             self._chunk(members)
         for call in sorted(ending.calls, key=lambda call: not call.streamed):
@@ -174,7 +180,12 @@ class WholeWriter(_Writer):
         message |= {member: "".join(pieces) for member, pieces in self._texts.items()}
         message |= self._closing_members() | ({"tool_calls": calls} if calls else {})
         finish_reason = self._finish_reason(ending)
-        choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": finish_reason}
+        choice = {
+            "index": 0,
+            "message": message,
+            "logprobs": _logprobs(ending),
+            "finish_reason": finish_reason,
+        }
         completion = {
             "object": "chat.completion",
             "choices": [choice],
