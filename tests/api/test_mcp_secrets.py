@@ -71,3 +71,20 @@ def test_a_native_route_gets_the_credentials_and_nothing_keeps_them(start, upstr
         assert reply.status_code == 200 and "s3cret" not in reply.text, reply.text
         assert "shop.example/<redacted>" in gateway.trace(reply)["prompt"]
     assert gateway.files_with(b"s3cret") == []
+
+
+@pytest.mark.parametrize(
+    "item",
+    [
+        {"type": "additional_tools", "role": "developer", "tools": [TOOL]},
+        {"type": "configuration_update", "tools": {"add": [{"definition": TOOL}]}},
+    ],
+)
+def test_a_server_that_an_item_declares_is_stored_without_them(gateway, upstream, item):
+    conversation = gateway.http.post("/v1/conversations", json={"items": [item]}).json()["id"]
+    first = gateway.ask(item, model="responses")
+    gateway.ask(item, model="responses", previous_response_id=first["id"])
+    gateway.ask(item, model="responses", conversation=conversation)
+    assert all("s3cret-token" in str(request["input"][-1]) for request in upstream.requests)
+    assert "<redacted>" in gateway.http.get(f"/v1/responses/{first['id']}/input_items").text
+    assert gateway.files_with(b"s3cret-token") == []

@@ -191,6 +191,7 @@ class Request(Protocol):
 
         `tools.mcp` and `tools.web_search` for those that it declares, `input.mcp` and
         `input.web_search` for their items, and `input.sealed` for a sealed result.
+        `declared.mcp` is for a server that an input item declares.
         """
 
     @property

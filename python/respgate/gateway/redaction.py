@@ -4,7 +4,11 @@ import re
 from typing import Any
 
 from respgate.codec import json
+from respgate.codec.interface import Request
 from respgate.codec.mcp_secrets import public_tool, public_url
+from respgate.gateway import large_json
+from respgate.gateway.history.runs import rewritten
+from respgate.gateway.memory import Reservation
 
 _FIELD = re.compile(rb'"(?:authorization|authorization_token|headers|server_url|mcp_servers)"')
 
@@ -29,6 +33,19 @@ def _redact(root: Any) -> bool:
                 has_changed = True
             stack += value.values()
     return has_changed
+
+
+def _redacted_items(items: bytes) -> bytes:
+    decoded = large_json.decode(b"[%b]" % items, list[Any], "input")
+    _redact(decoded)
+    return b",".join(large_json.encode_batches(decoded))
+
+
+async def storable(memory: Reservation, request: Request, items: bytes) -> bytes:
+    """Items of this request, joined by commas, as they may be kept."""
+    if "declared.mcp" not in request.hosted:
+        return items
+    return await rewritten(memory, _redacted_items, items)
 
 
 def redacted_prompt(start: bytes, body: bytes) -> bytes:

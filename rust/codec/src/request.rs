@@ -132,6 +132,19 @@ fn note_ttl(holder: Value, longest: &mut &'static str) {
     }
 }
 
+/// The tools that an input item declares.
+fn for_each_tool_of(item: Value, mut visit: impl FnMut(Value)) {
+    match &*item.get("type").name() {
+        b"additional_tools" | b"tool_search_output" => item.get("tools").items().for_each(visit),
+        b"configuration_update" => {
+            let update = item.get("tools");
+            let entries = update.get("replace").items().chain(update.get("add").items());
+            entries.for_each(|entry| visit(entry.get("definition")));
+        }
+        _ => {}
+    }
+}
+
 fn note_hosted(field: &str, kind: &str, hosted: &mut Vec<String>) {
     if let Some(family) = ["mcp", "web_search", "sealed"].iter().find(|it| kind.starts_with(*it)) {
         let name = format!("{field}.{family}");
@@ -281,7 +294,12 @@ impl Request {
                 "function_call_output" | "custom_tool_call_output" => parts = item.get("output"),
                 _ if is_reference(item, &kind) => self.references.push(item.span()),
                 "additional_tools" | "tool_search_output" | "configuration_update" => {
-                    self.has_input_tools = true
+                    self.has_input_tools = true;
+                    for_each_tool_of(item, |tool| {
+                        if tool.get("type").string() == "mcp" {
+                            note_hosted("declared", "mcp", &mut self.hosted);
+                        }
+                    });
                 }
                 "" | "message" | "agent_message" => parts = item.get("content"),
                 _ if kind.starts_with("mcp_") => note_hosted("input", &kind, &mut self.hosted),
@@ -326,19 +344,8 @@ impl Request {
             return b"[]".into();
         }
         let mut out = vec![b'['];
-        let mut add = |tool: Value| put!(&mut out, tool.raw(), ",");
         for item in self.input().items() {
-            match &*item.get("type").name() {
-                b"additional_tools" | b"tool_search_output" => {
-                    item.get("tools").items().for_each(&mut add)
-                }
-                b"configuration_update" => {
-                    let update = item.get("tools");
-                    let entries = update.get("replace").items().chain(update.get("add").items());
-                    entries.for_each(|entry| add(entry.get("definition")));
-                }
-                _ => {}
-            }
+            for_each_tool_of(item, |tool| put!(&mut out, tool.raw(), ","));
         }
         close(&mut out, b']');
         out

@@ -12,6 +12,7 @@ from respgate.codec.limits import MAX_VALUES, check_name
 from respgate.codec.refusal import Refusal
 from respgate.codec.vocabulary import CHECKPOINT, TOOL_RESULT
 
+_DECLARING_ITEMS = ("additional_tools", "tool_search_output", "configuration_update")
 _MEDIA_FIELDS = ("image_url", "file_data", "audio_url", "video_url")
 _CACHE_FIELDS = ("cache_control", "prompt_cache_options", "prompt_cache_breakpoint")
 _NAMES = ("model", "type", "previous_response_id", "service_tier")
@@ -100,6 +101,16 @@ def _conversation_id(fields: RequestFields) -> str | None:
         raise unsupported("conversation", "must be an id, or an object with an 'id'")
     check_name(name, "conversation")
     return name
+
+
+def _tools_of(item: Any) -> list[Any]:
+    """The tools that an input item declares."""
+    kind = text_of(item, "type")
+    if kind != "configuration_update":
+        return array_of(item, "tools") if kind in _DECLARING_ITEMS else []
+    update = object_of(item, "tools")
+    entries = array_of(update, "replace") + array_of(update, "add")
+    return [object_of(entry, "definition") for entry in entries]
 
 
 def _parts_of(item: Object) -> list[Any]:
@@ -222,6 +233,9 @@ class Request:
                 self._note_hosted("input", kind)
             elif kind.startswith("mcp_"):
                 self._note_hosted("input", kind)
+            elif kind in _DECLARING_ITEMS:
+                if any(text_of(tool, "type") == "mcp" for tool in _tools_of(item)):
+                    self._note_hosted("declared", "mcp")
             elif is_reference(item):
                 self._references.append(Slot(self.input, index))
                 continue
@@ -240,16 +254,7 @@ class Request:
 
     def input_tools(self) -> list[Any]:
         """The tools that input items declare, beside those in `tools`."""
-        tools: list[Any] = []
-        for item in self.input:
-            kind = text_of(item, "type")
-            if kind in ("additional_tools", "tool_search_output"):
-                tools += array_of(item, "tools")
-            elif kind == "configuration_update":
-                update = object_of(item, "tools")
-                entries = array_of(update, "replace") + array_of(update, "add")
-                tools += (object_of(entry, "definition") for entry in entries)
-        return tools
+        return [tool for item in self.input for tool in _tools_of(item)]
 
     @property
     def references(self) -> list[bytes]:

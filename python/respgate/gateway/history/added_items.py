@@ -15,6 +15,7 @@ from respgate.gateway.history.items import dereference
 from respgate.gateway.history.steps import Steps, run_steps
 from respgate.gateway.memory import Reservation
 from respgate.gateway.offload import offload_if_costly
+from respgate.gateway.redaction import storable
 from respgate.store.store import Store
 
 _MOST_ITEMS = 20
@@ -111,4 +112,4 @@ async def parse_body(
     replacements = await dereference(request, owner, store, memory)
     size = request.size + sum(map(len, replacements or ()))
     run = await offload_if_costly(size, request.items, replacements)
-    return Body(run, request.metadata or b"{}", dropped)
+    return Body(await storable(memory, request, run), request.metadata or b"{}", dropped)

@@ -17,6 +17,7 @@ from respgate.gateway.history.socket_history import LastResponse, SocketHistory
 from respgate.gateway.history.steps import STEP_BYTES, Steps, run_steps
 from respgate.gateway.memory import BODY_COPIES
 from respgate.gateway.offload import MAX_BODY, offload_if_costly
+from respgate.gateway.redaction import storable
 from respgate.gateway.request_work import IN_PYTHON
 from respgate.store.columns import BrokenChain
 from respgate.store.responses import History
@@ -121,7 +122,9 @@ class Chain:
             self._parent = previous
         elif conversation and self._answers:
             self._turn = Turn(self._ctx, conversation)
-            history = await self._turn.begin(given, request.compacts)
+            history = await self._turn.begin(
+                await storable(memory, request, given), request.compacts
+            )
         elif conversation:
             history, _ = await prompt_of(conversation, self._owner, self._store, memory)
         if socket:
@@ -131,17 +134,20 @@ class Chain:
         differs = differs or bool(history)
         del history
         if self._stores:
-            self._given = given if self._parent or self._turn else whole
+            self._given = await storable(
+                memory, request, given if self._parent or self._turn else whole
+            )
             memory.hold("given", len(self._given))
         request, whole = await self._inline(request, whole, differs)
         if request.compacts:
-            self._preamble = await request_work.run(memory, IN_PYTHON, request, _preamble, request)
+            preamble = await request_work.run(memory, IN_PYTHON, request, _preamble, request)
+            self._preamble = await storable(memory, request, preamble)
             memory.hold("preamble", len(self._preamble))
         self._may_summarise = request.compact_threshold is not None
         may_restart = (self._stores or socket) and (self._may_summarise or self._is_trimmed)
         if may_restart or self._stores and self._parent:
             self._prompt = Retained(self._store, self._owner, memory, "prompt")
-            await self._prompt.write(whole)
+            await self._prompt.write(await storable(memory, request, whole))
         return request
 
     async def _inline(self, request: Request, whole: bytes, differs: bool) -> tuple[Request, bytes]:
