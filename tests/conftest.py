@@ -5,6 +5,7 @@ import pytest
 
 from tests.support.codec import ENGINES, Codec
 from tests.support.gateway import Gateway, merged, standard_config
+from tests.support.search import SearchEngine
 from tests.support.upstream import Upstream
 from tests.support.wire import SHARED
 
@@ -80,6 +81,58 @@ def shared_gateway(engine, shared_upstream, tmp_path_factory):
 @pytest.fixture
 def gateway(shared_gateway, upstream):
     return shared_gateway
+
+
+@pytest.fixture(scope="session")
+def shared_searxng():
+    server = SearchEngine()
+    yield server
+    server.shutdown()
+    server.server_close()
+
+
+@pytest.fixture
+def searxng(shared_searxng):
+    shared_searxng.reset()
+    return shared_searxng
+
+
+@pytest.fixture(scope="session")
+def shared_searcher(engine, shared_upstream, shared_searxng, tmp_path_factory):
+    url = shared_upstream.url
+    changes = {
+        "upstreams": {
+            "vllm": {"protocol": "responses", "base_url": url, "profile": "vllm"},
+            "gemini": {"protocol": "chat", "base_url": url, "profile": "gemini"},
+        },
+        "models": {
+            "vllm": {"routes": [{"upstream": "vllm", "model": "m"}]},
+            "gemini": {"routes": [{"upstream": "gemini", "model": "gemini-3-pro"}]},
+            **{
+                f"{first}-first": {
+                    "routes": [{"upstream": first, "model": "m"}],
+                    "fallbacks": [then],
+                }
+                for first, then in (("chat", "responses"), ("responses", "messages"))
+            },
+        },
+        "keys": {
+            "slow": {"key_env": "SLOW", "tokens_per_minute": 5000},
+            "poor": {"key_env": "POOR", "monthly_budget": 0.5, "models": ["chat"]},
+        },
+        "retries": {"cooldown": 0},
+        "tools": {"search": shared_searxng.settings | {"price": 0.01}, "max_rounds": 4},
+    }
+    config, keys = merged(standard_config(url), changes), {"SLOW": "slow", "POOR": "poor"}
+    gateway = Gateway(engine, tmp_path_factory.mktemp("gateway"), config, keys)
+    yield gateway.start()
+    _finish(gateway)
+
+
+@pytest.fixture
+def searcher(shared_searcher, upstream, searxng):
+    """A gateway that has a search engine."""
+    return shared_searcher
 
 
 @pytest.fixture

@@ -51,6 +51,7 @@ class Quirks(Struct, frozen=True, forbid_unknown_fields=True):
     file_part: Literal["file", "image_url", "document_url"] = "file"
     original_detail: bool = False
     always_stream: bool = False
+    hosted_tools: bool = True
     cache_breakpoints: bool = False
     cache_control: bool = False
     fetches: tuple[Literal["image", "pdf", "video"], ...] = ("image", "video")

@@ -56,6 +56,7 @@ class Attempt:
         if queued_ms := ctx.trace.queued_ms:
             earlier = sum(attempt.queued_ms for attempt in ctx.trace.attempts)
             self._record.queued_ms = round(queued_ms - earlier, 3)
+        self._record.round = ctx.round
         ctx.trace.attempts.append(self._record)
         ctx.downstream.patience = route.upstream.settings.idle_timeout
         self._until_count = STEP  # bytes that may be read before the reply's memory is counted

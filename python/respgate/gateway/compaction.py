@@ -7,13 +7,13 @@ from msgspec import Raw
 from respgate.codec.dialect import Plan
 from respgate.codec.interface import Request, ResponsesReply
 from respgate.gateway import large_json
-from respgate.gateway.clients.responses import ResponsesTranslator
 from respgate.gateway.context import RequestContext
 from respgate.gateway.failover import Failover
 from respgate.gateway.history import rewrites
 from respgate.gateway.history.items import as_listed
 from respgate.gateway.request_work import IN_ENGINE, IN_PYTHON, run
 from respgate.gateway.routing.route import Route
+from respgate.gateway.tools.rounds import translator_for
 
 _ASSUMED_WINDOW = 128_000
 _DEFAULT_THRESHOLD = 0.8  # of the context window
@@ -33,7 +33,7 @@ async def _summarise(
     """The finished reply, whose only output is the compaction item."""
     if not request.compacts:
         request = await _rewritten(ctx, request, rewrites.appended, rewrites.TRIGGER)
-    translator = ResponsesTranslator(ctx, request, Plan(stream=False, checkpoint=checkpoint))
+    translator, _ = translator_for(ctx, request, Plan(stream=False, checkpoint=checkpoint))
     attempt = await Failover(ctx, routes, translator).first_output(for_client=False)
     await attempt.relay()
     return translator.reply
@@ -51,11 +51,12 @@ async def compact_if_due(
 
     if request.compacts or not request.generate or not any(map(is_due, routes)):
         return request, plan
-    translated = await Failover(ctx, routes, ResponsesTranslator(ctx, request, plan)).dry_run()
-    if not is_due(translated.route):
+    translator, rounds = translator_for(ctx, request, plan)
+    translated = await Failover(ctx, routes, translator).dry_run()
+    if not is_due(translated.route) or rounds and rounds.answers_approval:  # that call is due first
         return request, plan
     ctx.downstream.attach(translated.reply)  # for heartbeats while the summary is written
-    del translated
+    del translated, translator, rounds
     reply = await _summarise(ctx, routes, request, checkpoint=True)
     summary = await ctx.downstream.call(reply.output)
     request = await _rewritten(ctx, request, rewrites.appended, summary)

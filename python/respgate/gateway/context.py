@@ -1,9 +1,10 @@
 """What one model request carries through the pipeline, and how it is wound up however it ends."""
 
 import asyncio
+import contextlib
 import math
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 
 import msgspec
 
@@ -37,6 +38,7 @@ class RequestContext(OpenRequest):
         self.reply_memory: ReplyMemory | None = None  # once a reply is large enough to count
         self.place: Places | None = None  # where it holds one, until an attempt ends
         self.unlock: Callable[[], Awaitable[None]] | None = None  # frees its conversation
+        self.round = 1  # of its tool loop
         self._is_answered = False  # only the last bytes remain
         self._is_settling = False  # which nothing may interrupt
         self._paused_seconds = 0.0
@@ -50,6 +52,8 @@ class RequestContext(OpenRequest):
                 last = await self._answer(handler)
             except BUGS as raised:
                 error = as_api_error(raised, self.trace.id)
+                if self.trace.tool_calls:  # a retry would run them again
+                    error.should_retry = False
                 if not self.downstream.is_in_band(error):
                     raise error from None
                 self.trace.outcome, last = error.code, await self.downstream.error_events(error)
@@ -159,6 +163,15 @@ class RequestContext(OpenRequest):
         """Waits for an upstream's sake, so the time is not counted as the gateway's overhead."""
         self._paused_seconds += seconds
         await asyncio.sleep(seconds)
+
+    @contextlib.contextmanager
+    def waiting(self) -> Iterator[None]:
+        """For a wait on a tool, which is not the gateway's overhead either."""
+        started = time.monotonic()
+        try:
+            yield
+        finally:
+            self._paused_seconds += time.monotonic() - started
 
     def is_due(self, now: float) -> bool:
         return self._next_tick <= now or self.timeout.expires_at <= now

@@ -30,9 +30,15 @@ class Translator(Protocol):
 
 
 class Failover:
-    """One request's way through its routes. `routes` has the model's own first."""
+    """One request's way through its routes. `routes` has the model's own first.
 
-    def __init__(self, ctx: RequestContext, routes: list[Route], translator: Translator) -> None:
+    The deadline for retries counts from `since`, if that is later than the request's start.
+    """
+
+    def __init__(
+        self, ctx: RequestContext, routes: list[Route], translator: Translator, since: float = 0
+    ) -> None:
+        self._since = since
         self._ctx = ctx
         self._routes = routes
         self._translator = translator
@@ -54,7 +60,7 @@ class Failover:
             if route and (attempt := await self._try(route, for_client)):
                 attempt.route.health.record_success()
                 ctx.trace.model, ctx.trace.pattern = attempt.route.name, attempt.route.counted_as
-                if for_client:
+                if for_client and ctx.trace.first_token_ms is None:
                     ctx.trace.first_token_ms = ctx.elapsed_ms()
                 return attempt
             ctx.free_place()
@@ -227,7 +233,8 @@ class Failover:
             return
         soonest = min(failure.retry_after or 0 for _, failure in failed)
         wait = soonest + _FIRST_BACKOFF * 2**rounds * random.uniform(0.5, 1)
-        if time.monotonic() + wait > ctx.started + ctx.trace.queued_ms / 1000 + policy.deadline:
+        since = max(self._since, ctx.started + ctx.trace.queued_ms / 1000)
+        if time.monotonic() + wait > since + policy.deadline:
             return
         self._pending = [route for route, failure in failed if (failure.retry_after or 0) <= wait]
         budget.spend(len(self._pending))

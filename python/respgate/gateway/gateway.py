@@ -19,6 +19,7 @@ from respgate.gateway.memory import MemoryBudget, Reservation
 from respgate.gateway.routing.catalog import Catalog
 from respgate.gateway.routing.concurrency import Concurrency
 from respgate.gateway.routing.health import RetryBudget
+from respgate.gateway.tools.search_engines import SearchEngine
 from respgate.store import conversations
 from respgate.store.drafts import RENEW_SECONDS
 from respgate.store.store import Store
@@ -30,13 +31,14 @@ _LEAST_SLOTS = 128  # that fit in any `max_buffered_bytes`
 
 
 class Gateway:
-    """Owns the worker's services. A reload replaces `config` and `catalog`, and nothing else."""
+    """Owns the worker's services. A reload replaces only `config`, `catalog` and `search`."""
 
     def __init__(self, config: Config) -> None:
         self.config = config
         self.store = Store(config)
         self.authenticator = Authenticator(config, self.store)
         self.catalog = Catalog(config)
+        self.search = SearchEngine(config.tools.search) if config.tools.search else None
         self.concurrency = Concurrency(config)
         self.limits = Limits(self.store)
         self.recorder = Recorder(config, self.store)
@@ -94,6 +96,8 @@ class Gateway:
         self.retry_budget.tick()
         for upstream in self.catalog.upstreams.values():
             upstream.tick()
+        if self.search:
+            self.search.pool.trim()
 
     async def _sweep(self) -> None:
         await self.store.sweep(self.config)
@@ -106,12 +110,18 @@ class Gateway:
     def reconfigure(self, config: Config) -> None:
         """Requests that are under way keep the routes that they have."""
         catalog = Catalog(config)
+        search = SearchEngine(config.tools.search) if config.tools.search else None
         self.authenticator.configure(config)
         self.concurrency.configure(config)
         self.memory.limit = config.server.max_buffered_bytes
         self.store.cap.limit = config.storage.response_bytes_per_key
+        self._close_pools()
+        self.config, self.catalog, self.search = config, catalog, search
+
+    def _close_pools(self) -> None:
         self.catalog.close()
-        self.config, self.catalog = config, catalog
+        if self.search:
+            self.search.pool.close()
 
     async def close(self) -> None:
         """Saves what is unsaved, and closes the connections."""
@@ -119,7 +129,7 @@ class Gateway:
         for task in self._periodic_tasks:
             task.cancel()
         await self.recorder.close()
-        self.catalog.close()
+        self._close_pools()
         self.concurrency.close()
         await self.store.close()
 

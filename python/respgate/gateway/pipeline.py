@@ -17,7 +17,7 @@ from respgate.gateway.access.ownership import claim_ids
 from respgate.gateway.attempt import UpstreamRequest
 from respgate.gateway.background.job import run_in_background
 from respgate.gateway.clients.embeddings import EmbeddingsRequest, EmbeddingsTranslator
-from respgate.gateway.clients.responses import ResponsesTranslator, split_at_calls
+from respgate.gateway.clients.responses import split_at_calls
 from respgate.gateway.clients.table import TRANSLATORS
 from respgate.gateway.clients.translator import ClientTranslator
 from respgate.gateway.compaction import compact_if_due, compacted
@@ -27,6 +27,8 @@ from respgate.gateway.history.chain import Chain
 from respgate.gateway.history.socket_history import SocketHistory
 from respgate.gateway.routing.route import Route
 from respgate.gateway.routing.token_count import count_upstream
+from respgate.gateway.tools.loop import first_output
+from respgate.gateway.tools.rounds import translator_for
 
 
 async def respond(ctx: RequestContext, socket: SocketHistory | None = None) -> bytes:
@@ -51,20 +53,20 @@ async def respond(ctx: RequestContext, socket: SocketHistory | None = None) -> b
         request, plan = await compact_if_due(ctx, routes, request, plan)
 
     # Route: convert the request for each route in turn, until one gives output.
-    translator = ResponsesTranslator(ctx, request, plan)
-    failover = Failover(ctx, routes, translator)
-    attempt = await failover.first_output() if request.generate else None
-    route = attempt.route if attempt else (await failover.dry_run()).route
+    translator, rounds = translator_for(ctx, request, plan)
+    rounds = None if request.compacts else rounds  # a summary runs no tool
+    attempt = await first_output(ctx, routes, translator, rounds) if request.generate else None
+    route = attempt.route if attempt else (await Failover(ctx, routes, translator).dry_run()).route
     reply, uses_hosted_tools = translator.reply, translator.uses_hosted_tools
-    del request, translator, failover  # the body is not kept while the answer streams
+    del request, translator, rounds  # only a tool loop keeps the body while the answer streams
 
-    # Relay: each read from the upstream becomes one write to the client.
+    # Relay: each read from the upstream becomes one write to the client. A tool loop goes round.
     events = b""
     if attempt:
         ctx.release_body()
         if not reply.ended:
             chain.save_input_early()
-        events = await attempt.relay()
+        events, route = await attempt.relay(), attempt.route
     else:
         ctx.downstream.attach(reply)
 
@@ -94,12 +96,12 @@ async def respond_in_kind(ctx: RequestContext, headers: dict[str, str]) -> bytes
     """Answers a Messages or Chat request. These send their whole history, so none is resolved."""
     translator, routes = await _admit_in_kind(ctx, headers)
     ctx.trace.stream = translator.stream
-    attempt = await Failover(ctx, routes, translator).first_output()
+    attempt = await first_output(ctx, routes, translator, translator.rounds)
     save_state = translator.state_saver()
     del translator  # the body is not kept while the answer streams
     ctx.release_body()
     events = await attempt.relay()
-    if save_state and (storing := save_state(attempt)):
+    if save_state and (storing := save_state(attempt.route, attempt.reply)):
         if events:
             await ctx.downstream.send(events)  # tokens never wait for the disk
         events = b""
@@ -175,7 +177,7 @@ async def dry_run(ctx: RequestContext, headers: dict[str, str] | None = None) ->
         client, routes = await _admit_in_kind(ctx, headers or {})
         return await Failover(ctx, routes, client).dry_run()
     request, routes = await _resolve_unstored(ctx)
-    translator = ResponsesTranslator(ctx, request, Plan(request.stream))
+    translator, _ = translator_for(ctx, request, Plan(request.stream))
     return await Failover(ctx, routes, translator).dry_run()
 
 

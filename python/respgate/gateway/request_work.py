@@ -90,9 +90,14 @@ def parse_responses(memory: Reservation, body: bytes) -> Awaitable[Request]:
     return parse(memory, IN_ENGINE, body, functools.partial(engine.parse, body))
 
 
-def with_items(memory: Reservation, request: Request, items: bytes) -> Awaitable[Request]:
+def with_items(
+    memory: Reservation, request: Request, items: bytes, members: bytes = b""
+) -> Awaitable[Request]:
     """`Request.with_items`. The caller counts the copies of `items`."""
-    read = functools.partial(request.with_items, items)
+
+    def read(most_values: int) -> Request:
+        return request.with_items(items, most_values, members)
+
     if cost_of(IN_ENGINE, request) > MOST_ON_LOOP:
         return _parse_on_thread(memory, IN_ENGINE, items, read, request)
     return parse(memory, IN_ENGINE, items, read)

@@ -23,6 +23,17 @@ class AttemptRecord(Struct, gc=False):
     status: int = 0  # the upstream's; zero if it never answered
     outcome: str = "cancelled"
     queued_ms: float = 0  # before `start_ms`
+    round: int = 1  # a model is asked again after each run of the gateway's tools
+
+
+class ToolRecord(Struct, gc=False):
+    """One call of a tool that the gateway ran, without its arguments or its result."""
+
+    name: str
+    round: int  # that made the call; zero for one that was approved earlier
+    start_ms: float
+    duration_ms: float = 0
+    outcome: str = "cancelled"
 
 
 class SkipRecord(Struct, gc=False):
@@ -58,6 +69,7 @@ class Trace(Struct, gc=False):
     queued_ms: float = 0  # in all, for a place under `max_concurrency`
     attempts: list[AttemptRecord] = []
     skipped: list[SkipRecord] = []
+    tool_calls: list[ToolRecord] = []
     usage: Usage | None = None
     cost: float = 0
     dropped: list[str] = []

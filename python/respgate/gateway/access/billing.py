@@ -30,13 +30,14 @@ def usage_of(outcome: Outcome, input_tokens: int, was_cut: bool) -> Usage:
 class Bill:
     """Owns the request's lease, and the usage and cost in its trace."""
 
-    __slots__ = ("_caller", "_lease", "_limits", "_trace")
+    __slots__ = ("_caller", "_lease", "_limits", "_spent", "_trace")
 
     def __init__(self, limits: Limits, caller: Caller, trace: Trace) -> None:
         self._limits = limits
         self._caller = caller
         self._trace = trace
         self._lease: Lease | None = None
+        self._spent = 0.0  # by the rounds before this one
 
     async def admit(self) -> None:
         """Raises a 429 if the key is at a limit. It comes before the body is read."""
@@ -58,10 +59,22 @@ class Bill:
         if self._lease:
             await self._limits.hold_tokens(self._lease, input_tokens)
 
+    async def start_round(self, input_tokens: int) -> None:
+        """For a tool loop: what it has used so far counts as another request's use would."""
+        self._spent = self._trace.cost
+        if self._lease:
+            await self._limits.hold_tokens(self._lease, input_tokens, self._tokens())
+
+    def _tokens(self) -> int:
+        usage = self._trace.usage
+        return usage.input_tokens + usage.output_tokens if usage else 0
+
     async def hold(self, tariff: Tariff | None, terms: Terms) -> None:
         """Holds what the next attempt may cost against the key's budget."""
         if self._lease and tariff and self._caller.has_budget:
-            await self._limits.hold(self._lease, self._trace.cost + tariff.estimate(terms))
+            await self._limits.hold(
+                self._lease, self._trace.cost + tariff.estimate(terms), self._spent
+            )
 
     def charge(
         self, tariff: Tariff | None, terms: Terms, outcome: Outcome, items: bytes, was_cut: bool
@@ -73,9 +86,11 @@ class Bill:
         trace.cost += cost_of(tariff, usage, outcome.report, items, terms)
         trace.usage = trace.usage.plus(usage) if trace.usage else usage
 
+    def charge_fee(self, fee: float) -> None:
+        """Adds a call of a tool that the gateway runs."""
+        self._trace.cost += fee
+
     async def settle(self) -> None:
         """Swaps what the request holds of its key's limits for what it used."""
         if self._lease:
-            usage = self._trace.usage
-            tokens = usage.input_tokens + usage.output_tokens if usage else 0
-            await self._limits.settle(self._lease, tokens, self._trace.cost)
+            await self._limits.settle(self._lease, self._tokens(), self._trace.cost)

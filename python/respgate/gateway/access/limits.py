@@ -54,16 +54,31 @@ def _budget_spent() -> ApiError:
 class Lease:
     """What an admitted request holds of its key's limits until it settles."""
 
-    __slots__ = ("grant", "held", "last_epoch", "owner", "streams", "tokens", "tokens_until")
+    __slots__ = (
+        "grant",
+        "held",
+        "last_epoch",
+        "owner",
+        "streams",
+        "tokens",
+        "tokens_until",
+        "used",
+    )
 
     def __init__(self, owner: str, grant: Grant, last_epoch: int) -> None:
         self.owner = owner
         self.grant = grant
         self.tokens = 0
         self.tokens_until = 0.0
+        self.used = 0  # tokens that are already counted for good
         self.streams = 1 if grant.open_streams else 0
         self.held = 0  # of the budget
         self.last_epoch = last_epoch
+
+    def token_step(self, used: int, estimate: int, now: float) -> Step:
+        """Swaps the estimate that it holds for what has been used, and for a new one."""
+        refund = self.tokens if now < self.tokens_until else 0
+        return Step(_TOKENS, used - self.used + estimate - refund, now + _MINUTE)
 
     def epochs(self, now: float) -> range:
         """The half-minutes in which it is still counted."""
@@ -109,31 +124,36 @@ class Limits:
         self._open.add(lease)
         return lease
 
-    async def hold_tokens(self, lease: Lease, estimate: int) -> None:
-        """A 429 if others have reached the key's token limit since the request was admitted."""
+    async def hold_tokens(self, lease: Lease, estimate: int, used: int = 0) -> None:
+        """A 429 if others, or the `used` of its earlier rounds, have reached the token limit."""
         if not (limit := lease.grant.tokens_per_minute):
             return
         now = time.time()
-        counts = await self._add(lease.owner, [Step(_TOKENS, estimate, now + _MINUTE)], now)
-        lease.tokens, lease.tokens_until = estimate, counts[_TOKENS].expiry
+        counts = await self._add(lease.owner, [lease.token_step(used, estimate, now)], now)
+        lease.tokens, lease.tokens_until, lease.used = estimate, counts[_TOKENS].expiry, used
         if counts[_TOKENS].value - estimate >= limit:
-            await self._uncount_request(lease, now)
+            if not used:
+                await self._uncount_request(lease, now)
             raise _rate_limited(f"{limit} tokens a minute", lease.tokens_until - now)
 
     async def _uncount_request(self, lease: Lease, now: float) -> None:
         if lease.grant.requests_per_minute:
             await self._add(lease.owner, [Step(_REQUESTS, -1)], now)
 
-    async def hold(self, lease: Lease, cost: float) -> None:
-        """Sets what the request may cost in all. A 429 if others have spent or hold the budget."""
+    async def hold(self, lease: Lease, cost: float, used: float = 0) -> None:
+        """Sets what the request may cost in all, of which its earlier rounds have `used` some.
+
+        A 429 if those and other requests have spent or hold the budget.
+        """
         now, grant, is_first = time.time(), lease.grant, not lease.held
-        change = round(cost * NANO) - lease.held
-        if grant.monthly_budget is None or change <= 0:
+        change = max(round(cost * NANO) - lease.held, 0)
+        if grant.monthly_budget is None or not (change or used):
             return
         lease.held += change
         steps = [Step(_SPEND), *_epoch_steps(_HELD, change, lease.epochs(now))]
         counts = await self._add(lease.owner, steps, now)
-        spent, held = counts[_SPEND].value, counts.get(_slot(_HELD, _epoch(now)))
+        spent = counts[_SPEND].value + round(used * NANO)
+        held = counts.get(_slot(_HELD, _epoch(now)))
         if spent + (held.value - lease.held if held else 0) < grant.monthly_budget * NANO:
             return
         if is_first:
@@ -169,8 +189,7 @@ class Limits:
         steps = _epoch_steps(_OPEN, -lease.streams, lease.epochs(now))
         steps += _epoch_steps(_HELD, -lease.held, lease.epochs(now))
         if grant.tokens_per_minute:
-            refund = lease.tokens if now < lease.tokens_until else 0
-            steps.append(Step(_TOKENS, tokens - refund, now + _MINUTE))
+            steps.append(lease.token_step(tokens, 0, now))
         if grant.monthly_budget:
             self._update_month(now)
             steps.append(Step(_SPEND, round(cost * NANO), self._month_end))

@@ -68,6 +68,9 @@ class Writer(Protocol):
 
     def citation(self, annotation: Object) -> None: ...
 
+    def search(self, item: Object) -> None:
+        """A `web_search_call` that the gateway ran, with its results."""
+
     def thinking(self, *texts: str) -> None: ...
 
     def end_thinking(self, sealed: str | Raw) -> None:
@@ -156,37 +159,42 @@ class Adapter:
         self._trace_id = trace_id
         self._input_tokens = input_tokens
         self._streamed_items: set[int] = set()
+        self._finished = 0  # of an unstreamed reply's items
         self._has_refusal = False
-        self._was_stopped = False
+        self.was_stopped = False  # by a stop sequence
         self._error: bytes | None = None
 
     @property
     def ended(self) -> bool:
-        return self._was_stopped or self._error is not None or self._inner.ended
+        return self.was_stopped or self._error is not None or self._inner.ended
 
     @property
     def error(self) -> bytes | None:
-        return None if self._was_stopped else self._error or self._inner.error
+        return None if self.was_stopped else self._error or self._inner.error
 
     def feed(self, data: bytes, last: bool) -> bytes:
         if self.ended:
             return b""
         if self._stop_report:
             self._stop_report.feed(data)
-        events = self._inner.feed(data, last)
+        return self.write(self._inner.feed(data, last))
+
+    def write(self, events: bytes) -> bytes:
+        """The client's events for these. A tool loop also has some between its rounds."""
         try:
             if self._stream:
                 for event in _split(events):
                     name, _, payload = event.partition(b"\ndata: ")
                     if handle := _HANDLERS.get(name):
                         handle(self, payload)
-                        if self._was_stopped:
+                        if self.was_stopped:
                             break
             elif self._inner.ended and not self._inner.error:
                 items = b"".join((b"[", self._inner.output(), b"]"))
-                for index, item in enumerate(_decode_items(items)):
-                    if not self._was_stopped:
-                        self._finish_item(index, item)
+                for item in _decode_items(items)[self._finished :]:
+                    if not self.was_stopped:
+                        self._finish_item(self._finished, item)
+                    self._finished += 1
         except ValueError:  # a native route's events are the upstream's own
             self._fail("The upstream sent an event that the gateway cannot read.")
         del events  # joining the client's needs the room
@@ -202,13 +210,13 @@ class Adapter:
             self._writer.text(*event.deltas)
             return
         for text in event.deltas:
-            if not self._was_stopped:
+            if not self.was_stopped:
                 self._write_text(text)
 
     def _write_text(self, text: str) -> None:
         if self._stops and not self._calls:
             text = self._stops.feed(text)
-            self._was_stopped = self._stops.matched is not None
+            self.was_stopped = self._stops.matched is not None
         if text:
             self._writer.text(text)
 
@@ -306,6 +314,8 @@ class Adapter:
                         self._writer.thinking(text)
                 self._writer.end_thinking(sealed := item.get("encrypted_content", ""))
                 self._seals += [sealed] if sealed else []
+            case "web_search_call" if "results" in item or "error_code" in item:
+                self._writer.search(item)
             case "function_call" | "custom_tool_call":
                 self._finish_call(self._call(index, item), item)
 
@@ -323,7 +333,7 @@ class Adapter:
             if not was_streamed and (refusal := text_of(part, "refusal")):
                 self._has_refusal = True
                 self._writer.refusal(refusal)
-            elif not (was_streamed or self._was_stopped):
+            elif not (was_streamed or self.was_stopped):
                 self._write_text(text_of(part, "text"))
             self._flush_text()
             if logprobs := array_of(part, "logprobs"):
@@ -361,7 +371,7 @@ class Adapter:
         )
 
     def _reason(self, outcome: Outcome) -> Reason:
-        if self._was_stopped:
+        if self.was_stopped:
             return "stop_sequence"
         if outcome.status == "incomplete":
             is_filtered = self._inner.incomplete_reason == "content_filter"
@@ -372,7 +382,7 @@ class Adapter:
 
     def outcome(self) -> Outcome:
         outcome = self._inner.outcome()
-        if not self._was_stopped:
+        if not self.was_stopped:
             return outcome
         # If the upstream was still writing, its count of the output is an early one.
         is_early = outcome.usage and outcome.status == "in_progress"

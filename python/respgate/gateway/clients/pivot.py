@@ -254,7 +254,7 @@ class Pivot:
         if (tool := _TOOL.match(param)) and int(tool[1]) < len(self.tool_origins):
             member = param[tool.end() :]
             if self._request.protocol == "messages":
-                member = member.replace(".parameters", ".input_schema", 1)
+                member = member.replace(".parameters", ".input_schema", 1).removeprefix(".filters")
             return self.tool_origins[int(tool[1])] + member
         found = _ITEM.match(param)
         if not (found and int(found[1]) < self._item_count):

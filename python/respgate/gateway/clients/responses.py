@@ -3,6 +3,7 @@
 import functools
 import re
 import sys
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from msgspec import structs
@@ -25,6 +26,11 @@ from respgate.gateway.request_work import IN_ENGINE, IN_PYTHON
 from respgate.gateway.routing import block_binding, vertex
 from respgate.gateway.routing.failures import Failure
 from respgate.gateway.routing.route import Route
+
+# `convert_for_route` for one request, or what takes its place where that has hosted tools.
+Convert = Callable[
+    [Request, Route, Plan, "Fitting"], Awaitable[tuple[UpstreamRequest, ResponsesReply]]
+]
 
 _CALL_DONE = re.compile(
     rb"event: response\.(?:function_call_arguments\.done\n|custom_tool_call_input\.done\n"
@@ -55,9 +61,17 @@ class Fitting:
 
 
 async def convert_for_route(
-    ctx: RequestContext, request: Request, route: Route, plan: Plan, fitting: Fitting
+    ctx: RequestContext,
+    request: Request,
+    route: Route,
+    plan: Plan,
+    fitting: Fitting,
+    id_suffix: str = "",
 ) -> tuple[UpstreamRequest, ResponsesReply]:
-    """Fits the request to the route, converts it, and notes in the trace what that changed."""
+    """Fits the request to the route, converts it, and notes in the trace what that changed.
+
+    `id_suffix` keeps the ids of one reply's items apart from those of another in the same response.
+    """
     trace, input_tokens = ctx.trace, request.estimate
     dropped: list[str] = []
     repaired: list[str] = []
@@ -80,7 +94,7 @@ async def convert_for_route(
         repaired.append("truncated")
     if room := route.output_room(input_tokens):
         plan = structs.replace(plan, output_room=room)
-    body, reply, lost = await _convert(ctx, request, route, plan)
+    body, reply, lost = await _convert(ctx, request, route, plan, trace.id + id_suffix)
     if len(body) > request.size + TINY:
         ctx.memory.add(len(body) - request.size)
     trace.dropped, trace.repaired = reply.dropped + lost + dropped, reply.repaired + repaired
@@ -105,14 +119,14 @@ async def convert_for_route(
 
 
 async def _convert(
-    ctx: RequestContext, request: Request, route: Route, plan: Plan
+    ctx: RequestContext, request: Request, route: Route, plan: Plan, id_stem: str
 ) -> tuple[bytes, ResponsesReply, list[str]]:
     """Also returns what its schemas lost.
 
     Those that are not in the cache are repaired on a thread, in a second conversion.
     """
     trace, quirks = ctx.trace, route.dialect.quirks
-    arguments = route.target, ctx.caller.sealer, trace.id, int(trace.created_at)
+    arguments = route.target, ctx.caller.sealer, id_stem, int(trace.created_at)
     if request.size <= TINY and quirks.schemas == "any":
         return *request.convert(*arguments, plan), []
     convert = functools.partial(request.convert, *arguments)
@@ -140,13 +154,16 @@ def _read_opaque(reply: ResponsesReply) -> tuple[set[str], int]:
 class ResponsesTranslator:
     """Converts a request for each route that is tried. `reply` reads the latest one's answer."""
 
-    def __init__(self, ctx: RequestContext, request: Request, plan: Plan) -> None:
+    def __init__(
+        self, ctx: RequestContext, request: Request, plan: Plan, convert: Convert | None = None
+    ) -> None:
         self.model = request.model
         self.uses_hosted_tools = False
         self._ctx = ctx
         self._request = request
         self._plan = plan
         self._fitting = Fitting(ctx)
+        self._convert = convert or functools.partial(convert_for_route, ctx)
         self._reply: ResponsesReply | None = None
         self._given_up: list[str] = []  # what `repair` has left out
 
@@ -156,8 +173,8 @@ class ResponsesTranslator:
         return self._reply
 
     async def translate(self, route: Route) -> UpstreamRequest:
-        converted, self._reply = await convert_for_route(
-            self._ctx, self._request, route, self._plan, self._fitting
+        converted, self._reply = await self._convert(
+            self._request, route, self._plan, self._fitting
         )
         self.uses_hosted_tools |= self._reply.has_opaque
         if self._given_up:

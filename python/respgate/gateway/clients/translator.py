@@ -10,13 +10,13 @@ from typing import Any, ClassVar, Generic, TypeVar, TypeVarTuple
 
 from respgate.codec import engine
 from respgate.codec.dialect import Plan
-from respgate.codec.interface import Sealer
+from respgate.codec.interface import Reply, Sealer
 from respgate.codec.limits import TOO_MANY_VALUES
 from respgate.codec.refusal import Refusal
 from respgate.gateway import request_work
 from respgate.gateway.access.ownership import check_ids, ids_in
 from respgate.gateway.access.pricing import Terms
-from respgate.gateway.attempt import Attempt, UpstreamRequest
+from respgate.gateway.attempt import UpstreamRequest
 from respgate.gateway.clients.adapter import Adapter, Writer
 from respgate.gateway.clients.direct import DirectReply, Seals, Splice
 from respgate.gateway.clients.direct_effort import refuses_tool_choice
@@ -31,13 +31,14 @@ from respgate.gateway.request_work import IN_PYTHON
 from respgate.gateway.routing import block_binding, vertex
 from respgate.gateway.routing.failures import Failure
 from respgate.gateway.routing.route import Route
+from respgate.gateway.tools.rounds import Rounds
 from respgate.telemetry.trace import Trace
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
 R = TypeVar("R", bound=ClientRequest)
-# Given the finished attempt, returns the work of storing what later requests need, if any.
-StateSaver = Callable[[Attempt], Awaitable[None] | None]
+# Given a route and its finished reply, returns the work of storing what later requests need.
+StateSaver = Callable[[Route, Reply], Awaitable[None] | None]
 
 _CALL_ID_FITS = {
     "short": re.compile(r".{1,40}").fullmatch,
@@ -57,6 +58,8 @@ class ClientTranslator(abc.ABC, Generic[R]):
     def __init__(self, ctx: RequestContext, request: R) -> None:
         self.model = request.model
         self.stream = request.stream
+        self.rounds: Rounds | None = None  # if the gateway may have a tool to run or to replay
+        self._adapter: Adapter | None = None
         self._ctx = ctx
         self._request = request
         self._keeps_reasoning = True
@@ -118,8 +121,11 @@ class ClientTranslator(abc.ABC, Generic[R]):
             if request.size > MOST_ON_LOOP:  # beside the copies made by decoding in steps
                 ctx.memory.add(len(text))
             parsed = await request_work.parse_responses(ctx.memory, text)
-            converted, inner = await convert_for_route(
-                ctx, parsed, route, Plan(request.stream, groups_deltas=True), self._fitting
+            convert = (
+                self.rounds.convert if self.rounds else functools.partial(convert_for_route, ctx)
+            )
+            converted, inner = await convert(
+                parsed, route, Plan(request.stream, groups_deltas=True), self._fitting
             )
         except Refusal as refusal:
             if refusal.code == TOO_MANY_VALUES:
@@ -136,20 +142,24 @@ class ClientTranslator(abc.ABC, Generic[R]):
         ctx.trace.dropped = [*dict.fromkeys((*pivot.dropped, *dropped))]
         ctx.trace.repaired = [*pivot.repaired, *ctx.trace.repaired]
         estimate = converted.terms.input_tokens
-        converted.reply = Adapter(
-            inner,
-            self._writer(route, estimate),
-            request.stream,
-            pivot.stops,
-            request.facts.call_ids,
-            ctx.trace.id,
-            estimate,
-            StopReport(pivot.stops) if is_reported else None,
-        )
+        if not (self._adapter and self.rounds and self.rounds.has_begun):  # one serves all rounds
+            self._adapter = Adapter(
+                inner,
+                self._writer(route, estimate),
+                request.stream,
+                pivot.stops,
+                request.facts.call_ids,
+                ctx.trace.id,
+                estimate,
+                StopReport(pivot.stops) if is_reported else None,
+            )
+        converted.reply = self._adapter
         return converted
 
     async def _direct(self, route: Route) -> UpstreamRequest:
         ctx, request, upstream = self._ctx, self._request, route.upstream
+        if self.rounds:
+            self.rounds.is_looping = False
         await self._prepare(route, is_direct=True)
         seals = Seals(ctx.caller.sealer, route)
         passed = {n: request.headers[n] for n in self.request_headers if n in request.headers}

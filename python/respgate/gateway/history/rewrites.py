@@ -6,7 +6,7 @@ import msgspec
 
 from respgate.codec.interface import Request
 from respgate.codec.json import text_of
-from respgate.codec.vocabulary import CHECKPOINT
+from respgate.codec.vocabulary import CHECKPOINT, TOOL_RESULT
 from respgate.errors import invalid
 from respgate.gateway import large_json
 
@@ -99,13 +99,18 @@ def from_checkpoint(request: Request) -> Request:
     return request.with_items(live) if live else request
 
 
+def _is_reasoning(item: Item) -> bool:
+    is_result = text_of(item, "encrypted_content").startswith(TOOL_RESULT)
+    return item.get("type") == "reasoning" and not is_result
+
+
 def without_reasoning(request: Request) -> Request | None:
     """None if it holds no sealed reasoning."""
     items = items_of(request)
-    if not any(item.get("type") == "reasoning" and item.get("encrypted_content") for item in items):
+    if not any(_is_reasoning(item) and item.get("encrypted_content") for item in items):
         return None
     # An empty item is dropped by the writer together with the ids that depend on it.
-    emptied = [{"type": "reasoning"} if item.get("type") == "reasoning" else item for item in items]
+    emptied = [{"type": "reasoning"} if _is_reasoning(item) else item for item in items]
     return request.with_items(joined(emptied))
 
 

@@ -41,7 +41,7 @@ class Result(Struct):
     item: Object  # the members that differ from those announced
     events: Sequence[Event] = ()  # ahead of `output_item.done`
     outcome: str = "completed"  # for the trace, so it holds nothing of the call or its result
-    sealed: Object | None = None  # follows the item, encrypted, for what clients would drop
+    sealed: Object | None = None  # more members, which travel encrypted with the item
     dropped: Sequence[str] = ()  # for the trace: what the result had, and the item lacks
 
 
@@ -111,6 +111,7 @@ class HostedTool(abc.ABC):
         self.declared = declared
         self.include = include
         self.names = names
+        self.sources: dict[str, Object] = {}  # pages that text may cite, by `citations.key_of`
 
     @staticmethod
     def echo(tool: Object) -> Object:
@@ -156,8 +157,12 @@ class HostedTool(abc.ABC):
         """What takes each item's place upstream: an exchange, an item, or nothing.
 
         `items` are this kind's, in order: those of the input, unchecked, and then of the output so
-        far. A `Result.sealed` comes back here too, opened, and its `type` starts with `kind`.
+        far. An item has the members of its `Result.sealed` again.
         """
+
+    def usage(self) -> Object:
+        """Its member of the response's `tool_usage`, if it has one."""
+        return {}
 
     async def close(self) -> None:  # noqa: B027
         """Called however the request ends, in the task that called `open`."""

@@ -9,9 +9,9 @@ import hashlib
 from collections.abc import Awaitable
 from typing import Any
 
+from respgate.codec.interface import Reply
 from respgate.errors import Unavailable
 from respgate.gateway.access.pricing import Terms
-from respgate.gateway.attempt import Attempt
 from respgate.gateway.clients.adapter import Adapter, Writer
 from respgate.gateway.clients.chat.direct import ChatDirectReply, splice
 from respgate.gateway.clients.chat.request import ChatRequest
@@ -148,15 +148,14 @@ class ChatTranslator(ClientTranslator[ChatRequest]):
 
 
 def _keep(
-    ctx: RequestContext, opening: str, used_ids: list[str], attempt: Attempt
+    ctx: RequestContext, opening: str, used_ids: list[str], route: Route, reply: Reply
 ) -> Awaitable[None] | None:
-    reply = attempt.reply
     assert isinstance(reply, Adapter | ChatDirectReply)
     if isinstance(reply, ChatDirectReply) and reply.adapter:
         reply = reply.adapter
     if not ((call_id := reply.first_call_id) and (seals := reply.sealed_reasoning())):
         return None
-    attempt.route.note_reasoning()
+    route.note_reasoning()
     return _store(ctx, _storage_key(call_id, _digest(opening), used_ids.count(call_id)), seals)
 
 

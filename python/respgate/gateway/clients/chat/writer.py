@@ -50,6 +50,9 @@ class _Writer:
         cited |= {name: count_of(annotation, name) or 0 for name in ("start_index", "end_index")}
         self._annotations.append({"type": "url_citation", "url_citation": cited})
 
+    def search(self, item: Object) -> None:
+        """Chat has no place for a search, only for its citations."""
+
     def end_thinking(self, sealed: str | Raw) -> None:
         """Each seal is one whole entry, since clients merge fragments in different ways."""
         if sealed:

@@ -90,6 +90,15 @@ class Tool(Struct, gc=False):
     allowed_callers: list[str] | None = None
     defer_loading: bool | None = None
     cache_control: Object | None = None
+    # Of a search.
+    max_uses: Raw = ABSENT
+    allowed_domains: Raw = ABSENT
+    blocked_domains: Raw = ABSENT
+    user_location: Raw = ABSENT
+
+    @property
+    def is_search(self) -> bool:
+        return str(self.type).startswith("web_search_")
 
     @property
     def is_custom(self) -> bool:
@@ -122,6 +131,7 @@ class MessagesRequest(ClientRequest):
         self.system = inner_blocks(self.root.get("system", ABSENT), "system")
         self.tools: list[Tool] = self.field("tools", list[Tool]) or []
         self.max_tokens = self.output_limit("max_tokens")
+        self.search_ids: list[str] = []  # of the results in its history
         facts = self.facts
         facts.may_name_objects = not all(tool.is_custom for tool in self.tools)
         for block in self.system:
@@ -159,6 +169,8 @@ class MessagesRequest(ClientRequest):
                 facts.add_document(source.data)
         elif block.type not in ("text", "tool_reference"):
             facts.may_name_objects = True
+            if block.type == "web_search_tool_result":
+                self.search_ids.append(block.tool_use_id or "")
             if isinstance(source, Source) and is_upload(source.file_id or ""):
                 facts.names_uploads = True
 

@@ -1,8 +1,8 @@
 """Converts a Messages request to a Responses one."""
 
-from typing import Any
+from typing import Annotated, Any
 
-from msgspec import Raw, Struct
+from msgspec import Meta, Raw, Struct
 
 from respgate.codec import json
 from respgate.codec.fields import required, unknown, unsupported
@@ -11,6 +11,7 @@ from respgate.codec.prompts import Prompts
 from respgate.codec.refusal import Refusal
 from respgate.gateway import large_json
 from respgate.gateway.clients.direct import Seals
+from respgate.gateway.clients.messages import search
 from respgate.gateway.clients.messages.request import (
     THINKING_BLOCKS,
     Block,
@@ -79,7 +80,11 @@ def _place(param: str, blocks: list[Block], block: Block) -> str:
 class Converter:
     """Writes one request into a pivot. `seals` is given for a route that speaks Messages."""
 
-    def __init__(self, request: MessagesRequest, pivot: Pivot, seals: Seals | None) -> None:
+    def __init__(
+        self, request: MessagesRequest, pivot: Pivot, seals: Seals | None, can_search: bool = False
+    ) -> None:
+        self._can_search = can_search
+        self._searches: dict[str | None, Block] = {}  # that await their results, by id
         self._request = request
         self._pivot = pivot
         self._seals = seals
@@ -100,6 +105,8 @@ class Converter:
         self._input_blocks("system", system, "system")
         pivot.add_each("messages", request.messages, self._message)
         pivot.mark_last(request.field("cache_control", Object))
+        if self._searches:
+            pivot.drop("messages.server_tool_use")
         self._tools()
         self._settings()
         pivot.pass_or_drop_others(_TRANSLATED)
@@ -162,6 +169,10 @@ class Converter:
                 pivot.assistant_text(block.content, block.cache_control)
             else:
                 pivot.drop("messages.compaction")
+        elif self._can_search and (block.type, block.name) == ("server_tool_use", "web_search"):
+            self._searches[block.id] = block
+        elif use := self._searches.pop(block.tool_use_id, None):
+            pivot.add(search.item_of(use, block))
         elif block.type.endswith(("_tool_use", "_tool_result")):
             pivot.drop("messages.server_tool_use")  # from a model that ran tools itself
         else:
@@ -261,6 +272,9 @@ class Converter:
                 origins[tool.name] = origin = f"tools[{position}]"
                 required(tool.name, origin + ".name")
                 own.append(tool)
+            elif tool.is_search and self._can_search:
+                origins[tool.name] = f"tools[{position}]"
+                own.append(tool)
             elif str(tool.type).startswith("tool_search_tool"):
                 searches_itself = True  # no upstream here can search, so all tools are offered
                 pivot.drop("tools.tool_search")
@@ -283,6 +297,11 @@ class Converter:
 
     def _tool(self, tool: Tool) -> Object:
         self._pivot.drop_marker(tool.cache_control)
+        if tool.is_search:
+            param = f"tools[{self._request.tools.index(tool)}]"
+            most = decode(tool.max_uses, Annotated[int, Meta(gt=0)] | None, f"{param}.max_uses")
+            self._pivot.fields["max_tool_calls"] = most
+            return search.declared(tool, param)
         if tool.allowed_callers not in (None, ["direct"]):
             self._pivot.drop("tools.allowed_callers")
         description = tool.description
@@ -297,7 +316,10 @@ class Converter:
         fields = self._pivot.fields
         if choice.type == "tool":
             name = required(choice.name, "tool_choice.name")
-            fields["tool_choice"] = {"type": "function", "name": name}
+            is_search = any(tool.is_search and tool.name == name for tool in self._request.tools)
+            fields["tool_choice"] = (
+                {"type": "web_search"} if is_search else {"type": "function", "name": name}
+            )
         elif choice.type in _CHOICES:
             fields["tool_choice"] = _CHOICES[choice.type]
         else:

@@ -3,10 +3,10 @@
 import functools
 from collections.abc import Awaitable
 
+from respgate.codec.interface import Reply
 from respgate.codec.json import Object, text_of
 from respgate.gateway.access.ownership import claim_ids
 from respgate.gateway.access.pricing import Terms
-from respgate.gateway.attempt import Attempt
 from respgate.gateway.clients.adapter import Writer
 from respgate.gateway.clients.direct import DirectReply, Seals, Splice
 from respgate.gateway.clients.messages.direct import MessagesDirectReply, splice
@@ -17,6 +17,8 @@ from respgate.gateway.clients.pivot import Pivot
 from respgate.gateway.clients.translator import ClientTranslator, StateSaver
 from respgate.gateway.context import RequestContext
 from respgate.gateway.routing.route import Route
+from respgate.gateway.tools.history import is_own_id
+from respgate.gateway.tools.rounds import Rounds
 
 
 class MessagesTranslator(ClientTranslator[MessagesRequest]):
@@ -25,6 +27,22 @@ class MessagesTranslator(ClientTranslator[MessagesRequest]):
     request_class = MessagesRequest
     request_headers = ("anthropic-version", "anthropic-beta")
     response_headers = ("request-id",)
+
+    def __init__(self, ctx: RequestContext, request: MessagesRequest) -> None:
+        super().__init__(ctx, request)
+        self._searches = bool(ctx.gateway.search) and any(t.is_search for t in request.tools)
+        if self._searches or ctx.gateway.search and request.search_ids:
+            self.rounds = Rounds(ctx)
+
+    def _needs_pivot(self, route: Route) -> bool:
+        """Also if the gateway is to search, or has: Anthropic refuses another's results."""
+        has_begun = self.rounds and self.rounds.has_begun
+        return (
+            super()._needs_pivot(route)
+            or self._searches
+            and (has_begun or not route.dialect.quirks.hosted_tools)
+            or any(map(is_own_id, self._request.search_ids))
+        )
 
     def _needs_repair(self, route: Route) -> bool:
         """Also if it asks for a schema to be enforced, or for a kind of thinking, in vain."""
@@ -46,7 +64,7 @@ class MessagesTranslator(ClientTranslator[MessagesRequest]):
     def _convert(self, pivot: Pivot, route: Route) -> None:
         is_own = route.dialect.protocol == "messages"
         seals = Seals(self._ctx.caller.sealer, route) if is_own else None
-        Converter(self._request, pivot, seals).convert()
+        Converter(self._request, pivot, seals, can_search=bool(self.rounds)).convert()
 
     def _writer(self, route: Route, input_tokens: int) -> Writer:
         shows_thinking = text_of(self._request.field("thinking", Object), "display") != "omitted"
@@ -75,8 +93,7 @@ class MessagesTranslator(ClientTranslator[MessagesRequest]):
         )
 
 
-def _claim(ctx: RequestContext, attempt: Attempt) -> Awaitable[None] | None:
-    reply = attempt.reply
+def _claim(ctx: RequestContext, _: Route, reply: Reply) -> Awaitable[None] | None:
     if isinstance(reply, MessagesDirectReply) and (output := reply.hosted_output()):
         return claim_ids(output, ctx.trace.id, ctx.caller, ctx.gateway.store)
     return None

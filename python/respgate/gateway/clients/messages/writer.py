@@ -7,6 +7,7 @@ from respgate.codec.interface import Usage
 from respgate.codec.json import Object, encode, text_of
 from respgate.gateway import large_json
 from respgate.gateway.clients.adapter import Ending, Reason, ToolCall, events_of
+from respgate.gateway.clients.messages.search import blocks_of
 
 PING = b'event: ping\ndata: {"type":"ping"}\n\n'
 _STOP_REASONS: dict[Reason, str] = {
@@ -51,6 +52,11 @@ def _message(trace_id: str, model: str, usage: Usage) -> Object:
     }
 
 
+def _final_usage(ending: Ending, searches: int | None) -> Object:
+    counts = {"web_search_requests": searches, "web_fetch_requests": 0}
+    return _usage(ending.usage) | ({} if searches is None else {"server_tool_use": counts})
+
+
 def _stop(ending: Ending) -> Object:
     return {"stop_reason": _STOP_REASONS[ending.reason], "stop_sequence": ending.stop_sequence}
 
@@ -88,6 +94,7 @@ class StreamWriter:
         self._open = ""  # the type of the open block, unless that is the streamed call's
         self._call: ToolCall | None = None
         self._call_index = 0
+        self._searches: int | None = None  # that succeeded, once any was tried
         self._queued_count = self._queued_bytes = 0  # as of the last `held`
 
     def _start(self, block: Object) -> None:
@@ -112,6 +119,14 @@ class StreamWriter:
         if self._open == "text":
             delta = {"type": "citations_delta", "citation": _citation(annotation)}
             self._out.append(event("content_block_delta", index=self._index, delta=delta))
+
+    def search(self, item: Object) -> None:
+        use, result = blocks_of(item)
+        self._searches = (self._searches or 0) + ("results" in item)
+        self._start(use | {"input": {}})
+        self._out.append(self._json_delta(self._index, encode(use["input"]).decode()))
+        self._start(result)
+        self._close()
 
     def thinking(self, *texts: str) -> None:
         if self._open != "thinking":
@@ -172,7 +187,8 @@ class StreamWriter:
                     given = encode(_input(call.arguments)).decode()
                     self._due.append(self._json_delta(self._index, given))
             self._close()
-        self._due.append(event("message_delta", delta=_stop(ending), usage=_usage(ending.usage)))
+        usage = _final_usage(ending, self._searches)
+        self._due.append(event("message_delta", delta=_stop(ending), usage=usage))
         self._due.append(event("message_stop"))
         return self.take()
 
@@ -186,6 +202,7 @@ class WholeWriter:
         self._shows_thinking = shows_thinking
         self._blocks: list[Object] = []
         self._thinking = ""
+        self._searches: int | None = None
 
     def text(self, *texts: str) -> None:
         text = "".join(texts)
@@ -199,6 +216,10 @@ class WholeWriter:
     def citation(self, annotation: Object) -> None:
         if self._blocks and self._blocks[-1]["type"] == "text":
             self._blocks[-1].setdefault("citations", []).append(_citation(annotation))
+
+    def search(self, item: Object) -> None:
+        self._searches = (self._searches or 0) + ("results" in item)
+        self._blocks += blocks_of(item)
 
     def thinking(self, *texts: str) -> None:
         self._thinking = "".join(texts) if self._shows_thinking else ""
@@ -227,5 +248,6 @@ class WholeWriter:
                 block["text"] = "".join(block["text"])
         calls = [_tool_use(c, _input(c.arguments)) for c in ending.calls if c.arguments is not None]
         message = _message(self._trace_id, self._model, ending.usage)
-        message |= {"content": self._blocks + calls} | _stop(ending)
+        message |= {"content": self._blocks + calls, "usage": _final_usage(ending, self._searches)}
+        message |= _stop(ending)
         return large_json.encode(message, ending.size)

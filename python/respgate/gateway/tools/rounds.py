@@ -1,0 +1,195 @@
+"""Makes each round's request: hosted tools become functions, and their items calls and results."""
+
+from typing import NamedTuple
+
+from msgspec import Raw, structs
+
+from respgate.codec import json
+from respgate.codec.dialect import Plan
+from respgate.codec.interface import Request, ResponsesReply
+from respgate.codec.refusal import Refusal
+from respgate.gateway import request_work
+from respgate.gateway.attempt import UpstreamRequest
+from respgate.gateway.clients.responses import Fitting, ResponsesTranslator, convert_for_route
+from respgate.gateway.context import RequestContext
+from respgate.gateway.history import rewrites
+from respgate.gateway.memory import BODY_COPIES
+from respgate.gateway.request_work import IN_PYTHON
+from respgate.gateway.routing.route import Route
+from respgate.gateway.tools import history
+from respgate.gateway.tools.history import Entry
+from respgate.gateway.tools.reply import LoopReply
+from respgate.gateway.tools.request import Offer, ToolRequest
+from respgate.gateway.tools.table import KINDS, TOOLS
+from respgate.gateway.tools.tool import FunctionNames, HostedTool
+
+_SEARCH = frozenset(("tools.web_search", "input.web_search"))
+
+
+class MustOpen(Exception):
+    """The route needs what only a tool's `open` can give. No place is held while that runs."""
+
+
+class _Measured(NamedTuple):
+    size: int
+    values: int
+
+
+class Rounds:
+    """One response's hosted tools, and how far it has got. `ToolLoop` drives it.
+
+    On its own it runs nothing, which suits a dry run or a summary.
+    """
+
+    def __init__(self, ctx: RequestContext) -> None:
+        self.request: ToolRequest
+        self.tools: dict[str, HostedTool] = {}  # those that the gateway runs, by kind
+        self.owners: dict[str, HostedTool] = {}  # of the functions, by name
+        self.allowed: set[str] = set()  # the functions that this round may call
+        self.reply: LoopReply | None = None  # once a route is offered a hosted function
+        self.is_looping = False  # the latest route was
+        self.has_begun = False  # the gateway has run something, so it runs the rest on any route
+        self.may_open = False
+        self.number = 1
+        self.is_forced = True
+        self.is_spent = False
+        self.output_left: int | None = None
+        self.keeps_reasoning = True
+        self.is_stateless = False  # the client may replay the output itself
+        self._ctx = ctx
+        self._all: list[HostedTool] = []
+        self._entries: list[Entry] | None = None  # of the input, if any need rewriting
+        self._is_checked = False
+        self._leading_items = 0
+
+    async def convert(
+        self, request: Request, route: Route, plan: Plan, fitting: Fitting
+    ) -> tuple[UpstreamRequest, ResponsesReply]:
+        """As `convert_for_route`, for the current round."""
+        ctx = self._ctx
+        if not (self._all and self.request.parsed is request):
+            await request_work.run(ctx.memory, IN_PYTHON, request, self._read, request, plan)
+        keeps_own = self._keeps_own(route, plan)
+        if not (keeps_own or self._is_checked):
+            await request_work.run(ctx.memory, IN_PYTHON, request, self._check)
+        self.is_looping = bool(self.tools) and not keeps_own
+        request = await self._rewritten(keeps_own)
+        if not self.is_looping:
+            return await convert_for_route(ctx, request, route, plan, fitting)
+        try:
+            converted, inner = await convert_for_route(
+                ctx,
+                request,
+                route,
+                structs.replace(plan, leading_item=b""),
+                fitting,
+                id_suffix=f"x{self.number}x" if self.number > 1 else "",
+            )
+        except Refusal as refusal:
+            refusal.param = self.request.origin_of(refusal.param, self.tools)
+            raise
+        if not self.reply:
+            opens = not plan.groups_deltas
+            self.reply = LoopReply(inner, plan.stream, opens, plan.leading_item, self._complete)
+            self._leading_items = len(self.reply.items)
+        self.reply.start_round(inner, self.owners)
+        self.reply.sources = {k: v for tool in self.tools.values() for k, v in tool.sources.items()}
+        if self.may_open and self._is_unopened():
+            raise MustOpen
+        converted.reply = self.reply
+        return converted, self.reply
+
+    def _read(self, request: Request, plan: Plan) -> None:
+        """A Messages request is translated anew for each route and round. Its tools stay."""
+        ctx, is_first = self._ctx, not self._all
+        self.request = ToolRequest(request, KINDS)
+        has_items = any(name.startswith("input.") for name in request.hosted)
+        self._entries = None
+        if has_items:
+            self._entries = history.read(request.items(), KINDS, ctx.caller.sealer)
+        if is_first:
+            names, include = FunctionNames(self.request.names), self.request.include
+            self._all = [
+                kind(ctx, self.request.declared(kind.kind), include, names) for kind in TOOLS
+            ]
+            for tool in self._all:
+                tool.stores = plan.store
+            self.is_spent = self.request.max_calls == 0
+            self.is_stateless = not plan.store or "reasoning.encrypted_content" in include
+
+    def _keeps_own(self, route: Route, plan: Plan) -> bool:
+        """Whether the route's provider runs the tools, as it does for a Responses client."""
+        runs_tools = route.upstream.traits.is_native and route.dialect.quirks.hosted_tools
+        return runs_tools and not (self.has_begun or plan.groups_deltas or self.answers_approval)
+
+    @property
+    def answers_approval(self) -> bool:
+        """Whether the latest hosted item approves a call that the gateway is to make."""
+        last = next((e for e in reversed(self._entries or ()) if e.kind), None)
+        return bool(last and last.is_own and last.hosted.get("approve") is True)
+
+    def _check(self) -> None:
+        running = {tool.kind: tool for tool in self._all if tool.declared and tool.can_run()}
+        for tool in self._all:
+            if tool.can_run():
+                tool.check([e.hosted for e in self._entries or () if e.kind == tool.kind])
+        self.tools, self._is_checked = running, True
+
+    def _is_unopened(self) -> bool:
+        return not self.has_begun and any(tool.must_open for tool in self.tools.values())
+
+    async def _rewritten(self, keeps_own: bool) -> Request:
+        memory, request = self._ctx.memory, self.request.parsed
+        if not (self.is_looping or self._entries):
+            return request
+        made = self.reply.items[self._leading_items :] if self.reply else []
+        size = _Measured(request.size + sum(map(len, made)), request.values)
+        items, members = await request_work.run(
+            memory, IN_PYTHON, size, self._write, made, keeps_own
+        )
+        memory.hold("rewritten", (len(items) + len(members)) * (BODY_COPIES - 1))
+        request = await request_work.with_items(memory, request, items, members)
+        if not self.keeps_reasoning:
+            rewrite = rewrites.without_reasoning
+            repaired = await request_work.run(memory, IN_PYTHON, request, rewrite, request)
+            return repaired or request
+        return request
+
+    def _write(self, made: list[bytes], keeps_own: bool) -> tuple[bytes, bytes]:
+        """The round's items, and its other fields if they differ from the client's."""
+        members, sealer = b"", self._ctx.caller.sealer
+        if self.is_looping:
+            offered = [(f, tool) for tool in self.tools.values() for f in tool.functions()]
+            self.owners = {function.name: tool for function, tool in offered}
+            offer = Offer(
+                self.tools,
+                [function for function, _ in offered],
+                self.is_forced and not (self.is_spent or self._is_unopened()),
+                self.is_spent,
+                self.output_left or self.request.max_output,
+            )
+            members, self.allowed = self.request.members(offer)
+        if self._entries is None and not made:
+            return self.request.parsed.items(), members
+        given = self._entries or [
+            Entry(Raw(items)) for items in [self.request.parsed.items()] if items
+        ]
+        entries = given + history.read(b",".join(made), KINDS, sealer)
+        return history.replayed(entries, self._all, only_own=keeps_own), members
+
+    def _complete(self, response: dict[str, Raw]) -> None:
+        response["id"] = Raw(json.encode(f"resp_{self._ctx.trace.id}"))
+        self.request.restore_echo(response, self.tools)
+        if usage := {kind: used for kind, tool in self.tools.items() if (used := tool.usage())}:
+            response["tool_usage"] = Raw(json.encode(usage))
+
+
+def translator_for(
+    ctx: RequestContext, request: Request, plan: Plan
+) -> tuple[ResponsesTranslator, Rounds | None]:
+    """With its rounds, if the request has anything for the gateway to run or to replay."""
+    hosted = request.hosted
+    if not hosted or not ctx.gateway.search and _SEARCH.issuperset(hosted):
+        return ResponsesTranslator(ctx, request, plan), None
+    rounds = Rounds(ctx)
+    return ResponsesTranslator(ctx, request, plan, rounds.convert), rounds
