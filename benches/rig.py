@@ -60,10 +60,10 @@ class Server:
         # The clock that clock_getcpuclockid(3) names: all of a process's threads, past and present.
         return sum(time.clock_gettime(~pid << 3 | 2) for pid in process_tree(self.process.pid))
 
-    def post(self, body):
+    def post(self, body, path="responses"):
         """The response to one unstreamed request."""
         url, headers = (
-            f"http://127.0.0.1:{self.port}/v1/responses",
+            f"http://127.0.0.1:{self.port}/v1/{path}",
             {"authorization": "Bearer sk-bench"},
         )
         return (
@@ -97,12 +97,21 @@ class Server:
             )["id"]
         return request | {"input": steps[-1], "previous_response_id": previous}
 
+    def with_conversations(self, request):
+        """A request for each of many conversations, since a turn locks one and makes it longer."""
+        history, last = request["input"][:-2], request["input"][-2:]
+        names = [self.post({}, "conversations")["id"] for _ in range(200)]
+        for name in names:
+            self.post(request | {"input": history, "conversation": name, "generate": False})
+        return [request | {"input": last, "conversation": name} for name in names]
+
     def prepare(self, workload):
-        """Writes the workload's request body to a file, and returns its path."""
+        """Writes the workload's request bodies to a file, and returns its path."""
         request = workload.request | {"model": workload.route}
         request = getattr(self, workload.setup)(request) if workload.setup else request
         path = self.rig.folder / f"{self.name}-{id(workload)}.json"
-        path.write_text(compact(request), "utf-8")
+        bodies = request if isinstance(request, list) else [request]
+        path.write_text("\n".join(map(compact, bodies)), "utf-8")
         return path
 
     def start_load(self, workload, body, seconds, rate=0):

@@ -294,6 +294,7 @@ def workloads():
         ),
         "chain-inline": Workload(agent(200), burst, 8),
         "chain": Workload(agent(200), burst, 8, setup="with_stored_chain", peers=()),
+        "conversation": Workload(agent(200), burst, 8, setup="with_conversations", peers=()),
         "embeddings": _embeddings(1, 1536, 32),
         "embeddings-batch": _embeddings(256, 1536, 2),
         **_other_clients(60, 200, 16),

@@ -16,7 +16,7 @@ pub struct Load<'a> {
     pub websocket: bool,
     pub port: u16,
     pub path: &'a str,
-    pub body: Vec<u8>,
+    pub bodies: Vec<&'a [u8]>,
     pub connections: u32,
     pub seconds: f64,
     pub rate: f64,
@@ -32,8 +32,8 @@ impl Load<'_> {
         format!("{method} {path} HTTP/1.1\r\nhost: 127.0.0.1:{port}\r\nauthorization: Bearer sk-bench\r\n{headers}{rest}\r\n").into()
     }
 
-    fn request(&self) -> Vec<u8> {
-        let length = self.body.len();
+    fn request(&self, body: &[u8]) -> Vec<u8> {
+        let length = body.len();
         let head = match (self.websocket, u16::try_from(length)) {
             (false, _) => self.head(
                 "POST",
@@ -43,7 +43,7 @@ impl Load<'_> {
             (true, Ok(short)) => [&[0x81, 0xfe][..], &short.to_be_bytes(), &[0; 4]].concat(),
             (true, Err(_)) => [&[0x81, 0xff][..], &(length as u64).to_be_bytes(), &[0; 4]].concat(),
         };
-        [&head[..], &self.body].concat()
+        [&head[..], body].concat()
     }
 
     fn connect(&self) -> Option<BufReader<TcpStream>> {
@@ -93,13 +93,14 @@ impl Load<'_> {
     /// runs from when a request was due, so that a stall counts against every request it delays.
     fn client(
         &self,
-        request: &[u8],
+        requests: &[Vec<u8>],
         mut due: Instant,
         until: Instant,
     ) -> (Vec<(u128, u128)>, usize) {
         let (mut times, mut failures, mut body, mut open) = (Vec::new(), 0, Vec::new(), None);
         while due < until && failures < MAX_FAILURES {
             let mut reader = open.take().or_else(|| self.connect());
+            let request = &requests[times.len() % requests.len()];
             let early = due.saturating_duration_since(Instant::now());
             std::thread::sleep(early);
             let start = if self.rate > 0.0 && early.is_zero() { due } else { Instant::now() };
@@ -133,18 +134,20 @@ fn read_frame(reader: &mut BufReader<TcpStream>, payload: &mut Vec<u8>) -> Optio
 
 /// Applies the load, and prints the counts of replies and their latencies.
 pub fn run(load: &Load) {
-    let (request, start) = (&load.request(), Instant::now() + Duration::from_millis(20));
+    let requests: Vec<_> = load.bodies.iter().map(|body| load.request(body)).collect();
+    let mut shares = requests.chunks((requests.len() / load.connections as usize).max(1)).cycle();
+    let start = Instant::now() + Duration::from_millis(20);
     let until = start + Duration::from_secs_f64(load.seconds);
     // Clients start apart, so that paced streams do not tick in step.
     let gap = Duration::from_secs_f64(if load.rate > 0.0 { 1.0 / load.rate } else { 0.0013 });
     let results: Vec<_> = std::thread::scope(|scope| {
         let spawn = |number| {
-            let due = start + gap * number;
+            let (due, share) = (start + gap * number, shares.next().expect("a body"));
             std::thread::sleep(
                 (due - Duration::from_millis(20)).saturating_duration_since(Instant::now()),
             );
             small_thread()
-                .spawn_scoped(scope, move || load.client(request, due, until))
+                .spawn_scoped(scope, move || load.client(share, due, until))
                 .expect("a thread")
         };
         let clients: Vec<_> = (0..load.connections).map(spawn).collect();

@@ -3,7 +3,8 @@
 //! `respgate-load upstream PORT` serves whatever was last sent to it as `PUT /PAUSE_MS`.
 //! `respgate-load http|websocket PORT PATH BODY_FILE CONNECTIONS SECONDS RATE MARK PROTOCOL
 //! [HEADER ...]` prints "good bad p50 p99 first_p50 first_p99", in microseconds. A RATE of 0 is a
-//! closed loop. PROTOCOL is that of the replies: responses, messages, chat or any.
+//! closed loop. PROTOCOL is that of the replies: responses, messages, chat or any. BODY_FILE
+//! has a body on each line. Each connection sends its own share of them, in turn.
 
 mod client;
 mod http;
@@ -16,11 +17,12 @@ fn main() {
     if args[0] == "upstream" {
         return upstream::serve(port);
     }
+    let file = std::fs::read(&args[3]).expect("BODY_FILE");
     client::run(&client::Load {
         websocket: args[0] == "websocket",
         port,
         path: &args[2],
-        body: std::fs::read(&args[3]).expect("BODY_FILE"),
+        bodies: file.split(|byte| *byte == b'\n').collect(),
         connections: args[4].parse().expect("CONNECTIONS"),
         seconds: args[5].parse().expect("SECONDS"),
         rate: args[6].parse().expect("RATE"),
