@@ -82,6 +82,7 @@ def test_a_lock_is_renewed_while_its_worker_lives(start, upstream, number, execu
             gate.set()
         assert refusal(slow.result()) == LOCKED
     assert texts(listed(gateway, name)) == ["a", "Hello."]
+    assert number(gateway, "SELECT COUNT(*) FROM responses") == 1
 
 
 def test_what_a_dead_worker_half_wrote_is_never_seen(start, upstream, number, execute):

@@ -114,7 +114,7 @@ def test_listed_items_are_typed_and_whole(gateway, upstream):
         say("assistant", {"type": "output_text", "text": "A cat."}),
         {"type": "reasoning"},
         call("c1", "get_weather", "{}"),
-        result("c1", "rain"),
+        result("c1", [image]),
         *HOSTED,
     ]
     unknown = {"type": "vendor:note", "deep": [{"a": None}], "content": "as it is"}

@@ -98,7 +98,6 @@ async def delete(exchange: Exchange) -> None:
 
 async def add_items(exchange: Exchange) -> None:
     body = await _body(exchange, ("items",), needs="items")
-    exchange.memory.add(2 * len(body.items))  # for the reply
     async with _writer(exchange) as writer:
         await writer.lock()
         items = await _append(exchange, writer, await _conversation(exchange), body.items)

@@ -15,7 +15,8 @@ from respgate.store.columns import IDS_PER_QUERY, PIECE_BYTES, in_batches
 from respgate.store.database import Database, placeholders
 
 END = 1 << 62  # a position after every item
-_IS_SHOWN = "i.conversation = c.id AND (i.position < c.hidden_from OR i.position >= c.hidden_to)"
+# With OR in place of NOT, SQLite would go through the whole conversation to find an id.
+_IS_SHOWN = "i.conversation = c.id AND NOT (i.position >= hidden_from AND i.position < hidden_to)"
 _ROWS = f"conversations c JOIN conversation_items i ON {_IS_SHOWN}"
 _ENTRIES = f"SELECT c.id, i.position, i.size, i.id, i.kind FROM {_ROWS}"
 _LAST_SUMMARY = f"""COALESCE((SELECT i.position FROM conversation_items i

@@ -82,6 +82,13 @@ def _check_items(items: memoryview | None) -> Steps[None]:
         yield from _check_item(spans.value_at(run, offsets, position), f"items[{position}]")
 
 
+def _as_request(items: memoryview | None, metadata: memoryview | None) -> Steps[bytes]:
+    writer = spans.Writer()
+    yield from writer.write(b'{"model":"","input":[', spans.entries(items) or b"")
+    yield from writer.write(b'],"metadata":', metadata or b"null", b"}")
+    return writer.join()
+
+
 async def parse_body(
     text: bytes, takes: tuple[str, ...], needs: str, owner: str, store: Store, memory: Reservation
 ) -> Body:
@@ -99,16 +106,9 @@ async def parse_body(
         members.get(name) if name in takes else None for name in ("items", "metadata")
     )
     await run_steps(len(text), _check_items(items))
-    pieces = (
-        b'{"model":"","input":[',
-        spans.entries(items) or b"",
-        b'],"metadata":',
-        metadata or b"null",
-        b"}",
-    )
-    request = await request_work.parse_responses(
-        memory, await offload_if_costly(len(text), b"".join, pieces)
-    )
+    memory.add(len(text))
+    body = await run_steps(len(text), _as_request(items, metadata))
+    request = await request_work.parse_responses(memory, body)
     replacements = await dereference(request, owner, store, memory)
     size = request.size + sum(map(len, replacements or ()))
     run = await offload_if_costly(size, request.items, replacements)

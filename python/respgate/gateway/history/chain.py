@@ -276,7 +276,11 @@ class Chain:
                 assert self._prompt
                 await self._responses.detach(self._id, self._owner, await self._prompt.read())
         if self._turn:
-            await self._turn.finish(output)
+            try:
+                await self._turn.finish(output)
+            except ApiError:
+                await self._responses.delete(self._id, self._owner)  # it has failed after all
+                raise
         if self._socket:
             runs = (restart,) if restart else tuple(filter(None, (*self._history, output)))
             self._socket.remember(LastResponse(self._id, self._stores, runs))

@@ -8,6 +8,12 @@ from respgate.gateway.history import spans
 from respgate.gateway.history.spans import Span, Writer
 from respgate.gateway.history.steps import Steps
 
+_MEMBERS = ("type", "status", "role", "summary", "content", "output")
+_PARTS = {
+    "message": "content",
+    "function_call_output": "output",
+    "custom_tool_call_output": "output",
+}
 _PART_DEFAULTS = {"output_text": ("annotations", b"[]"), "input_image": ("detail", b'"auto"')}
 
 
@@ -18,7 +24,7 @@ def _has_status(kind: str) -> bool:
 
 def write_listed(writer: Writer, item: Span, item_id: object) -> Steps[None]:
     """Writes the item under this id."""
-    given = yield from spans.members(item, ("type", "status", "role", "content", "summary"))
+    given = yield from spans.members(item, _MEMBERS)
     kind = spans.short(given.get("type")) or "message"
     new: dict[str, Iterable[Span]] = {"type": [encode(kind)], "id": [encode(item_id)]}
     if _has_status(str(kind)):
@@ -29,8 +35,8 @@ def write_listed(writer: Writer, item: Span, item_id: object) -> Steps[None]:
         is_answer = spans.short(given.get("role")) == "assistant"
         part = b'"output_text","annotations":[]' if is_answer else b'"input_text"'
         new["content"] = b'[{"type":%b,"text":' % part, given["content"], b"}]"
-    elif kind == "message" and (parts := spans.entries(given.get("content"))):
-        new["content"] = yield from _listed_parts(parts)
+    elif (name := _PARTS.get(str(kind))) and (parts := spans.entries(given.get(name))):
+        new[name] = yield from _listed_parts(parts)
     yield from writer.write_object(new, item)
 
 
