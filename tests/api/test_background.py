@@ -20,6 +20,7 @@ from tests.support.background import (
 from tests.support.checks import check_order, check_schema, check_stream, events_of, text_of
 from tests.support.gateway import PROTOCOLS, bearer, refusal
 from tests.support.processes import eventually
+from tests.support.search import SEARCH, searches
 from tests.support.upstream import HANG, RESET, Say, Send, error
 from tests.support.wire import WEATHER, chat_stream, chunk, sse
 
@@ -227,6 +228,26 @@ def test_it_holds_its_conversation_and_adds_to_it_unless_cancelled(gateway, upst
     assert response["conversation"] == {"id": conversation}
     items = client.conversations.items.list(conversation, order="asc")
     assert [item.content[0].text for item in items] == ["hi", "Hello."]
+
+
+@pytest.mark.parametrize("model", ["chat", "messages"])
+def test_a_tool_loop_runs_in_the_background_and_can_be_cancelled(
+    searcher, upstream, searxng, model
+):
+    upstream.script(searches("a", text="Looking."), searches("b"), Say("At 06:42."))
+    name = create(searcher, model=model, tools=[SEARCH])
+    response = check_order(replay(searcher, name))
+    assert text_of(response) == "Looking.At 06:42." and searxng.queries == ["a", "b"]
+    assert response["background"] is True and poll(searcher, name).json() == response
+
+    upstream.script(searches("c"))
+    searxng.script(Send([HANG]))
+    name = create(searcher, model=model, tools=[SEARCH])
+    eventually(lambda: "c" in searxng.queries)
+    cancelled = cancel(searcher, name).json()
+    assert cancelled["status"] == "cancelled" and cancelled["usage"]["input_tokens"] == 11
+    assert check_order(replay(searcher, name)) == cancelled
+    eventually(lambda: searxng.abandoned == 1)
 
 
 def test_a_warm_up_and_a_summary_run_in_the_background(gateway, upstream):
