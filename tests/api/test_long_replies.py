@@ -105,7 +105,7 @@ def test_a_socket_gets_long_events_whole_with_a_long_echo(gateway, upstream):
     "name",
     [
         *("text", "arguments", "details, then text", "one event", "Messages signature"),
-        *("Responses text", "one event to Messages", "unstreamed to Messages"),
+        *("Responses text", "one event to Messages", "unstreamed to Messages", "custom input"),
     ],
 )
 def test_a_long_reply_is_held_at_most_five_times_over(start, upstream, name):

@@ -148,8 +148,6 @@ class OutputCall:
     def _custom_input(self) -> str:
         """The whole input, which always starts with what was streamed."""
         sent = self._unwrapped.decode()
-        if self.is_raw:
-            return sent
         values = decode_object(self.arguments())
         if values is None:
             return sent + self._input.rest() if self._input.inside else self.arguments()
@@ -160,15 +158,16 @@ class OutputCall:
     def complete(self, envelope: Envelope) -> None:
         """Sends the events that close the arguments."""
         if self.client_tool.kind == "custom":
-            text = self._custom_input()
-            self._whole = envelope.shortened(text)
-            if rest := text[len(self._unwrapped.decode()) :]:
+            is_sent = self.is_raw or self._input.inside and not self._input.rest()
+            if not is_sent and (rest := self._custom_input()[len(self._unwrapped.decode()) :]):
+                self._unwrapped += rest.encode()
                 self._emit("delta", {"delta": rest}, envelope)
+            self._whole = envelope.shortened(self._unwrapped)
             self._emit("done", {"input": self._whole}, envelope)
         elif self.client_tool.kind == "function":
             if is_blank(self.arguments()):
                 self.extend("{}", envelope)
-            self._whole = envelope.shortened(self.arguments())
+            self._whole = envelope.shortened(self._arguments)
             self._emit("done", {"name": self.client_tool.name, "arguments": self._whole}, envelope)
         else:
             self._emit_commands(envelope)
@@ -176,7 +175,7 @@ class OutputCall:
     def cut(self, envelope: Envelope) -> None:
         """Leaves it in the output as incomplete, with no event."""
         text = self._unwrapped if self.client_tool.kind == "custom" else self._arguments
-        self._whole = envelope.shortened(text.decode())
+        self._whole = envelope.shortened(text)
         envelope.output[self.index] = self.item("incomplete")
 
     def item(self, status: str) -> Object:
