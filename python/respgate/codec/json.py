@@ -52,8 +52,7 @@ def _as_raw(value: object) -> msgspec.Raw:
     return msgspec.Raw(value.quoted)
 
 
-_ENCODER = msgspec.json.Encoder(enc_hook=_as_raw)
-encode, encode_into = _ENCODER.encode, _ENCODER.encode_into
+encode = msgspec.json.Encoder(enc_hook=_as_raw).encode
 
 
 class TooDeep(ValueError):
