@@ -43,4 +43,8 @@ class Prompts(Struct, frozen=True):
     timed_out: str = "[timed out]"
     patch_applied: str = "The patch was applied."
     tool_failed: str = "[the tool reported an error]"
+    mcp_unavailable: str = (
+        "An MCP server was requested for this conversation, but it is not connected, so you do not "
+        "have its tools. If the task needs them, say so; never act as if you had used them."
+    )
     examples: str = "Example inputs: "

@@ -150,7 +150,9 @@ def replayed(entries: list[Entry], tools: Iterable[HostedTool], only_own: bool) 
         if position not in replacements:
             turns.add(entry.raw, entry.is_client_call)
         elif isinstance(replacement := replacements[position], Exchange):
-            turns.add_exchange(replacement, text_of(entry.hosted, "id"))
+            # A call that waited for approval is the one that the model made at that time.
+            asked = text_of(entry.hosted, "approval_request_id")
+            turns.add_exchange(replacement, asked or text_of(entry.hosted, "id"))
         elif replacement is not None:
             turns.add(replacement)
     return turns.joined()

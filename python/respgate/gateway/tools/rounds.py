@@ -7,23 +7,29 @@ from msgspec import Raw, structs
 from respgate.codec import json
 from respgate.codec.dialect import Plan
 from respgate.codec.interface import Request, ResponsesReply
+from respgate.codec.prompts import Prompts
 from respgate.codec.refusal import Refusal
 from respgate.gateway import request_work
 from respgate.gateway.attempt import UpstreamRequest
 from respgate.gateway.clients.responses import Fitting, ResponsesTranslator, convert_for_route
 from respgate.gateway.context import RequestContext
 from respgate.gateway.history import rewrites
+from respgate.gateway.history.runs import join
 from respgate.gateway.memory import BODY_COPIES
 from respgate.gateway.request_work import IN_PYTHON
 from respgate.gateway.routing.route import Route
 from respgate.gateway.tools import history
 from respgate.gateway.tools.history import Entry
+from respgate.gateway.tools.mcp.history import McpHistory
 from respgate.gateway.tools.reply import LoopReply
 from respgate.gateway.tools.request import Offer, ToolRequest
 from respgate.gateway.tools.table import KINDS, TOOLS
 from respgate.gateway.tools.tool import FunctionNames, HostedTool
 
 _SEARCH = frozenset(("tools.web_search", "input.web_search"))
+# Agent SDKs do not read `X-Gateway-Dropped`, so the model is told as well.
+_MCP_NOTICE = json.encode({"role": "developer", "content": Prompts().mcp_unavailable})
+_MCP_HINT = "; the gateway runs an MCP server only if it is in 'tools' and under tools.mcp_urls"
 
 
 class MustOpen(Exception):
@@ -60,6 +66,7 @@ class Rounds:
         self._all: list[HostedTool] = []
         self._entries: list[Entry] | None = None  # of the input, if any need rewriting
         self._is_checked = False
+        self._loses_mcp = False  # the codec drops a server on the latest route
         self._leading_items = 0
 
     async def convert(
@@ -73,9 +80,17 @@ class Rounds:
         if not (keeps_own or self._is_checked):
             await request_work.run(ctx.memory, IN_PYTHON, request, self._check)
         self.is_looping = bool(self.tools) and not keeps_own
+        hosted = request.hosted
+        has_mcp = "declared.mcp" in hosted or "tools.mcp" in hosted and "mcp" not in self.tools
+        self._loses_mcp = has_mcp and not (keeps_own or route.upstream.traits.is_native)
         request = await self._rewritten(keeps_own)
         if not self.is_looping:
-            return await convert_for_route(ctx, request, route, plan, fitting)
+            try:
+                return await convert_for_route(ctx, request, route, plan, fitting)
+            except Refusal as refusal:
+                if self._loses_mcp and refusal.param in ("tools", "tool_choice"):
+                    refusal.problem += _MCP_HINT
+                raise
         try:
             converted, inner = await convert_for_route(
                 ctx,
@@ -124,9 +139,9 @@ class Rounds:
 
     @property
     def answers_approval(self) -> bool:
-        """Whether the latest hosted item approves a call that the gateway is to make."""
-        last = next((e for e in reversed(self._entries or ()) if e.kind), None)
-        return bool(last and last.is_own and last.hosted.get("approve") is True)
+        """Whether the input approves a call that the gateway has yet to make."""
+        own = [e.hosted for e in self._entries or () if e.kind == "mcp" and e.is_own]
+        return McpHistory(own).has_approval
 
     def _check(self) -> None:
         running = {tool.kind: tool for tool in self._all if tool.declared and tool.can_run()}
@@ -140,13 +155,15 @@ class Rounds:
 
     async def _rewritten(self, keeps_own: bool) -> Request:
         memory, request = self._ctx.memory, self.request.parsed
-        if not (self.is_looping or self._entries):
+        if not (self.is_looping or self._entries or self._loses_mcp):
             return request
         made = self.reply.items[self._leading_items :] if self.reply else []
         size = _Measured(request.size + sum(map(len, made)), request.values)
         items, members = await request_work.run(
             memory, IN_PYTHON, size, self._write, made, keeps_own
         )
+        if self._loses_mcp:
+            items = await join(_MCP_NOTICE, items)
         memory.hold("rewritten", (len(items) + len(members)) * (BODY_COPIES - 1))
         request = await request_work.with_items(memory, request, items, members)
         if not self.keeps_reasoning:

@@ -35,6 +35,11 @@ class McpHistory:
         for request_id in called - {""}:
             self._answers.pop(request_id, None)
 
+    @property
+    def has_approval(self) -> bool:
+        """Whether a call is due, if `approved` raises nothing."""
+        return any(answer.get("approve") is True for answer in self._answers.values())
+
     def approved(self) -> list[Object]:
         """The requests whose calls are due. Raises a 400 for an answer that makes no sense."""
         due = []

@@ -203,6 +203,7 @@ class Session:
                 async with guard, self._client(guard, is_sse) as client:
                     has_begun, guard.scope.deadline = True, deadline
                     results.append(await work(client))
+                    guard.scope.deadline = anyio.current_time() + 1  # for the goodbye
         except Exception as raised:
             error = raised
         finally:

@@ -65,7 +65,7 @@ class McpTool(HostedTool):
     def check(self, items: list[Object]) -> None:
         if len(self.declared) > _MOST_SERVERS:
             raise invalid("tools", f"A request may name at most {_MOST_SERVERS} MCP servers.")
-        history = McpHistory(items)
+        history, self._servers = McpHistory(items), {}  # it may have refused another route
         for param, tool in self.declared.items():
             server = within_param(param, functools.partial(check_shape, tool, Server))
             server.check(param, self.settings.mcp_urls)
