@@ -66,6 +66,14 @@ def test_a_long_call_is_whole(gateway, upstream, name):
     assert (call.get("input") or json.loads(call["arguments"])["city"]) == TEXT
 
 
+def test_a_long_command_and_many_log_probabilities_are_whole(gateway, upstream):
+    [call] = check_order(events_of(post(gateway, upstream, "shell", SIZE).content))["output"]
+    assert call["action"] == {"commands": [TEXT]}
+    events = events_of(post(gateway, upstream, "log probabilities", SIZE).content)
+    [part] = check_order(events)["output"][0]["content"]
+    assert "".join(one["token"] for one in part["logprobs"]) == part["text"] == "word" * 3000
+
+
 def test_long_text_and_arguments_reach_a_messages_client(gateway, upstream):
     def joined(name, member):
         deltas = (e.get("delta", {}) for e in payloads(post(gateway, upstream, name, SIZE)))
@@ -128,12 +136,15 @@ def test_what_is_gathered_or_restated_is_not_gone_over_again(gateway, upstream, 
     assert cpu_seconds(gateway) - before < 4
 
 
-@pytest.mark.parametrize("name", ["text", "arguments", "many calls", "text to Messages"])
+@pytest.mark.parametrize(
+    "name", ["text", "arguments", "many calls", "text to Messages", "log probabilities"]
+)
 def test_a_stream_that_outgrows_memory_ends_with_an_error_and_is_billed(start, upstream, name):
     gateway = start(server={"max_buffered_bytes": 40 * MB})
     post(gateway, upstream, name, 4000)
     idle = memory_mb(gateway.workers[0])
-    upstream.script(Send(SHAPES[name].pieces(6 * MB if name == "many calls" else 20 * MB)))
+    megabytes = {"many calls": 6, "log probabilities": 35}.get(name, 20)
+    upstream.script(Send(SHAPES[name].pieces(megabytes * MB)))
     path, body = SHAPES[name].request()
     reply = gateway.http.post(path, json=body)
     trace = gateway.trace(reply)

@@ -152,3 +152,19 @@ def test_the_size_cap_evicts_the_chains_that_were_used_longest_ago(start):
             rows(gateway, "SELECT id FROM responses ORDER BY id") == [(theirs,), (kept,), (tip,)]
         )
     )
+
+
+def test_a_shell_call_is_continued_and_its_output_listed(gateway, upstream):
+    upstream.script(Say(calls=[("shell", {"commands": ["ls"]})]))
+    responses, asked = gateway.sdk().responses, {"model": "chat", "tools": [{"type": "shell"}]}
+    first = responses.create(**asked, input="Look.")
+    ran = {"stdout": "a.py", "stderr": "", "outcome": {"type": "exit", "exit_code": 0}}
+    answer = {"type": "shell_call_output", "call_id": first.output[0].call_id, "output": [ran]}
+    second = responses.create(**asked, input=[answer], previous_response_id=first.id)
+    chained = upstream.last["messages"]
+    assert chained[-1]["content"] == "a.py\n[exit code 0]"
+    listed = next(iter(responses.input_items.list(second.id))).to_dict()
+    assert listed.items() >= answer.items()
+    reference = {"type": "item_reference", "id": first.output[0].id}
+    responses.create(**asked, input=[{"role": "user", "content": "Look."}, reference, listed])
+    assert upstream.last["messages"] == chained

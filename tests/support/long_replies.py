@@ -65,6 +65,24 @@ def chat_custom_input(size):
     return chat_arguments(size, "patch", "input")
 
 
+def chat_shell(size):
+    first, *middle, _, end = chat_arguments(size)
+    first = wire.sse(wire.chunk(wire.fragment(0, "c", "shell", '{"commands":["')))
+    return [first, *middle, wire.sse(wire.chunk(wire.fragment(arguments='"]}'))), end]
+
+
+def chat_shell_calls(size):
+    arguments = json.dumps({"commands": ["a"] * 32})
+    calls = (wire.fragment(n, f"c{n}", "shell", arguments) for n in range(size // 2000))
+    return _chat(wire.sse(*map(wire.chunk, calls)), finish="tool_calls")
+
+
+def chat_logprobs(size):
+    token, event = {"token": "word", "logprob": -0.5, "bytes": [*b"word"]}, wire.chunk("word")
+    event["choices"][0]["logprobs"] = {"content": [token | {"top_logprobs": [token] * 5}]}
+    return _chat(*[wire.sse(event) * 100] * (size // 40_000))
+
+
 def chat_calls(size):
     calls = (wire.fragment(n, f"c{n}", "weather", "{}") for n in range(size // 200))
     return _chat(wire.sse(*map(wire.chunk, calls)), finish="tool_calls")
@@ -150,6 +168,7 @@ class Shape(NamedTuple):
 
 
 _WHOLE = {"stream": False}
+_SHELL = {"tools": [{"type": "shell"}]}
 SHAPES = {
     "text": Shape(chat_text),
     "text, stored": Shape(chat_text, fields={"store": True}),
@@ -160,6 +179,9 @@ SHAPES = {
     "details, then text": Shape(_then_text(chat_details)),
     "arguments": Shape(chat_arguments),
     "custom input": Shape(chat_custom_input),
+    "shell": Shape(chat_shell, fields=_SHELL),
+    "many shell calls": Shape(chat_shell_calls, fields=_SHELL, is_text=False),
+    "log probabilities": Shape(chat_logprobs, fields={"top_logprobs": 5}, is_text=False),
     "many calls": Shape(chat_calls, is_text=False),
     "many items": Shape(chat_items, fields={"tools": []}, is_text=False),
     "one event": Shape(chat_event),

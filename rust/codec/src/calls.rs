@@ -9,8 +9,9 @@ use crate::tools::{ClientTool, ToolType};
 const OPENING: [&str; 3] = ["{", "input", ":"];
 const OPENING_LIMIT: usize = 64;
 const LONGEST_ESCAPE: usize = 12;
-/// A command's events are far larger than a short command, so a call with more has none.
-const MAX_STREAMED_COMMANDS: usize = 32;
+/// A command's events are far larger than a short command, so only a reply's first few calls have
+/// them, and only if they have few commands.
+const MAX_STREAMED: usize = 32;
 
 /// What the id of a call to this tool starts with.
 pub fn id_prefix(client_tool: &ClientTool) -> &str {
@@ -139,7 +140,7 @@ impl OutputCall {
     pub fn set_fitted(&mut self, fitted: Vec<u8>, envelope: &mut Envelope) {
         if let Some(document) = Document::object(&fitted)
             && let commands = document.root().get("commands")
-            && commands.items().count() <= MAX_STREAMED_COMMANDS
+            && self.index.max(commands.items().count()) <= MAX_STREAMED
         {
             self.commands = commands.items().map(|one| envelope.shortened(&one.string())).collect();
         }

@@ -66,6 +66,12 @@ class UpstreamCall:
         self.forwarded = 0
         self.fitted: Object = {}  # a built-in call's `action` or `operation`
 
+    def take_fitted(self, tool: str) -> tuple[Object | str, bool]:
+        """Gives up its arguments for what `fit` makes of them, and whether they were whole."""
+        text, self.arguments = self.arguments.text.decode(), Arguments()
+        arguments = decode_object(text)
+        return fit(tool, arguments), arguments is not None or not is_truncated(text)
+
     def has_overlong_name(self) -> bool:
         """Such a name is never looked up again, which keeps the work linear."""
         return len(self.name[: _NAME_LIMIT + 1].encode()) > _NAME_LIMIT
@@ -166,14 +172,13 @@ class CallTracker:
         for call in calls:
             tool = not (call.call_id or builder.compacts) and builder.tools.built_in(call.name)
             if tool:
-                text = call.arguments.text.decode()
-                fitted = fit(tool, decode_object(text))
-                if is_truncated(text) or is_cut and (call is calls[-1] or isinstance(fitted, str)):
+                fitted, is_whole = call.take_fitted(tool)
+                if not is_whole or is_cut and (call is calls[-1] or isinstance(fitted, str)):
                     builder.leave_out_cut_call()
                     continue
                 if isinstance(fitted, str):
                     return f"The model's call to '{tool}' cannot be run: {fitted}."
-                call.fitted, call.arguments = fitted, Arguments()
+                call.fitted = fitted
             kept.append(call)
         for call in kept:
             if not call.name:
@@ -291,5 +296,6 @@ def _forward(call: UpstreamCall, builder: Builder) -> None:
         call.extra = {}
     if is_new:
         call.call = builder.start_call(call.call_id, call.name, call.is_raw, call.fitted)
+        call.fitted = {}
     builder.extend_call(call.call, call.arguments.text[call.forwarded :].decode())
     call.forwarded = len(call.arguments.text)

@@ -18,8 +18,9 @@ from respgate.codec.pure.envelope import Envelope
 from respgate.codec.pure.tools import ClientTool
 
 _ID_PREFIXES = {"function": "fc", "custom": "ctc", "tool_search": "tsc"}
-# A command's events are far larger than a short command, so a call with more has none.
-_MAX_STREAMED_COMMANDS = 32
+# A command's events are far larger than a short command, so only a reply's first few calls have
+# them, and only if they have few commands.
+_MAX_STREAMED = 32
 _OPENING = '{"input":"'
 _OPENING_LIMIT = 64
 _HEX = "[0-9a-fA-F]"
@@ -93,7 +94,8 @@ class OutputCall:
 
     def set_fitted(self, fitted: Object, envelope: Envelope) -> None:
         """Gives a built-in call its arguments, before it is announced."""
-        if len(commands := fitted.get("commands", [])) <= _MAX_STREAMED_COMMANDS:
+        commands = fitted.get("commands", [])
+        if max(self.index, len(commands)) <= _MAX_STREAMED:
             self._commands = [envelope.shortened(command) for command in commands]
         self._fitted = encode(fitted)
         if envelope.is_long(len(self._fitted)):
