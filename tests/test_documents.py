@@ -109,6 +109,11 @@ def test_a_workbooks_sheets():
     ]
 
 
+def test_a_date_in_a_built_in_japanese_format():
+    edits = {"xl/styles.xml": lambda old: old.replace(b'<xf numFmtId="0"', b'<xf numFmtId="31"')}
+    assert read("xlsx", edited(workbook([45000, -1]), edits))[0][-1] == "| 1 | 2023-03-15 | -1 |"
+
+
 @pytest.mark.parametrize(
     ("stored", "is_calculated", "expected"),
     [(b"6", False, "6"), (b"0", False, "=A1*2"), (b"0", True, "0")],

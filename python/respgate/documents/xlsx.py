@@ -9,6 +9,7 @@ from typing import Any
 
 import openpyxl
 from openpyxl.utils import get_column_letter
+from openpyxl.utils.datetime import from_excel
 
 from respgate.documents import Lines, table_row
 from respgate.documents.cell_formats import shown
@@ -16,6 +17,9 @@ from respgate.documents.cell_formats import shown
 _LOST = {"xl/media/": "images", "xl/charts/": "images", "xl/comments": "comments"}
 # Programs that cannot calculate set this, and some then store 0 as each formula's result.
 _UNCALCULATED = re.compile(rb'fullCalcOnLoad="(1|true)"')
+# Built-in formats such as 2027年1月4日, which openpyxl takes for plain numbers.
+_EAST_ASIAN_DATES = {*range(27, 37), *range(50, 59)}
+_LAST_DAY = 2_957_003  # within the year 9999, from either epoch
 
 
 def read(data: bytes, lost: set[str]) -> Lines:
@@ -65,7 +69,7 @@ def _filled_rows(
                 results = results or next(found for n, found in result_rows if n == number)
                 text = _result(cell.value, results[cell.column - 1], distrusts_zero)
             else:
-                text = shown(cell.value, cell.number_format)
+                text = _text(cell)
             if text.strip():
                 cells[cell.column] = text
         if cells:
@@ -78,7 +82,15 @@ def _result(formula: Any, cell: Any, distrusts_zero: bool) -> str:
         return ""
     if cell.value is None or distrusts_zero and cell.value == 0:
         return formula if isinstance(formula, str) else getattr(formula, "text", "")
-    return shown(cell.value, cell.number_format)
+    return _text(cell)
+
+
+def _text(cell: Any) -> str:
+    value = cell.value
+    is_serial = type(value) in (int, float) and 0 <= value <= _LAST_DAY
+    if is_serial and cell.style_array.numFmtId in _EAST_ASIAN_DATES:
+        value = from_excel(value, cell.parent.parent.epoch)
+    return shown(value, cell.number_format)
 
 
 def _table(rows: dict[int, dict[int, str]]) -> Lines:
