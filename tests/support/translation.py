@@ -13,6 +13,7 @@ from respgate.gateway.access.keys import NO_KEY
 from respgate.gateway.clients import translator
 from respgate.gateway.clients.errors import error_reply
 from respgate.gateway.clients.table import TRANSLATORS
+from respgate.gateway.history.extraction import Extractor
 from respgate.gateway.memory import MemoryBudget
 from respgate.gateway.routing import route
 from respgate.gateway.routing.failures import from_reply
@@ -21,6 +22,8 @@ from respgate.telemetry.trace import Trace
 from tests.support.codec import ENGINES, TRACE_ID
 
 CLIENTS = ("messages", "chat")
+
+_EXTRACTOR = Extractor()
 
 
 def _using(engine):
@@ -60,6 +63,7 @@ class Translation:
         gateway = SimpleNamespace(
             config=SimpleNamespace(storage=SimpleNamespace(responses=False)),
             store=SimpleNamespace(files=SimpleNamespace(get=_no_file)),
+            extractor=_EXTRACTOR,
         )
         caller = SimpleNamespace(name=NO_KEY, sealer=self.sealer)
         memory = MemoryBudget(1 << 40).open(NO_KEY, lambda: None)
