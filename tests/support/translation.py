@@ -64,6 +64,7 @@ class Translation:
             config=SimpleNamespace(storage=SimpleNamespace(responses=False)),
             store=SimpleNamespace(files=SimpleNamespace(get=_no_file)),
             extractor=_EXTRACTOR,
+            search=None,
         )
         caller = SimpleNamespace(name=NO_KEY, sealer=self.sealer)
         memory = MemoryBudget(1 << 40).open(NO_KEY, lambda: None)
