@@ -94,8 +94,7 @@ def test_a_later_turn_sees_the_results_as_the_rounds_did(searcher, upstream, mod
     )
     assert reply.status_code == 200 and "x-gateway-dropped" not in reply.headers
     assert json.dumps(upstream.last).count(EXCERPT) == 3
-    if model != "vllm" or way != "by codex":  # which sends back no item's id
-        check_prefixes(upstream.requests)
+    check_prefixes(upstream.requests)
 
 
 @pytest.mark.parametrize("model", ["messages", "responses"])

@@ -65,7 +65,7 @@ class ClaudeCode(Agent):
             "DISABLE_ERROR_REPORTING": "1",
             "DISABLE_TELEMETRY": "1",
         }
-        options = ["--permission-mode", "dontAsk", "--allowedTools", "Bash,Read"]
+        options = ["--permission-mode", "dontAsk", "--allowedTools", "Bash,Read,WebSearch"]
         setup = gateway.cli("claude", "--url", gateway.url, "--model", MODEL)
         assert setup.returncode == 0, setup.stderr
         shell = ["sh", "-c", f'{setup.stdout}\nexec "$@"', "sh"]

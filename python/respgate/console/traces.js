@@ -72,6 +72,9 @@ export function showTrace(trace) {
     if (queued_ms) spans.push(span(`${upstream}: queued`, start_ms - queued_ms, queued_ms, total));
     spans.push(span(`${upstream}: ${outcome}`, start_ms, duration_ms, total, tone(outcome)));
   }
+  for (const { name, outcome, start_ms, duration_ms } of trace.tool_calls ?? []) {
+    spans.push(span(`${name}: ${outcome}`, start_ms, duration_ms, total, tone(outcome)));
+  }
   if (first != null) spans.push(span("until the first token", 0, first, total));
   const facts = {
     Id: trace.id,

@@ -68,6 +68,13 @@ class Exporter:
                 {"http.response.status_code": attempt.status, "respgate.outcome": attempt.outcome},
                 start_time=at(attempt.start_ms),
             ).end(at(attempt.start_ms + attempt.duration_ms))
+        for call in trace.tool_calls:
+            self._tracer.start_span(
+                f"execute_tool {call.name}",
+                set_span_in_context(request),
+                attributes={"respgate.outcome": call.outcome},
+                start_time=at(call.start_ms),
+            ).end(at(call.start_ms + call.duration_ms))
         if trace.failed:
             request.set_status(StatusCode.ERROR)
         request.end(at(trace.total_ms))

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from respgate.codec.json import Object, array_of, text_of
 
+_MOST = 500  # in one text
 # A URL may hold brackets if they are paired, as Wikipedia's do.
 _URL = r"https?://(?:[A-Za-z0-9%s]|\([^\s()]{0,200}\))++"
 _MARKS = r"\-._~:/?#@!$&'*+,;=%"
@@ -29,7 +30,7 @@ def citations(text: str, sources: Mapping[str, Object]) -> list[Object]:
             found.append(
                 {"type": "url_citation", **page, "start_index": link.start(), "end_index": end}
             )
-    return found
+    return found[:_MOST]
 
 
 def annotate(part: Object, sources: Mapping[str, Object]) -> None:

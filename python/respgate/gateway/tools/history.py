@@ -6,7 +6,7 @@ Rounds and later turns go through the same rewriting, so each request starts wit
 import hashlib
 import re
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Raw, Struct
 
@@ -50,6 +50,7 @@ def _opened(sealer: Sealer, sealed: str) -> Object:
 
 class _Head(Struct, gc=False):
     type: Any = None
+    role: Any = None
     call_id: Any = None
     encrypted_content: Any = None
 
@@ -58,7 +59,7 @@ class Entry(NamedTuple):
     """An item. `hosted` has its members, if it belongs to the hosted tool of `kind`."""
 
     raw: Raw
-    is_client_call: bool = False
+    part: Literal["other", "thought_or_text", "call"] = "other"  # in a turn of the model's
     kind: str = ""
     hosted: Object = {}
 
@@ -81,9 +82,13 @@ def read(items: bytes, kinds: tuple[str, ...], sealer: Sealer) -> list[Entry]:
         if name.startswith(kinds) and not item:
             item = large_json.decode(raw, Object, "input")
         if item and (kind := tool_family(item["type"], kinds)):
-            entries.append(Entry(raw, False, kind, item))
+            entries.append(Entry(raw, kind=kind, hosted=item))
+        elif name.endswith("_call") and head.call_id is not None:
+            entries.append(Entry(raw, "call"))
+        elif name == "reasoning" or head.role == "assistant":
+            entries.append(Entry(raw, "thought_or_text"))
         else:
-            entries.append(Entry(raw, name.endswith("_call") and head.call_id is not None))
+            entries.append(Entry(raw))
     return entries
 
 
@@ -96,24 +101,37 @@ def _is_object(raw: Raw) -> bool:
     return memoryview(raw)[0] == ord("{")
 
 
+def _without_id(item: Raw | Object) -> Object:
+    members = large_json.decode(item, dict[str, Raw], "input") if isinstance(item, Raw) else item
+    return {name: value for name, value in members.items() if name != "id"}
+
+
 class _Turns:
     """Collects items. The calls of one round stay together, ahead of their results."""
 
     def __init__(self) -> None:
         self._items: list[Raw | Object] = []
+        self._said: list[Raw] = []  # ahead of the calls
         self._calls: list[Raw | Object] = []
         self._results: list[Object] = []
         self._round = ""
         self._is_mixed = False
 
     def _end_round(self) -> None:
-        self._items += *self._calls, *self._results
-        self._calls, self._results = [], []
+        turn = [*self._said, *self._calls]
+        # OpenAI wants the ids of all of a turn's items or of none, and a hosted call has none.
+        self._items += [*map(_without_id, turn), *self._results] if self._results else turn
+        self._said, self._calls, self._results = [], [], []
 
-    def add(self, item: Raw | Object, is_client_call: bool = False) -> None:
-        if not is_client_call or self._results and not self._is_mixed:
+    def add(self, entry: Entry) -> None:
+        if entry.part == "call":
+            if self._results and not self._is_mixed:
+                self._end_round()
+            self._calls.append(entry.raw)
+            return
+        if self._calls or entry.part == "other":
             self._end_round()
-        (self._calls if is_client_call else self._items).append(item)
+        (self._items if entry.part == "other" else self._said).append(entry.raw)
 
     def add_exchange(self, exchange: Exchange, item_id: str) -> None:
         place = _STEM.match(item_id)
@@ -122,7 +140,9 @@ class _Turns:
         self._round, self._is_mixed = (place[1], place[2] == "m") if place else ("", False)
         call_id = bytes.fromhex(place[4]).decode() if place else ""
         if not call_id:
-            digest = hashlib.sha256(f"{item_id} {len(self._items)}".encode()).hexdigest()
+            digest = hashlib.sha256(
+                f"{item_id} {len(self._items) + len(self._said)}".encode()
+            ).hexdigest()
             call_id = f"call_{digest[:24]}"
         call = {"call_id": call_id, "name": exchange.name, "arguments": exchange.arguments}
         position = int(place[3]) if place else len(self._calls)
@@ -148,11 +168,11 @@ def replayed(entries: list[Entry], tools: Iterable[HostedTool], only_own: bool) 
     turns = _Turns()
     for position, entry in enumerate(entries):
         if position not in replacements:
-            turns.add(entry.raw, entry.is_client_call)
+            turns.add(entry)
         elif isinstance(replacement := replacements[position], Exchange):
             # A call that waited for approval is the one that the model made at that time.
             asked = text_of(entry.hosted, "approval_request_id")
             turns.add_exchange(replacement, asked or text_of(entry.hosted, "id"))
         elif replacement is not None:
-            turns.add(replacement)
+            turns.add(Entry(Raw(json.encode(replacement))))
     return turns.joined()

@@ -8,10 +8,9 @@ from respgate.codec.interface import Reply, Usage
 from respgate.codec.json import Object
 from respgate.gateway.attempt import Attempt, UpstreamRequest
 from respgate.gateway.clients.adapter import Adapter
+from respgate.gateway.clients.responses import split_at_calls
 from respgate.gateway.context import RequestContext
 from respgate.gateway.failover import Failover, Translator
-from respgate.gateway.memory import BODY_COPIES
-from respgate.gateway.request_work import IN_ENGINE
 from respgate.gateway.routing.failures import Failure
 from respgate.gateway.routing.route import Route
 from respgate.gateway.tools import history
@@ -23,7 +22,6 @@ from respgate.telemetry.trace import ToolRecord
 _MOST_AT_ONCE = 8
 _MOST_IN_A_ROUND = 32
 _LEAST_OUTPUT = 16  # tokens; OpenAI takes no lower limit
-_OUTPUT_COPIES = 6  # kept, decoded, in a request and its translation, and as it is sent and stored
 _LIMIT = "max_tool_calls"
 
 
@@ -88,7 +86,7 @@ class ToolLoop:
             raise
         if self._rounds.is_looping:
             return self
-        self._ctx.memory.release("rewritten", "rounds")
+        self._ctx.memory.release("rounds")
         return self._attempt
 
     async def _ask(self) -> None:
@@ -100,17 +98,8 @@ class ToolLoop:
             await ctx.bill.start_round(self._rounds.request.parsed.estimate + made // 4)
         since = time.monotonic() if self._rounds.has_begun else 0
         self._attempt = await Failover(ctx, self._routes, self, since).first_output()
-        if self._rounds.is_looping:
-            self._hold_memory()
-
-    def _hold_memory(self) -> None:
-        """The request stays for the next round, and the output grows."""
-        request, size = self._rounds.request.parsed, sum(map(len, self._output.items))
-        held = request.size * BODY_COPIES + request.values * IN_ENGINE.held
-        self._ctx.release_body()
-        self._ctx.memory.release("rewritten")
-        self._ctx.memory.hold("rounds", held + size * _OUTPUT_COPIES)
-        self._ctx.downstream.reply_cost = max(self._ctx.downstream.reply_cost, size)
+        ctx.release_body()
+        ctx.memory.release("rewritten")
 
     async def _open(self) -> None:
         ctx, rounds = self._ctx, self._rounds
@@ -129,34 +118,41 @@ class ToolLoop:
 
     async def relay(self) -> bytes:
         """Sends every round's events. Returns the last ones, as `Attempt.relay` does."""
-        ctx, output = self._ctx, self._output
+        ctx = self._ctx
         try:
-            while True:
-                events = await self._attempt.relay()
-                outcome = output.outcome()
-                output.count_round(outcome.usage or Usage())
-                reason = ""
-                is_stopped = isinstance(self.reply, Adapter) and self.reply.was_stopped
-                if outcome.status != "completed" or is_stopped:
-                    break
-                if not (output.has_hosted_calls or self._rounds.is_spent):
-                    break
-                if events:
-                    await ctx.downstream.send(events)
-                events = b""
-                if (ending := await self._end_round()) is not None:
-                    reason = ending
-                    break
-                # Its signed reasoning and its prompt cache are with the route that answered.
-                self._routes = sorted(self._routes, key=lambda route: route is not self.route)
-                await self._ask()
-            events += self._for_client(output.finish(reason))
+            events, reason = await self._go_round()
+            events += self._for_client(self._output.finish(reason))
+            if reason:
+                ctx.trace.outcome = "incomplete"
+            if self._rounds.has_begun:  # closing takes time, in which no heartbeat may overtake
+                tokens, events = split_at_calls(events)
+                ctx.downstream.withhold(events)
+                if tokens:
+                    await ctx.downstream.send(tokens)
         finally:
             ctx.trace.dropped = [*dict.fromkeys((*ctx.trace.dropped, *self._dropped))]
             await self._close()
-        if reason:
-            ctx.trace.outcome = "incomplete"
         return events
+
+    async def _go_round(self) -> tuple[bytes, str]:
+        """Returns the events that are yet to be sent, and any reason why the loop was cut short."""
+        output = self._output
+        while True:
+            events = await self._attempt.relay()
+            outcome = output.outcome()
+            output.count_round(outcome.usage or Usage())
+            is_stopped = isinstance(self.reply, Adapter) and self.reply.was_stopped
+            if outcome.status != "completed" or is_stopped:
+                return events, ""
+            if not (output.has_hosted_calls or self._rounds.is_spent):
+                return events, ""
+            if events:
+                await self._ctx.downstream.send(events)
+            if (reason := await self._end_round()) is not None:
+                return b"", reason
+            # Its signed reasoning and its prompt cache are with the route that answered.
+            self._routes = sorted(self._routes, key=lambda route: route is not self.route)
+            await self._ask()
 
     async def _end_round(self) -> str | None:
         """Runs its calls. None if a round follows, else any reason why it is incomplete."""
@@ -197,7 +193,7 @@ class ToolLoop:
                 with self._ctx.waiting():
                     result = await task
                 await self._deliver(item | result.item, result, stem)
-                self._hold_memory()
+                self._rounds.note_output()
         finally:
             for task in tasks:
                 task.cancel()

@@ -6,7 +6,7 @@ be, but for its calls of hosted functions, whose place the tools' own items take
 
 import bisect
 import re
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from msgspec import Raw, Struct
@@ -19,6 +19,7 @@ from respgate.codec.usage import Meter
 from respgate.gateway import large_json
 from respgate.gateway.clients.responses import split_at_calls
 from respgate.gateway.tools.citations import annotate, citations
+from respgate.gateway.tools.request import Echo
 from respgate.gateway.tools.tool import Event
 
 _OPENING_EVENTS = 2
@@ -65,10 +66,7 @@ def _event(kind: str, members: Object) -> bytes:
 
 
 class LoopReply:
-    """A `ResponsesReply`. Until `finish`, its `ended`, `error` and `outcome` are the round's.
-
-    `complete` adds to a response object what only the loop knows.
-    """
+    """A `ResponsesReply`. Until `finish`, its `ended`, `error` and `outcome` are the round's."""
 
     def __init__(
         self,
@@ -76,13 +74,13 @@ class LoopReply:
         stream: bool,
         opens: bool,
         leading_item: bytes,
-        complete: Callable[[dict[str, Raw]], None],
+        echo: Echo,
     ) -> None:
+        self.echo = echo
         self.sources: dict[str, Object] = {}  # pages that may be cited, by `citations.key_of`
         self.items: list[bytes] = [leading_item] if leading_item else []  # ahead of the round's
         self._inner = inner
         self._stream = stream
-        self._complete = complete
         self._is_opening_due = opens
         self._is_leading_due = bool(leading_item)
         self._threshold: int | None = None
@@ -200,9 +198,7 @@ class LoopReply:
         event = expanded(self._inner.heartbeat().partition(b"\ndata: ")[2], self.long_text)
         self._inner.sequence = sequence
         members = large_json.decode(event.rstrip(), dict[str, Raw], "")
-        response = large_json.decode(members["response"], dict[str, Raw], "")
-        self._complete(response)
-        return Raw(large_json.encode(response, len(event)))
+        return Raw(large_json.encode(self.echo.applied(members["response"]), len(event)))
 
     def heartbeat(self) -> bytes:
         if self._is_opening_due:
@@ -283,9 +279,8 @@ class LoopReply:
             return b",".join((*self.items, *self._round()[0]))
         return b",".join(filter(None, (*self.items, self._inner.output())))
 
-    def _response(self) -> tuple[dict[str, Any], bytes]:
-        response = large_json.decode(self._inner.snapshot()[0], dict[str, Raw], "")
-        self._complete(response)
+    def _response(self) -> tuple[Object, bytes]:
+        response = self.echo.applied(self._inner.snapshot()[0])
         output, meter = self.output(), Meter()
         response["output"] = Raw(b"[%b]" % output)
         if usage := self._usage:

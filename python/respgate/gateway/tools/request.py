@@ -6,7 +6,6 @@ from typing import Any
 
 from msgspec import Raw, Struct
 
-from respgate.codec import json
 from respgate.codec.fields import tool_family, unsupported
 from respgate.codec.interface import Request
 from respgate.codec.json import Object, array_of, text_of
@@ -14,7 +13,6 @@ from respgate.gateway import large_json
 from respgate.gateway.tools.tool import Function, HostedTool
 
 _TOOL = re.compile(r"tools\[(\d+)\]")
-_ECHOED = ("tool_choice", "max_tool_calls", "max_output_tokens")
 
 
 class _Head(Struct, gc=False):
@@ -30,6 +28,22 @@ class Offer(Struct):
     is_forced: bool  # the client's `tool_choice` still binds
     is_spent: bool  # a bound was reached, so the model must answer
     output_left: int | None
+
+
+class Echo(Struct):
+    """What the response says in place of what a round's does."""
+
+    members: Object
+    hosted_tools: dict[int, Object]  # by position
+    other_tools: int  # how many; they lead a round's `tools`
+
+    def applied(self, response: Raw | bytes) -> Object:
+        """The members of a round's response object, with these changes."""
+        members: Object = large_json.decode(response, dict[str, Raw], "")
+        tools = large_json.decode(members["tools"], list[Raw], "")[: self.other_tools]
+        for position, tool in self.hosted_tools.items():
+            tools.insert(position, tool)
+        return members | self.members | {"tools": tools}
 
 
 class ToolRequest:
@@ -112,19 +126,14 @@ class ToolRequest:
             return "none", allowed
         return {"type": "allowed_tools", "mode": mode or "auto", "tools": selectors}, allowed
 
-    def restore_echo(self, response: dict[str, Raw], tools: Mapping[str, HostedTool]) -> None:
-        """Puts what the client asked for in place of what a round's response says."""
-        echoed: list[Raw | Object] = large_json.decode(response["tools"], list[Raw], "")
-        del echoed[len(self._kept(tools)) :]
-        for position, (kind, tool) in self._hosted.items():
-            if kind in tools:
-                echoed.insert(position, tools[kind].echo(tool))
-        response["tools"] = Raw(large_json.encode(echoed, self.parsed.size))
+    def echo(self, tools: Mapping[str, HostedTool]) -> Echo:
+        """For a response in which the gateway runs these."""
         choice = self._choice or "auto"
         if isinstance(choice, dict) and choice.get("type") == "allowed_tools":
             choice = choice | {"mode": choice.get("mode") or "auto"}
-        for name, value in zip(_ECHOED, (choice, self.max_calls, self.max_output), strict=True):
-            response[name] = Raw(json.encode(value))
+        shown = {n: tools[k].echo(tool) for n, (k, tool) in self._hosted.items() if k in tools}
+        limits = {"max_tool_calls": self.max_calls, "max_output_tokens": self.max_output}
+        return Echo({"tool_choice": choice, **limits}, shown, len(self._kept(tools)))
 
     def origin_of(self, param: str, tools: Mapping[str, HostedTool]) -> str:
         """For a place in a round's `tools`, the place in the client's."""

@@ -16,7 +16,7 @@ from respgate.gateway.context import RequestContext
 from respgate.gateway.history import rewrites
 from respgate.gateway.history.runs import join
 from respgate.gateway.memory import BODY_COPIES
-from respgate.gateway.request_work import IN_PYTHON
+from respgate.gateway.request_work import IN_ENGINE, IN_PYTHON
 from respgate.gateway.routing.route import Route
 from respgate.gateway.tools import history
 from respgate.gateway.tools.history import Entry
@@ -26,6 +26,7 @@ from respgate.gateway.tools.request import Offer, ToolRequest
 from respgate.gateway.tools.table import KINDS, TOOLS
 from respgate.gateway.tools.tool import FunctionNames, HostedTool
 
+_OUTPUT_COPIES = 6  # kept, decoded, in a request and its translation, and as it is sent and stored
 _SEARCH = frozenset(("tools.web_search", "input.web_search"))
 # Agent SDKs do not read `X-Gateway-Dropped`, so the model is told as well.
 _MCP_NOTICE = json.encode({"role": "developer", "content": Prompts().mcp_unavailable})
@@ -76,7 +77,7 @@ class Rounds:
         ctx = self._ctx
         if not (self._all and self.request.parsed is request):
             await request_work.run(ctx.memory, IN_PYTHON, request, self._read, request, plan)
-        keeps_own = self._keeps_own(route, plan)
+        keeps_own = self._keeps_own(route)
         if not (keeps_own or self._is_checked):
             await request_work.run(ctx.memory, IN_PYTHON, request, self._check)
         self.is_looping = bool(self.tools) and not keeps_own
@@ -104,15 +105,29 @@ class Rounds:
             refusal.param = self.request.origin_of(refusal.param, self.tools)
             raise
         if not self.reply:
-            opens = not plan.groups_deltas
-            self.reply = LoopReply(inner, plan.stream, opens, plan.leading_item, self._complete)
+            echo, opens = self.request.echo(self.tools), not plan.groups_deltas
+            echo.members["id"] = f"resp_{ctx.trace.id}"
+            self.reply = LoopReply(inner, plan.stream, opens, plan.leading_item, echo)
             self._leading_items = len(self.reply.items)
         self.reply.start_round(inner, self.owners)
-        self.reply.sources = {k: v for tool in self.tools.values() for k, v in tool.sources.items()}
+        for tool in self.tools.values():
+            self.reply.sources |= tool.sources
+            ctx.trace.dropped = [*dict.fromkeys((*ctx.trace.dropped, *tool.dropped))]
+        self.note_output()
         if self.may_open and self._is_unopened():
             raise MustOpen
         converted.reply = self.reply
         return converted, self.reply
+
+    def note_output(self) -> None:
+        """Counts the request, which stays for the next round, and what the tools have added."""
+        assert self.reply
+        ctx, request, size = self._ctx, self.request.parsed, sum(map(len, self.reply.items))
+        held = request.size * BODY_COPIES + request.values * IN_ENGINE.held
+        ctx.memory.hold("rounds", held + size * _OUTPUT_COPIES if self.may_open else 0)
+        ctx.downstream.reply_cost = max(ctx.downstream.reply_cost, size)
+        if usage := {kind: used for kind, tool in self.tools.items() if (used := tool.usage())}:
+            self.reply.echo.members["tool_usage"] = usage
 
     def _read(self, request: Request, plan: Plan) -> None:
         """A Messages request is translated anew for each route and round. Its tools stay."""
@@ -132,10 +147,11 @@ class Rounds:
             self.is_spent = self.request.max_calls == 0
             self.is_stateless = not plan.store or "reasoning.encrypted_content" in include
 
-    def _keeps_own(self, route: Route, plan: Plan) -> bool:
+    def _keeps_own(self, route: Route) -> bool:
         """Whether the route's provider runs the tools, as it does for a Responses client."""
         runs_tools = route.upstream.traits.is_native and route.dialect.quirks.hosted_tools
-        return runs_tools and not (self.has_begun or plan.groups_deltas or self.answers_approval)
+        is_adapted = self._ctx.protocol != "responses"
+        return runs_tools and not (self.has_begun or is_adapted or self.answers_approval)
 
     @property
     def answers_approval(self) -> bool:
@@ -188,17 +204,11 @@ class Rounds:
             members, self.allowed = self.request.members(offer)
         if self._entries is None and not made:
             return self.request.parsed.items(), members
-        given = self._entries or [
-            Entry(Raw(items)) for items in [self.request.parsed.items()] if items
-        ]
+        given = self._entries
+        if given is None:  # none of them changes, so they can stay joined
+            given = [Entry(Raw(items))] if (items := self.request.parsed.items()) else []
         entries = given + history.read(b",".join(made), KINDS, sealer)
         return history.replayed(entries, self._all, only_own=keeps_own), members
-
-    def _complete(self, response: dict[str, Raw]) -> None:
-        response["id"] = Raw(json.encode(f"resp_{self._ctx.trace.id}"))
-        self.request.restore_echo(response, self.tools)
-        if usage := {kind: used for kind, tool in self.tools.items() if (used := tool.usage())}:
-            response["tool_usage"] = Raw(json.encode(usage))
 
 
 def translator_for(

@@ -14,7 +14,7 @@ from respgate.codec.fields import check_shape, unsupported, within_param
 from respgate.codec.json import Object, array_of, object_of, text_of
 from respgate.gateway.tools.citations import key_of
 from respgate.gateway.tools.history import is_own_id
-from respgate.gateway.tools.search_engines import MAX_REPLY, Page, Query, SearchFailure
+from respgate.gateway.tools.search_engines import Page, Query, SearchFailure
 from respgate.gateway.tools.tool import (
     Action,
     Event,
@@ -69,6 +69,7 @@ class _Declared(Struct):
     filters: _Filters | None = None
     user_location: _Location | None = None
     search_context_size: Literal["low", "medium", "high"] | None = None
+    search_content_types: list[str] | None = None
 
 
 class _Site(Struct):
@@ -102,7 +103,7 @@ def _sites(domains: list[str] | None, param: str) -> list[_Site]:
 
 
 class WebSearch(HostedTool):
-    """Of several such tools in a request, the first counts."""
+    """A request's search tool. `check` reads its options."""
 
     kind = "web_search"
 
@@ -113,13 +114,17 @@ class WebSearch(HostedTool):
 
     def check(self, items: list[Object]) -> None:
         self._count = 0
-        for param, tool in [*self.declared.items()][:1]:
+        if len(self.declared) > 1:
+            raise unsupported([*self.declared][1], "is a second web search; a request takes one")
+        for param, tool in self.declared.items():
             declared = within_param(param, functools.partial(check_shape, tool, _Declared))
             filters = declared.filters or _Filters()
             self._allowed = _sites(filters.allowed_domains, f"{param}.filters.allowed_domains")
             self._blocked = _sites(filters.blocked_domains, f"{param}.filters.blocked_domains")
             self._location = declared.user_location or _Location()
             self._size = _SIZES[declared.search_context_size or "medium"]
+            if declared.search_content_types not in (None, [], ["text"]):
+                self.dropped.append("tools.web_search.search_content_types")
 
     def functions(self) -> list[Function]:
         """No engine takes a whole location, so the model is told it, for its queries."""
@@ -139,11 +144,12 @@ class WebSearch(HostedTool):
         allowed = [site.host for site in self._allowed]
         blocked = [site.host for site in self._blocked if not site.path]
         country = country.upper() if _COUNTRY.fullmatch(country) else ""
-        ctx.memory.add(MAX_REPLY, "search")
+        query = Query(text, count, allowed, blocked, country)
+        part = f"search {id(query)}"  # several may run at once
         try:
-            pages = await engine.search(Query(text, count, allowed, blocked, country))
+            pages = await engine.search(query, functools.partial(ctx.memory.hold, part))
         finally:
-            ctx.memory.add(-MAX_REPLY, "search")
+            ctx.memory.release(part)
         self._count += 1
         ctx.bill.charge_fee(engine.settings.price)
         kept = [*{page.url: page for page in pages if self._passes(page)}.values()][:count]

@@ -7,17 +7,20 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from respgate.codec import json
 from respgate.codec.json import Object, array_of, object_of, text_of
 from respgate.config import Search, UpstreamSettings
+from respgate.gateway.offload import offload_if_costly
 from respgate.upstream.pool import Pool
 
-MAX_REPLY = 2 << 20
+_MAX_REPLY = 2 << 20
+_REPLY_COPIES = 10  # as it is decoded
 _MOST_RESULTS = 20  # that Brave and Tavily give
 _MOST_SITES = 5  # in a query, whose length Brave limits
-_MAX_URL, _MAX_TITLE = 2000, 300
+_MOST_READ = 100
+_MAX_URL, _MAX_TITLE, _MAX_SNIPPET = 2000, 300, 10_000
 # Where a word starts, SearXNG reads these as its own commands. `!!` would be a redirect.
 _SEARXNG_COMMAND = re.compile(r"(?<!\S)[!:<]+")
 _MARKUP = re.compile(r"</?(?:strong|b|em)>")
@@ -81,8 +84,9 @@ def _tavily(query: Query) -> _Request:
 
 def _searxng_results(reply: Object) -> Any:
     """It answers 200 even when every engine that it asks has failed."""
-    results = reply.get("results")
-    return None if not results and reply.get("unresponsive_engines") else results
+    if not reply.get("results") and reply.get("unresponsive_engines"):
+        raise SearchFailure("engines_unresponsive")
+    return reply.get("results")
 
 
 class _Api(NamedTuple):
@@ -138,34 +142,49 @@ class SearchEngine:
         chosen = self.settings.serves_cached
         return self.settings.engine == "searxng" if chosen is None else chosen
 
-    async def search(self, query: Query) -> list[Page]:
-        """The results, best first. Raises `SearchFailure`, which holds nothing of the reply."""
+    async def search(self, query: Query, reserve: Callable[[int], None]) -> list[Page]:
+        """The results, best first. `reserve` is told how much memory they take, as that grows.
+
+        Raises `SearchFailure`, which holds nothing of the reply: that could quote the key.
+        """
         if query.allowed or query.blocked:  # some may yet be filtered out
-            query = Query(query.text, _MOST_RESULTS, query.allowed, query.blocked, query.country)
-        api = self._api
-        path, body, headers = api.request(query)
-        head = self.pool.head("POST" if body else "GET", path, headers)
+            query = structs.replace(query, count=_MOST_RESULTS)
         try:
-            status, data = await self.pool.fetch(
-                head, json.encode(body) if body else b"", MAX_REPLY
-            )
+            data = await self._fetch(self._api.request(query), reserve)
         except OSError:
             raise SearchFailure("unreachable") from None
-        if status != 200:
-            raise SearchFailure(f"http_{status}")
+        return await offload_if_costly(len(data) * _REPLY_COPIES, self._pages, data)
+
+    async def _fetch(self, request: _Request, reserve: Callable[[int], None]) -> bytes:
+        head = self.pool.head("POST" if request.body else "GET", request.path, request.headers)
+        connection = await self.pool.send(head, json.encode(request.body) if request.body else b"")
         try:
-            reply = json.decode(json.replace_lone_surrogates(data, b"")[0])
-        except ValueError:
-            reply = None
-        if type(reply) is not dict or type(results := api.results(reply)) is not list:
+            if connection.status != 200:
+                raise SearchFailure(f"http_{connection.status}")
+            data = bytearray()
+            while not connection.done:
+                data += await connection.read()
+                if len(data) > _MAX_REPLY:
+                    raise SearchFailure("reply_too_large")
+                reserve(len(data) * _REPLY_COPIES)
+            return bytes(data)
+        finally:
+            self.pool.release(connection, finished=False)
+
+    def _pages(self, data: bytes) -> list[Page]:
+        api = self._api
+        reply = json.decode_object(
+            json.replace_lone_surrogates(data, b"")[0].decode(errors="replace")
+        )
+        if reply is None or type(results := api.results(reply)) is not list:
             raise SearchFailure("invalid_reply")
         return [
             Page(
                 url,
                 _plain(text_of(result, "title")[:_MAX_TITLE]) or url,
-                _plain(text_of(result, api.snippet)[:10_000]),
+                _plain(text_of(result, api.snippet)[:_MAX_SNIPPET]),
                 text_of(result, api.date)[:40] or None,
             )
-            for result in results[:100]
+            for result in results[:_MOST_READ]
             if len(url := text_of(result, "url")) <= _MAX_URL and _WEB_URL.fullmatch(url)
         ]

@@ -111,6 +111,7 @@ class HostedTool(abc.ABC):
         self.declared = declared
         self.include = include
         self.names = names
+        self.dropped: list[str] = []  # what it ignores of the declared tools
         self.sources: dict[str, Object] = {}  # pages that text may cite, by `citations.key_of`
 
     @staticmethod
