@@ -59,7 +59,8 @@ def main():
         print(f"| workload | KB | {' | '.join(COLUMNS)} |\n|{'---|' * (len(COLUMNS) + 2)}")
         for name in args.names or every:
             workload = every[name]
-            servers = [start(peer) for peer in ("respgate", *workload.peers) if peer in args.only]
+            peers = [peer for peer in ("respgate", *workload.peers) if peer in args.only]
+            servers = [start(peer, workload.searches) for peer in peers]
             costs = results[name] = compare(servers, workload, args.seconds, args.rounds)
             size = len(compact(workload.request).encode()) / 1000
             cells = " | ".join(_cell(costs, column) for column in COLUMNS)

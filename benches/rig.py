@@ -17,7 +17,7 @@ import trustme
 
 from benches.clients import HEADERS, PATHS
 from benches.peers import PEERS
-from benches.workloads import chat_stream, compact, prose
+from benches.workloads import chat_stream, compact, prose, search_results
 from tests.support.processes import ROOT, free_port, is_listening, process_tree
 
 LOAD = ROOT / "target/release/respgate-load"
@@ -199,7 +199,7 @@ class Rig(contextlib.ExitStack):
         path.write_text(_NGINX.format(name=name, upstream=self.upstream.port, port=port, tls=tls))
         return self._start(name, core, port, ["nginx", "-p", self.folder, "-c", path])
 
-    def _respgate(self, name, port):
+    def _respgate(self, name, port, searches):
         lines = [
             f'[server]\nport = {port}\ndata_dir = "{name}-{port}"',
             f"access_log = {compact(name != 'bare')}",
@@ -213,6 +213,10 @@ class Rig(contextlib.ExitStack):
                 f'[models.{route}]\nroutes = [{{ upstream = "{route}", model = "m" }}]',
                 "price = { input = 1, output = 2 }",
             ]
+        if searches:
+            url = self.second_upstream(search_results())
+            lines += ['[tools.search]\nengine = "tavily"', f'base_url = "{url}"']
+            lines.append('api_key_env = "BENCH_KEY"')
         if name != "bare":
             lines.append(_KEY)
         (self.folder / f"{name}.toml").write_text("\n".join(lines))
@@ -221,12 +225,12 @@ class Rig(contextlib.ExitStack):
         pure = str(int(name == "fallback"))
         return self._start(name, 0, port, command, BENCH_KEY="sk-bench", RESPGATE_PURE_PYTHON=pure)
 
-    def start(self, name):
+    def start(self, name, searches=False):
         """Starts one of `benches.cpu.COLUMNS`, installing it first if it is a peer."""
         port = free_port()
         if name == "nginx":
             return self._nginx(name, 0, port)
         if name not in PEERS:
-            return self._respgate(name, port)
+            return self._respgate(name, port, searches)
         launch = PEERS[name](self.folder, port, self.url)
         return self._start(name, 0, port, launch.command, **launch.environment)

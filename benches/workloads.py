@@ -81,6 +81,7 @@ class Workload:
     mark: str = MARK
     fails: bool = False  # the mark is that of an error
     websocket: bool = False
+    searches: bool = False  # the gateway has a search engine
     setup: str = ""  # a method of `Server` that completes the request
     peers: tuple = ("relay", "switchyard")
 
@@ -181,6 +182,21 @@ def _whole_reply():
     ).encode()
 
 
+def search_results():
+    """A search engine's reply, as Tavily gives it."""
+    rng = random.Random(3)
+    pages = [
+        {"url": f"https://example.com/{n}", "title": f"Page {n}", "content": prose(rng, 500)}
+        for n in range(6)
+    ]
+    return compact({"results": pages}).encode()
+
+
+def _search_round(number):
+    call = wire.fragment(0, f"call_search{number}", "web_search", '{"query":"a test"}')
+    return chat_stream([call], "tool_calls")
+
+
 def image_request(size):
     """A request with one inline image of `size` bytes."""
     data = base64.b64encode(random.Random(0).randbytes(size)).decode()
@@ -259,6 +275,8 @@ def workloads():
         },
     )
     long_call = chat_stream(({"tool_calls": [fragment]} for fragment in fragments), "tool_calls")
+    searching = agent_request | {"tools": [*agent_request["tools"], {"type": "web_search"}]}
+    rounds = b"\f".join((_search_round(1), _search_round(2), burst))
     return {
         "small": Workload(small, _whole_reply(), 32, peers=(*everyone, "bare")),
         "agent": Workload(agent_request, burst, peers=everyone),
@@ -292,6 +310,8 @@ def workloads():
         "background-paced": Workload(
             small | {"stream": True, "background": True}, paced, 200, pause_ms=20, per=100, peers=()
         ),
+        "tool-offered": Workload(searching, burst, searches=True, peers=()),
+        "tool-loop": Workload(searching, rounds, searches=True, peers=()),
         "chain-inline": Workload(agent(200), burst, 8),
         "chain": Workload(agent(200), burst, 8, setup="with_stored_chain", peers=()),
         "conversation": Workload(agent(200), burst, 8, setup="with_conversations", peers=()),

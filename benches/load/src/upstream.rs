@@ -1,14 +1,15 @@
-//! A model server that gives every request the same reply.
+//! A model server that gives every request the same reply, or one for each round of searches.
 
 use std::io::{BufReader, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, RwLock};
 use std::time::Duration;
 
+use memchr::memmem::find_iter;
+
 use crate::{http, small_thread};
 
 /// A reply, as the writes that send it and the pause between them.
-#[derive(Default)]
 struct Script {
     writes: Vec<String>,
     pause: Duration,
@@ -36,13 +37,15 @@ fn script(reply: &str, pause: Duration) -> Script {
     Script { writes, pause }
 }
 
-fn serve_connection(mut socket: TcpStream, current: &RwLock<Arc<Script>>) -> Option<()> {
+fn serve_connection(mut socket: TcpStream, current: &RwLock<Arc<Vec<Script>>>) -> Option<()> {
     socket.set_nodelay(true).ok()?;
     let (mut reader, mut body) = (BufReader::new(socket.try_clone().ok()?), Vec::new());
     loop {
         let first_line = http::read(&mut reader, &mut body)?.first_line;
         if first_line.starts_with("POST") {
-            let script = current.read().ok()?.clone();
+            let scripts = current.read().ok()?.clone();
+            let results = find_iter(&body, r#""tool_call_id":"call_search"#);
+            let script = scripts.get(results.take(scripts.len().saturating_sub(1)).count())?;
             for (position, piece) in script.writes.iter().enumerate() {
                 if position > 0 {
                     std::thread::sleep(script.pause);
@@ -53,13 +56,14 @@ fn serve_connection(mut socket: TcpStream, current: &RwLock<Arc<Script>>) -> Opt
         }
         if let Some(target) = first_line.strip_prefix("PUT /") {
             let pause = Duration::from_millis(target.split(' ').next()?.parse().ok()?);
-            *current.write().ok()? = Arc::new(script(std::str::from_utf8(&body).ok()?, pause));
+            let replies = std::str::from_utf8(&body).ok()?.split('\x0c');
+            *current.write().ok()? = Arc::new(replies.map(|reply| script(reply, pause)).collect());
         }
         socket.write_all(json(r#"{"object":"list","data":[{"id":"m"}]}"#).as_bytes()).ok()?;
     }
 }
 
-/// Answers every request with the reply that the last PUT gave it.
+/// Answers every request with the reply that the last PUT gave it. Form feeds part the rounds.
 pub fn serve(port: u16) {
     let current = Arc::new(RwLock::default());
     for socket in TcpListener::bind(("127.0.0.1", port)).expect("a free port").incoming().flatten()
