@@ -171,11 +171,14 @@ def mcp_server(shared_mcp_server):
 
 
 @pytest.fixture(scope="session")
-def mcp_gateway(engine, shared_upstream, shared_mcp_server, tmp_path_factory):
-    """A shared gateway that may contact the MCP server."""
+def mcp_gateway(engine, shared_upstream, shared_mcp_server, shared_searxng, tmp_path_factory):
+    """A shared gateway that may contact the MCP server and the search engine."""
     paths = ("mcp", "handshake", "old", "library")
     config = standard_config(shared_upstream.url) | {
-        "tools": {"mcp_urls": [f"{shared_mcp_server.url}/{path}" for path in paths]},
+        "tools": {
+            "mcp_urls": [f"{shared_mcp_server.url}/{path}" for path in paths],
+            "search": shared_searxng.settings,
+        },
         "traces": {"prompts": True},
     }
     gateway = Gateway(engine, tmp_path_factory.mktemp("gateway"), config)

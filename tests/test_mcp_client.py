@@ -4,17 +4,21 @@ import asyncio
 import gzip
 import json
 import logging
+import subprocess
+import sys
 
 import pytest
 from starlette.responses import JSONResponse, RedirectResponse, Response, StreamingResponse
 
-from respgate.errors import ApiError
+from respgate import config_file
+from respgate.errors import ApiError, ConfigError
 from respgate.gateway.memory import MemoryBudget
 from respgate.gateway.tools.mcp import sdk
 from respgate.gateway.tools.mcp.failure import McpFailure
 from respgate.gateway.tools.mcp.results import as_text
 from respgate.gateway.tools.mcp.server import Server
 from respgate.mcp_urls import is_allowed
+from tests.support.gateway import standard_config
 from tests.support.mcp_server import ODD_NAME
 from tests.support.processes import free_port
 
@@ -219,3 +223,23 @@ def test_binary_content_is_named():
         "[resource omitted: a:b, 3 bytes]\n[audio omitted: audio/wav, 3 bytes]",
         ["resource", "audio"],
     )
+
+
+def test_the_configuration_names_a_bad_url_or_the_missing_extra(monkeypatch, tmp_path):
+    def parse(url):
+        document = standard_config("http://127.0.0.1:1/v1") | {"keys": {}}
+        config_file.parse_config(document | {"tools": {"mcp_urls": [url]}}, tmp_path)
+
+    monkeypatch.setenv("UP_KEY", "key")
+    with pytest.raises(ConfigError, match=r"mcp_urls\[0\] must not have"):
+        parse("https://mcp.example.com/a/../b")
+    monkeypatch.setattr(config_file, "find_spec", lambda name: name != "mcp")
+    with pytest.raises(ConfigError, match=r"respgate\[mcp\]"):
+        parse("https://mcp.example.com/")
+
+
+def test_a_gateway_starts_without_importing_the_sdk():
+    code = (
+        "import sys, respgate.app; sys.exit(bool({'mcp', 'httpx2', 'pydantic'} & {*sys.modules}))"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)

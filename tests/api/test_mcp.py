@@ -16,6 +16,7 @@ from tests.support.mcp_server import (
     typed_events,
     user,
 )
+from tests.support.processes import eventually
 from tests.support.upstream import Say
 
 TRANSLATED = ("chat", "messages")
@@ -207,6 +208,21 @@ def test_a_failed_listing_is_a_424(gateway, upstream, mcp_server, shop, stream):
     error = reply.json()["error"]
     assert error["type"] == "external_connector_error"
     assert "'shop'" in error["message"] and "401" in error["message"]
+
+
+@pytest.mark.parametrize("path", ["/mcp", "/handshake/mcp"])
+def test_a_call_stops_when_its_client_leaves(gateway, upstream, mcp_server, path):
+    tag = gateway.engine + path
+    upstream.script(Say(calls=[("shop__endless", {"tag": tag})]))
+    with gateway.open_stream(tools=[mcp_server.tool(path, require_approval="never")]):
+        eventually(lambda: mcp_server.calls, 30)
+    eventually(lambda: tag in mcp_server.ended, 30)
+    assert len(upstream.requests) == 1
+
+
+def test_counting_tokens_contacts_no_server(gateway, mcp_server, shop):
+    assert gateway.post(tools=[shop], path="/v1/responses/input_tokens").json()["input_tokens"]
+    assert not mcp_server.listings
 
 
 def test_what_a_result_loses_is_said(gateway, upstream, shop):

@@ -119,6 +119,13 @@ def test_answers_to_two_requests_are_honoured_on_a_native_route_too(gateway, ups
     assert "not approve" in told["call_1_1"] and "mcp_" not in str(upstream.last)
 
 
+def test_a_request_can_be_sent_by_reference(gateway, mcp_server, ask):
+    asked, _, fields = ask(history="stored")
+    references = ({"type": "item_reference", "id": item["id"]} for item in asked["output"])
+    response = gateway.ask(user("Refund it."), *references, answer(asked), **fields)
+    assert kinds(response) == ["mcp_call", "message"] and mcp_server.calls == [("refund", 7)]
+
+
 def test_a_retry_gets_the_first_result(gateway, upstream, mcp_server, ask):
     asked, _, fields = ask(history="chained")
     upstream.script(error(400))

@@ -419,3 +419,23 @@ def test_each_outage_fails_only_what_needs_the_service_and_heals(nodes, services
     assert {gateway.http.get(f"/v1/files/{file['id']}/content").content for file in files} == {
         b"data"
     }
+
+
+def test_an_approval_runs_once_on_either_node(start, postgres, upstream, mcp_server):
+    environment = {"DATABASE": new_database(postgres), "RESPGATE_SECRET": "shared"}
+    storage = {"database_url_env": "DATABASE", "sweep_interval": 0.2}
+    settings = {"storage": storage, "tools": {"mcp_urls": [mcp_server.url]}}
+    pair = [start(environment=environment, **settings) for _ in range(2)]
+    upstream.script(Say(calls=[("shop__refund", {"order": 7})]))
+    asked = pair[0].ask(tools=[mcp_server.tool()])
+    link = {"approval_request_id": asked["output"][-1]["id"]}
+
+    def approve(node):
+        answer = {"type": "mcp_approval_response", "approve": True, **link}
+        return node.ask(answer, tools=[mcp_server.tool()], previous_response_id=asked["id"])
+
+    with ThreadPoolExecutor(4) as pool:
+        assert all(response["status"] == "completed" for response in pool.map(approve, pair * 2))
+    assert [approve(node)["output"][0]["output"] for node in pair] == ["order 7 refunded"] * 2
+    assert mcp_server.calls == [("refund", 7)]
+    assert not any("unavailable" in node.output("stderr") for node in pair)

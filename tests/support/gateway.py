@@ -1,5 +1,6 @@
 """A real gateway process under Granian, and a client for it."""
 
+import contextlib
 import json
 import os
 import signal
@@ -106,8 +107,11 @@ class Gateway:
 
     def files_with(self, text):
         """Those of its logs and data that hold these bytes."""
-        files = filter(Path.is_file, self.folder.rglob("*"))
-        return [path.name for path in files if text in path.read_bytes()]
+        found = []
+        for path in filter(Path.is_file, self.folder.rglob("*")):
+            with contextlib.suppress(FileNotFoundError):  # it was temporary
+                found += [path.name] * (text in path.read_bytes())
+        return found
 
     def cli(self, *arguments, seconds=60):
         command = [*self.program, *map(str, arguments)]

@@ -24,7 +24,7 @@ ODD_NAME = "files/read." + "x" * 70
 _EVENT = pydantic.TypeAdapter(ResponseStreamEvent)
 
 
-def _shop(calls):
+def _shop(calls, ended):
     shop = MCPServer("shop", log_level="WARNING")
 
     @shop.tool(annotations=READ_ONLY)
@@ -60,8 +60,12 @@ def _shop(calls):
         raise MCPError(-32602, f"no such shelf for {ctx.headers.get('authorization')}")
 
     @shop.tool()
-    async def endless():
-        await asyncio.Event().wait()
+    async def endless(tag: str = ""):
+        calls.extend([("endless", tag)] * bool(tag))
+        try:
+            await asyncio.Event().wait()
+        finally:
+            ended.append(tag)
 
     return shop
 
@@ -88,9 +92,9 @@ class McpServer:
     """The shop at /mcp, /handshake/mcp and /old/sse, and the library at /library/mcp."""
 
     def __init__(self):
-        self.calls, self.requests = [], []
+        self.calls, self.requests, self.ended = [], [], []
         self.faults = {}  # an ASGI app that answers in its place, by MCP method or by path
-        shop, self._library = _shop(self.calls), _library()
+        shop, self._library = _shop(self.calls, self.ended), _library()
         self._apps = {
             "/old/": shop.sse_app(sse_path="/old/sse", message_path="/old/messages/"),
             "/library/": self._library.streamable_http_app(streamable_http_path="/library/mcp"),

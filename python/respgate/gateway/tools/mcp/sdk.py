@@ -17,7 +17,7 @@ import httpx2
 from mcp import Client, MCPError
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
-from mcp.types import INTERNAL_ERROR, Implementation
+from mcp.types import INTERNAL_ERROR, PARSE_ERROR, Implementation
 
 from respgate.errors import ApiError
 from respgate.gateway.memory import Reservation
@@ -125,6 +125,8 @@ class _Guard(httpx2.AsyncHTTPTransport):
             return _http_error(504, "The server did not answer in time.")
         if self.status > 400:  # a 400 carries a JSON-RPC error
             return _http_error(self.status)
+        if isinstance(error, MCPError) and error.code == PARSE_ERROR:  # it quotes bits of the reply
+            return McpFailure("mcp_protocol_error", PARSE_ERROR, "A message could not be parsed.")
         if isinstance(error, MCPError):
             message = self._session.server.redacted(error.message[: 1 << 16])[:2000]
             return McpFailure("mcp_protocol_error", error.code, message)

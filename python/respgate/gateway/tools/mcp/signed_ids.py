@@ -11,7 +11,7 @@ import msgspec
 from respgate.gateway.tools.mcp.server import Server
 from respgate.store.secret import Secrets
 
-_SIGNATURE_DIGITS = 32
+_SIGNATURE_DIGITS = 24  # so that the longest id is still one that `ids.is_plausible` takes
 _encode = msgspec.json.Encoder(order="sorted").encode  # clients may reorder members
 
 
