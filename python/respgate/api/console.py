@@ -7,7 +7,7 @@ from importlib.resources import files
 from respgate.api.exchange import Exchange
 from respgate.codec import ENGINE_NAME
 from respgate.errors import not_found
-from respgate.store.traces import NANO, USAGE_GROUPS
+from respgate.store.usage import NANO, USAGE_GROUPS
 
 _TYPES = {"html": b"text/html", "js": b"text/javascript", "css": b"text/css"}
 _ASSETS = ("index.html", "console.css", "console.js", "charts.js", "dom.js", "traces.js", "try.js")
@@ -49,7 +49,7 @@ async def overview(exchange: Exchange) -> None:
     span, step = _RANGES[exchange.choice("range", tuple(_RANGES))]
     since = (int(time.time()) - span) // step * step + step
     await gateway.recorder.save()
-    usage = await gateway.store.traces.usage(
+    usage = await gateway.store.usage.series(
         since, step, exchange.choice("by", tuple(USAGE_GROUPS))
     )
     routes = [

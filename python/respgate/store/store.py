@@ -26,6 +26,7 @@ from respgate.store.secret import Secrets
 from respgate.store.spool import Spool
 from respgate.store.sqlite import Sqlite
 from respgate.store.traces import Traces
+from respgate.store.usage import UsageSums
 
 _DAY = 86400
 
@@ -67,6 +68,7 @@ class Store:
         self.jobs = Jobs(database, cap)
         self.keys = Keys(database)
         self.traces = Traces(database, cap)
+        self.usage = UsageSums(database)
         self.spool = Spool(folder / "spool")
         self._sweeps = ResponseSweeps(database, self.responses.columns)
         cap.kinds = [
@@ -99,6 +101,7 @@ class Store:
             now, traces.retention_days * _DAY, traces.max_count
         ):
             self._report(eviction)
+        await self.usage.expire(now)
         await self._sweeps.delete_abandoned(now)
         await self.conversations.delete_abandoned()
         self._report(await self._sweeps.expire(now - storage.retention_days * _DAY))

@@ -1,34 +1,18 @@
-"""Traces, one row a request, and usage, summed by the minute."""
+"""Traces, one row a request."""
 
 from collections.abc import AsyncIterator, Callable
 from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import astuple
 
 from respgate.ids import first_id_at, is_plausible
 from respgate.store.cap import StorageCap
 from respgate.store.capped_rows import delete_oldest, sizes_by_owner
 from respgate.store.database import Database
 from respgate.store.evictions import Eviction
-from respgate.store.group_commit import Inserts, Row
-
-
-class UsageRow(Struct):
-    """The sums of one minute, key, model and app. The fields are the table's columns."""
-
-    minute: int
-    owner: str
-    model: str
-    app: str
-    requests: int = 0
-    errors: int = 0
-    input_tokens: int = 0
-    cached_tokens: int = 0
-    output_tokens: int = 0
-    cost: float = 0  # in billionths; like `total_ms`, rounded when it is saved
-    total_ms: float = 0
+from respgate.store.group_commit import Inserts
+from respgate.store.usage import UsageRow, is_new_batch, usage_inserts
 
 
 class TraceRow(NamedTuple):
@@ -48,22 +32,9 @@ class Batch(Struct):
     usage: list[UsageRow]
 
 
-NANO = 1_000_000_000  # money is stored and counted in billionths
-USAGE_GROUPS = {"model": "model", "key": "owner", "app": "app"}
-_USAGE_KEY = ("minute", "owner", "model", "app")
-USAGE_SUMS = tuple(name for name in UsageRow.__struct_fields__ if name not in _USAGE_KEY)
-_USAGE_SECONDS = 400 * 86400
 _ADD_TRACES = "INSERT INTO traces (id, owner, trace) VALUES {rows} ON CONFLICT DO NOTHING"
 _ADD_PROMPTS = "INSERT INTO prompt_sizes (owner, id, size) VALUES {rows} ON CONFLICT DO NOTHING"
 _NO_PROMPT = '"prompt":null}'
-_ADD_USAGE = (
-    f"INSERT INTO usage ({', '.join(UsageRow.__struct_fields__)}) VALUES {{rows}} "
-    f"ON CONFLICT ({', '.join(_USAGE_KEY)}) DO UPDATE SET "
-    + ", ".join(f"{name} = usage.{name} + excluded.{name}" for name in USAGE_SUMS)
-)
-_IS_NEW_BATCH = """INSERT INTO usage_writers (id, last_batch) VALUES (?, ?)
-    ON CONFLICT (id) DO UPDATE SET last_batch = excluded.last_batch
-    WHERE usage_writers.last_batch < excluded.last_batch"""
 _LIKE = "trace LIKE ? ESCAPE '!'"
 # `metadata` is stored as the client spelled it, and only these escapes give a string a second
 # spelling. The members on either side keep a prompt's escapes from matching.
@@ -91,16 +62,8 @@ def _matches(trace: bytes, fields: dict[str, Any], metadata: dict[str, str]) -> 
     return fields.items() <= found.items() and metadata.items() <= (found["metadata"] or {}).items()
 
 
-def _columns(usage: UsageRow) -> Row:
-    # PostgreSQL refuses a NUL, which a client can put in a model's name.
-    return [
-        value.replace("\0", "\ufffd") if isinstance(value, str) else round(value)
-        for value in astuple(usage)
-    ]
-
-
 class Traces:
-    """The saved traces and usage."""
+    """The saved traces."""
 
     def __init__(self, database: Database, cap: StorageCap) -> None:
         self._database = database
@@ -116,10 +79,9 @@ class Traces:
         inserts: Inserts = {
             _ADD_TRACES: [*batch.traces],
             _ADD_PROMPTS: [*prompts],
-            # In one order on every node, or two batches could deadlock.
-            _ADD_USAGE: sorted(map(_columns, batch.usage), key=tuple),
+            **usage_inserts(batch.usage),
         }
-        guard = _IS_NEW_BATCH, (batch.writer, batch.number)
+        guard = is_new_batch(batch.writer, batch.number)
         size = sum(len(row.trace) for row in batch.traces)
         is_new = await self._database.insert_if(guard, inserts, size)
         for owner, _, size in prompts:
@@ -191,21 +153,6 @@ class Traces:
             before = rows[-1][0] if len(rows) == page else oldest
             del rows  # nothing uncounted waits in a queue
 
-    async def spent(self, owner: str, since: float) -> int:
-        """What the owner's requests have cost since a time, in billionths."""
-        sql = "SELECT SUM(cost) FROM usage WHERE minute >= ? AND owner = ?"
-        return int((await self._database.query(sql, int(since), owner))[0][0] or 0)
-
-    async def usage(self, since: int, step: int, group: str) -> list[dict[str, Any]]:
-        """Sums for each period of `step` seconds, split by one of `USAGE_GROUPS`."""
-        sums = ", ".join(f"SUM({name})" for name in USAGE_SUMS)
-        sql = f"""SELECT minute / {step:d} * {step:d}, {USAGE_GROUPS[group]}, {sums}
-            FROM usage WHERE minute >= ? GROUP BY 1, 2 ORDER BY 1"""
-        return [
-            {"time": moment, "group": name, **dict(zip(USAGE_SUMS, map(int, values), strict=True))}
-            for moment, name, *values in await self._database.query(sql, since)
-        ]
-
     async def sweep(
         self, now: float, retention_seconds: float, count_per_owner: int
     ) -> AsyncIterator[Eviction]:
@@ -218,9 +165,6 @@ class Traces:
             for (newest,) in await self._database.scan(surplus, owner, count_per_owner):
                 deleted = await self._delete("owner = ? AND id <= ?", owner, newest)
                 yield Eviction("trace", "cap", deleted, owner)
-        oldest = now - _USAGE_SECONDS
-        await self._database.change("DELETE FROM usage WHERE minute < ?", oldest)
-        await self._database.change("DELETE FROM usage_writers WHERE id < ?", first_id_at(oldest))
 
     async def _delete(self, where: str, *params: str) -> int:
         size = f"COALESCE(({_PROMPT_SIZE}), {_USUAL_BYTES})"

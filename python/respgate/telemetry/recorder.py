@@ -16,7 +16,8 @@ from respgate.ids import new_id
 from respgate.store.columns import PIECE_BYTES, in_batches
 from respgate.store.evictions import Eviction
 from respgate.store.store import Store
-from respgate.store.traces import NANO, Batch, TraceRow, UsageRow
+from respgate.store.traces import Batch, TraceRow
+from respgate.store.usage import NANO, UsageRow
 from respgate.telemetry.access_log import AccessLog
 from respgate.telemetry.metrics import Metrics, metrics_folder
 from respgate.telemetry.trace import NULL, Trace

@@ -15,7 +15,7 @@ from respgate.config import Grant
 from respgate.errors import ApiError, Unavailable
 from respgate.store.counters import Count, Step
 from respgate.store.store import Store
-from respgate.store.traces import NANO
+from respgate.store.usage import NANO
 
 # Counter slots. The last two each start a run of three, which the half-minutes take in turn.
 _REQUESTS, _TOKENS, _SPEND, _RECONCILED, _OPEN, _HELD = 0, 1, 2, 3, 4, 7
@@ -171,7 +171,7 @@ class Limits:
         """Raises the counter to the recorded usage: it may be new, or have been lost."""
         self._update_month(now)
         try:
-            recorded = await self._store.traces.spent(owner, self._month_start)
+            recorded = await self._store.usage.spent(owner, self._month_start)
         except Unavailable:
             if counted:
                 return counted
