@@ -6,6 +6,7 @@ import pytest
 from tests.support.codec import ENGINES, Codec
 from tests.support.gateway import Gateway, merged, standard_config
 from tests.support.search import SearchEngine
+from tests.support.services import nodes, postgres, services  # noqa: F401
 from tests.support.upstream import Upstream
 from tests.support.wire import SHARED
 

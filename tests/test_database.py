@@ -11,7 +11,6 @@ from respgate.store.drivers import Postgres
 from respgate.store.group_commit import COMMIT_BYTES, GroupCommit
 from respgate.store.sqlite import Sqlite
 from tests.api.test_eviction import url  # noqa: F401
-from tests.real.test_cluster import postgres  # noqa: F401
 
 ENDLESS = "WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i FROM n) SELECT COUNT(*) FROM n"
 

@@ -8,7 +8,6 @@ import pytest
 from tests.api.test_conversations import LOCKED, MANAGED, add, create, listed, sent, texts
 from tests.api.test_eviction import OFTEN, evictions, execute, start, url  # noqa: F401
 from tests.api.test_stored_bounds import MB, number, within  # noqa: F401
-from tests.real.test_cluster import postgres  # noqa: F401
 from tests.support.gateway import refusal
 from tests.support.processes import eventually
 from tests.support.upstream import Say

@@ -11,9 +11,9 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.api.test_websocket import open_socket, turn
-from tests.real.test_cluster import new_database, postgres  # noqa: F401
 from tests.support.gateway import bearer
 from tests.support.processes import eventually
+from tests.support.services import new_database
 from tests.support.upstream import Say
 from tests.support.wire import say
 

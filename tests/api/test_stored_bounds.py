@@ -13,7 +13,6 @@ import pytest
 
 from tests.api.test_eviction import evictions, execute, start, url  # noqa: F401
 from tests.api.test_upgrade import KEY, RESPONSE, restored
-from tests.real.test_cluster import postgres  # noqa: F401
 from tests.support.gateway import bearer, refusal
 from tests.support.processes import eventually, memory_mb
 from tests.support.upstream import HANG, Send
