@@ -8,6 +8,8 @@ import pydantic
 import pytest
 from openai.types.responses import ResponseStreamEvent
 
+from respgate.config_file import parse_config
+from respgate.errors import ConfigError
 from tests.api.test_tool_loop import both_ways, check_prefixes, kinds
 from tests.support.checks import check_order, check_stream, events_of
 from tests.support.clients import MESSAGES_WEATHER, claude, messages, payloads
@@ -126,6 +128,20 @@ def test_a_query_stays_text(searcher, upstream, searxng):
 def test_a_bad_option_is_refused(searcher, upstream, options, param):
     status, _, named = refusal(searcher.post(tools=[WEATHER, SEARCH | options]))
     assert (status, named, upstream.requests) == (400, param, [])
+
+
+@pytest.mark.parametrize(
+    ("settings", "named"),
+    [
+        ({"engine": "searxng"}, "base_url"),
+        ({"engine": "brave"}, "api_key_env"),
+        ({"engine": "bing"}, "engine"),
+    ],
+)
+def test_a_bad_engine_stops_the_start(settings, named, tmp_path):
+    upstreams = {"local": {"protocol": "chat", "base_url": "http://127.0.0.1:1/v1"}}
+    with pytest.raises(ConfigError, match=f"tools.search.{named}"):
+        parse_config({"upstreams": upstreams, "tools": {"search": settings}}, tmp_path)
 
 
 def test_images_are_named_as_dropped(searcher):

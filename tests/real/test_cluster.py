@@ -1,5 +1,6 @@
 """Two nodes behind nginx, on PostgreSQL, Valkey and SeaweedFS."""
 
+import json
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,6 +13,7 @@ from tests.support.clients import CHAT_WEATHER, chat
 from tests.support.documents import word
 from tests.support.gateway import bearer, refusal
 from tests.support.processes import eventually
+from tests.support.search import EXCERPT, SEARCH, searches
 from tests.support.services import new_database, start_on
 from tests.support.upstream import HANG, Say, Send, returned_thoughts
 from tests.support.wire import PNG, chat_stream, chunk, say, sse
@@ -24,6 +26,18 @@ def test_an_uploads_text_is_the_same_on_each_node(nodes, upstream):
     for _ in range(2):
         nodes[0].ask(say("user", {"type": "input_file", "file_id": file_id}))
         assert upstream.last["messages"][0]["content"] == '<file name="a.docx">\nDear Ada\n</file>'
+
+
+def test_a_search_is_continued_and_limited_on_the_other_node(nodes, upstream, searxng):
+    for node in nodes:
+        node.configure(node.config | {"tools": {"search": searxng.settings}})
+        node.kill()
+        node.start()
+    upstream.script(searches("a"), Say("Found."), searches("b", tokens=10_000))
+    first = nodes[0].ask(tools=[SEARCH], key="bob")
+    reply = nodes[0].post(tools=[SEARCH], key="bob", previous_response_id=first["id"])
+    assert EXCERPT in json.dumps(upstream.last) and searxng.queries == ["a", "b"]
+    assert refusal(reply)[:2] == (429, "rate_limit_exceeded")
 
 
 def test_two_nodes_are_one_gateway(nodes, upstream):

@@ -75,10 +75,7 @@ class ToolLoop:
     async def first_output(self) -> "Attempt | ToolLoop":
         """A plain attempt, if its route runs the tools itself."""
         try:
-            try:
-                await self._ask()
-            except MustOpen:
-                self._ctx.free_place()
+            if not await self._ask_unopened():
                 await self._open()
                 await self._ask()
         except BaseException:
@@ -88,6 +85,15 @@ class ToolLoop:
             return self
         self._ctx.memory.release("rounds")
         return self._attempt
+
+    async def _ask_unopened(self) -> bool:
+        """False if a route has found the request valid, but needs its tools opened."""
+        try:
+            await self._ask()
+        except MustOpen:
+            self._ctx.free_place()
+            return False
+        return True
 
     async def _ask(self) -> None:
         """Starts a round. Its routes get as long to recover as a new request's would."""

@@ -109,7 +109,7 @@ class Rounds:
             echo.members["id"] = f"resp_{ctx.trace.id}"
             self.reply = LoopReply(inner, plan.stream, opens, plan.leading_item, echo)
             self._leading_items = len(self.reply.items)
-        self.reply.start_round(inner, self.owners)
+        self.reply.start_round(inner, set(self.owners))  # the tools would make a reference cycle
         for tool in self.tools.values():
             self.reply.sources |= tool.sources
             ctx.trace.dropped = [*dict.fromkeys((*ctx.trace.dropped, *tool.dropped))]
