@@ -31,6 +31,15 @@ _REQUIRED = {
     "compaction": {"encrypted_content": _STRING},
 }
 _MEMBERS = {"type", "id"}.union(*_REQUIRED.values())
+# For each type of content part, the members of which one must be a string.
+_PART_SOURCES = {
+    **dict.fromkeys(("input_text", "output_text", "text"), ("text",)),
+    "refusal": ("refusal",),
+    "input_image": ("image_url", "file_id"),
+    "input_file": ("file_data", "file_url", "file_id"),
+}
+_OTHER_PARTS = ("input_audio", "input_video", "encrypted_content")
+_PART_MEMBERS = {"type"}.union(*_PART_SOURCES.values())
 
 
 class Body(NamedTuple):
@@ -69,6 +78,24 @@ def _check_item(item: memoryview, param: str) -> Steps[None]:
             raise Refusal("invalid_type", f"{param}.{name}", f"must be {expected}")
     if kind == "message" and spans.short(given["role"]) not in _ROLES:
         raise unsupported(f"{param}.role", f"must be one of {', '.join(_ROLES)}")
+    for name in required.keys() & {"content", "output"}:
+        parts = spans.entries(given[name]) or b""
+        offsets = yield from spans.commas(parts)
+        for position in range(len(offsets) - 1):
+            part = spans.value_at(parts, offsets, position)
+            yield from _check_part(part, f"{param}.{name}[{position}]")
+
+
+def _check_part(part: memoryview, param: str) -> Steps[None]:
+    if not spans.is_object(part):
+        raise Refusal("invalid_type", param, "must be an object")
+    given = yield from spans.members(part, _PART_MEMBERS)
+    if (kind := spans.short(given.get("type")) or "") in _OTHER_PARTS:
+        return
+    if not (sources := _PART_SOURCES.get(kind)):
+        raise unsupported(f"{param}.type", f"must be one of {', '.join(_PART_SOURCES)}")
+    if not any(spans.is_string(given[name]) for name in sources if name in given):
+        raise Refusal("missing_required_parameter", f"{param}.{sources[0]}", "must be a string")
 
 
 def _check_items(items: memoryview | None) -> Steps[None]:
