@@ -100,7 +100,7 @@ class Server:
     def with_conversations(self, request):
         """A request for each of many conversations, since a turn locks one and makes it longer."""
         history, last = request["input"][:-2], request["input"][-2:]
-        names = [self.post({}, "conversations")["id"] for _ in range(200)]
+        names = [self.post({}, "conversations")["id"] for _ in range(150)]
         for name in names:
             self.post(request | {"input": history, "conversation": name, "generate": False})
         return [request | {"input": last, "conversation": name} for name in names]

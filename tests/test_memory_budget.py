@@ -5,7 +5,9 @@ import random
 import pytest
 
 from respgate.errors import ApiError
+from respgate.gateway.history.conversation_cache import ConversationCache
 from respgate.gateway.memory import MemoryBudget
+from respgate.store.conversation_items import Version
 
 
 class Holders:
@@ -75,3 +77,16 @@ def test_any_sequence_stays_within_twice_the_limit_and_returns_to_zero():
     for reservation in held:
         reservation.close()
     assert holders.budget.used == 0
+
+
+def test_the_conversation_cache_keeps_to_its_share_and_gives_way_first():
+    holders = Holders(640_000)
+    cache = ConversationCache(holders.budget)
+    for name in range(30):
+        cache.put(f"{name}", [bytes(9000)], Version(0, 0, 0))
+    cache.put("large", [bytes(10_000)], Version(0, 0, 0))
+    assert 70_000 < holders.budget.used <= 80_000
+    assert [bool(cache.take(name)) for name in ("0", "29", "large")] == [False, True, False]
+    for _ in range(64):
+        holders.hold("alice", 10_000)
+    assert (holders.evicted, holders.budget.used, cache.take("28")) == ([], 640_000, None)

@@ -102,6 +102,28 @@ def test_what_a_dead_worker_half_wrote_is_never_seen(start, upstream, number, ex
     assert texts(listed(gateway, name)) == ["a", "c", "Hello."]
 
 
+def test_a_turn_sees_what_has_changed_since_the_last(start, url, upstream):
+    first, second = [start(), start()] if url else [start()] * 2
+    name = create(first)
+    path = f"/v1/conversations/{name}"
+
+    def seen(node, text):
+        node.ask(input=text, conversation=name)
+        return " ".join(message["content"] for message in upstream.last["messages"])
+
+    upstream.default = Say(".")
+    assert [seen(first, text) for text in "ab"] == ["a", "a . b"]
+    assert seen(second, "c") == "a . b . c"
+    assert seen(first, "d") == "a . b . c . d"
+    for item in listed(second, name)[:2]:
+        second.http.delete(f"{path}/items/{item['id']}").raise_for_status()
+    assert seen(first, "e") == "b . c . d . e"
+    assert first.post(conversation=name, key="bob").status_code == 404
+    assert seen(first, "f").endswith("e . f")
+    second.http.delete(path).raise_for_status()
+    assert first.post(conversation=name).status_code == 404
+
+
 def test_writers_on_several_workers_or_nodes_never_interleave(start, url, upstream):
     nodes = [start(), start()] if url else [start(server={"workers": 2})] * 2
     name = create(nodes[0])

@@ -13,6 +13,7 @@ from respgate.gateway.access.limits import Limits
 from respgate.gateway.background import running
 from respgate.gateway.connections import Connections
 from respgate.gateway.drain import Drain
+from respgate.gateway.history.conversation_cache import ConversationCache
 from respgate.gateway.history.extraction import Extractor
 from respgate.gateway.inflight import TICK, Connected, InFlight, Slots
 from respgate.gateway.memory import MemoryBudget, Reservation
@@ -47,6 +48,7 @@ class Gateway:
         self.slots = Slots()
         self.connections = Connections()
         self.memory = MemoryBudget(config.server.max_buffered_bytes)
+        self.conversation_cache = ConversationCache(self.memory)
         self.retry_budget = RetryBudget()
         self.drain = Drain()
         self.extractor = Extractor()
@@ -94,6 +96,7 @@ class Gateway:
 
     async def _each_second(self) -> None:
         self.retry_budget.tick()
+        self.conversation_cache.expire()
         for upstream in self.catalog.upstreams.values():
             upstream.tick()
         if self.search:

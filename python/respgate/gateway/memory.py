@@ -76,6 +76,7 @@ class MemoryBudget:
         self.used = 0
         self._accounts: dict[str, Account] = {}
         self.evicted: set[Reservation] = set()
+        self.cache: Reservation | None = None  # no caller's; its `evict` empties it at once
 
     def open(self, owner: str, evict: Callable[[], None]) -> Reservation:
         """An empty reservation for this key."""
@@ -89,6 +90,10 @@ class MemoryBudget:
         wanted = asker.size + growth
         if wanted > 2 * self.limit:
             raise _never_fits(wanted)
+        if self.cache and self.cache.size:
+            self.cache.evict()
+            if self.used + growth <= self.limit:
+                return
         # A key cannot take again what it has yet to give back.
         if any(old.account is asker.account and wanted * 2 > old.size for old in self.evicted):
             raise overloaded()

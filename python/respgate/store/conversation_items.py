@@ -43,13 +43,20 @@ class Entry(NamedTuple):
     kind: int
 
 
+class Version(NamedTuple):
+    """The state of a conversation's items. Any change to them gives another."""
+
+    next_position: int
+    deletions: int
+    stored_size: int
+
+
 class Stretch(NamedTuple):
     """Consecutive items, and the state of their conversation."""
 
     items: bytes  # joined by commas
     start: int
-    next_position: int
-    stored_size: int
+    version: Version
 
 
 def locked(name: str) -> ApiError:
@@ -101,7 +108,7 @@ class ConversationItems:
         items = data[:-1] if data else b""
         if pieces:
             items = await asyncio.to_thread(b"".join, [*pieces, items])
-        return Stretch(items, first, next_position, stored_size)
+        return Stretch(items, first, Version(next_position, deletions, stored_size))
 
     async def entries(
         self, name: str, between: tuple[int, int], order: str, limit: int, kind: Kind | None = None

@@ -15,7 +15,7 @@ from respgate.ids import is_plausible, new_id
 from respgate.store.cap import StorageCap
 from respgate.store.capped_rows import sizes_by_owner
 from respgate.store.columns import IDS_PER_QUERY, PIECE_BYTES, in_batches
-from respgate.store.conversation_items import END, ConversationItems, Entry, Kind, locked
+from respgate.store.conversation_items import END, ConversationItems, Entry, Kind, Version, locked
 from respgate.store.database import Database, Statement, placeholders
 from respgate.store.evictions import Eviction
 from respgate.store.group_commit import Row
@@ -28,6 +28,7 @@ _CREATE = """INSERT INTO conversations (id, owner, created_at, holder, locked_un
     VALUES (?, ?, ?, ?, ?, ?)"""
 _LOCK = """UPDATE conversations SET holder = ?, locked_until = ?
     WHERE id = ? AND owner = ? AND locked_until < ?"""
+_AT_VERSION = " AND is_live = 1 AND next_position = ? AND deletions = ? AND size = ?"
 _UNLOCK = "holder = NULL, locked_until = 0"
 _ADD = "INSERT INTO conversation_items (conversation, position, id, kind, size, data) VALUES {rows}"
 _IN_RANGE = "conversation_items WHERE conversation = ? AND position BETWEEN ? AND ?"
@@ -171,12 +172,13 @@ class ConversationWriter:
         self._conversations.cap.wrote(self._owner, len(metadata) + _ROW_BYTES)
         return Conversation(self.name, now, metadata, 0, 0)
 
-    async def try_lock(self) -> bool:
-        """False if the conversation is locked, or is not there."""
+    async def try_lock(self, version: Version | None = None) -> bool:
+        """False if the conversation is locked, is not there, or is not at this version."""
         self._conversations.writers.add(self)  # a write may go through though this is cancelled
         now = int(time.time())
-        params = self.holder, now + _LOCK_SECONDS, self.name, self._owner, now
-        if is_plausible(self.name) and await self._database.change(_LOCK, *params):
+        sql = _LOCK + _AT_VERSION if version else _LOCK
+        params = self.holder, now + _LOCK_SECONDS, self.name, self._owner, now, *(version or ())
+        if is_plausible(self.name) and await self._database.change(sql, *params):
             return True
         self._conversations.writers.remove(self)
         return False
@@ -196,23 +198,25 @@ class ConversationWriter:
         if not await self._database.insert_if(update, {_ADD: rows}, size):
             raise locked(self.name)
 
-    async def append(self, position: int, items: Sequence[NewItem]) -> None:
-        """Adds all or none at the conversation's `next_position`, and unlocks it."""
+    async def append(self, position: int, items: Sequence[NewItem]) -> int:
+        """Adds all or none at `next_position`, and unlocks. Returns the growth in stored size."""
         cap = self._conversations.cap
         if cap.is_behind(self._owner):
             await cap.catch_up(self._owner)
         stop = position + sum(len(item.data) + 1 for item in items)
-        batches = _rows(self.name, position, items)
+        batches, growth = _rows(self.name, position, items), 0
         changes = f"size = size + ?, next_position = ?, used_ms = ?, is_live = 1, {_UNLOCK}"
         if stop - position > PIECE_BYTES or len(items) > IDS_PER_QUERY:
             await self._hide(position, stop, "next_position = ?", stop)
             changes += ", hidden_from = 0, hidden_to = 0"
             for rows, size in batches:
                 await self._commit(self._update("size = size + ?", size), rows, size)
+                growth += size
         rows, size = next(batches, ([], 0))
         await self._commit(self._update(changes, size, stop, int(time.time() * 1000)), rows, size)
         self._conversations.writers.remove(self)
-        cap.wrote(self._owner, stop - position + len(items) * _ROW_BYTES)
+        cap.wrote(self._owner, growth + size)
+        return growth + size
 
     async def delete_item(self, entry: Entry) -> None:
         await self._hide(entry.position, entry.position + entry.size, "deletions = deletions + 1")

@@ -13,10 +13,10 @@ from respgate.gateway.history.retained import Retained
 from respgate.gateway.history.runs import join, rewritten, too_long
 from respgate.gateway.history.steps import Steps, run_steps
 from respgate.gateway.memory import BODY_COPIES, Reservation
-from respgate.gateway.offload import MAX_BODY
+from respgate.gateway.offload import LARGE, MAX_BODY
 from respgate.ids import is_plausible
 from respgate.store.columns import IDS_PER_QUERY, BrokenChain, Column
-from respgate.store.conversation_items import END, Entry, Kind, Stretch
+from respgate.store.conversation_items import END, Entry, Kind, Stretch, Version
 from respgate.store.conversations import ConversationWriter, NewItem
 from respgate.store.store import Store
 
@@ -165,21 +165,29 @@ class Turn:
         self._memory = ctx.memory
         self._writer = ConversationWriter(store.conversations, name, self._owner)
         self._given = Retained(store, self._owner, ctx.memory, "turn")
-        self._position = 0
+        self._cache = ctx.gateway.conversation_cache
+        self._version = Version(0, 0, 0)
         self._compacts = False
         ctx.unlock = self._writer.close
 
     @property
     def link(self) -> str:
         """Names the turn's place, so that its stored response need not repeat the history."""
-        return f"{self._name}@{self._position}"
+        return f"{self._name}@{self._version.next_position}"
 
     async def begin(self, given: bytes, compacts: bool) -> list[bytes]:
         """Locks the conversation, and returns the runs that go before the input."""
-        await self._writer.lock("conversation")
-        runs, stretch = await prompt_of(self._name, self._owner, self._store, self._memory)
-        self._store.conversations.check_room(stretch.stored_size + len(given))
-        self._position, self._compacts = stretch.next_position, compacts
+        cached = self._cache.take(self._name)
+        if cached and await self._writer.try_lock(cached.version):
+            runs, self._version = cached.runs, cached.version
+            self._memory.add(cached.size * BODY_COPIES)
+        else:
+            await self._writer.lock("conversation")
+            runs, stretch = await prompt_of(self._name, self._owner, self._store, self._memory)
+            self._version = stretch.version
+        self._cache.put(self._name, runs, self._version)
+        self._store.conversations.check_room(self._version.stored_size + len(given))
+        self._compacts = compacts
         await self._given.write(given)
         return runs
 
@@ -189,7 +197,18 @@ class Turn:
         items = await new_items(runs, self._name, self._trace_id, self._store, self._memory)
         if self._compacts and output:
             items[-1] = items[-1]._replace(kind=Kind.SUMMARY)
-        await self._writer.append(self._position, items)
+        growth = await self._writer.append(self._version.next_position, items)
+        self._extend_cache(items, growth)
+
+    def _extend_cache(self, items: list[NewItem], growth: int) -> None:
+        """After a summary the prompt is not the old one and more, so it must be read again."""
+        cached, (position, deletions, stored_size) = self._cache.take(self._name), self._version
+        if not (cached and cached.version == self._version and 0 < growth <= LARGE):
+            return
+        if all(item.kind < Kind.CHECKPOINT for item in items):
+            run = b",".join(item.data for item in items)
+            version = Version(position + len(run) + 1, deletions, stored_size + growth)
+            self._cache.put(self._name, [*cached.runs, run], version)
 
     def close(self) -> None:
         """Frees the input."""
