@@ -22,6 +22,7 @@ from respgate.api import (
     operations,
     responses,
     traces,
+    usage,
 )
 from respgate.api.endpoint import Endpoint, admitted
 from respgate.api.hints import refuse_path
@@ -63,6 +64,7 @@ def _routes() -> list[routing.BaseRoute]:
         ("GET", "/files/{id}/{expiry}/{signature}", Endpoint(files.signed_content, "anyone")),
         ("GET", "/v1/traces", Endpoint(admitted(traces.index), quiet=True)),
         ("GET", "/v1/traces/{id}", Endpoint(traces.retrieve, quiet=True)),
+        ("GET", "/v1/usage", Endpoint(admitted(usage.index, is_free=True), quiet=True)),
         ("GET", "/healthz", Endpoint(operations.health, "anyone", quiet=True)),
         ("GET", "/readyz", Endpoint(operations.readiness, "anyone", quiet=True)),
         ("GET", "/metrics", Endpoint(operations.metrics, "anyone", quiet=True)),

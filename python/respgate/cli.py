@@ -19,6 +19,7 @@ from respgate.data_dir import DataDir
 from respgate.errors import ApiError, ConfigError
 from respgate.protocols import PROTOCOLS, Protocol
 from respgate.store.store import Store
+from respgate.telemetry.usage_report import DEFAULT_LIMIT, make_report, parse_query
 
 T = TypeVar("T")
 
@@ -180,6 +181,42 @@ def trace(source: Source, trace_id: str) -> None:
     if not found:
         raise click.ClickException(f"there is no trace {name}")
     _print_json(found.encode())
+
+
+@main.command()
+@_stored
+@click.option("--from", metavar="DATE", help="The first UTC day. Default: the first of the month.")
+@click.option("--to", metavar="DATE", help="The last UTC day. Default: today.")
+@click.option("--day", metavar="DATE", help="Only this day.")
+@click.option(
+    "--group-by",
+    multiple=True,
+    default=["key,model"],
+    show_default=True,
+    help="Any of key, team, app, model and day, with commas; '' for the total alone.",
+)
+@click.option("--key", help="Only this key's usage.")
+@click.option("--team", help="Only this team's.")
+@click.option("--app", help="Only this app's.")
+@click.option("--model", help="Only this model's.")
+@click.option("--format", "form", type=click.Choice(["table", "json", "csv"]), default="table")
+@click.option(
+    "--limit",
+    type=click.IntRange(1, 10**9),
+    default=DEFAULT_LIMIT,
+    show_default=True,
+    help="The most rows.",
+)
+def usage(
+    source: Source, group_by: tuple[str, ...], form: str, limit: int, **given: str | None
+) -> None:
+    """Print what was used and spent."""
+    from respgate.commands.usage import print_report
+
+    options = {name: value for name, value in given.items() if value is not None}
+    query = parse_query(options | {"group_by": ",".join(group_by)})
+    config = _load(source, DataDir.to_manage)
+    print_report(_with_store(config, lambda store: make_report(store.usage, query, limit)), form)
 
 
 def _for_client(command: Callable[..., None]) -> Callable[..., None]:

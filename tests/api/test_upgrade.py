@@ -43,7 +43,8 @@ def test_schema_1_gains_the_later_tables_and_keeps_its_usage_and_traces(prepare)
     gateway.trace(gateway.ask(key=KEY))
     with contextlib.closing(sqlite3.connect(gateway.folder / "state/respgate.db")) as database:
         assert database.execute("SELECT version FROM migrations").fetchall()[:2] == [(1,), (2,)]
-        assert database.execute("SELECT SUM(input_tokens) FROM usage").fetchone() == (33 + 11,)
+    usage = gateway.http.get("/v1/usage?from=2020-01-01", headers=bearer(KEY)).json()
+    assert usage["total"]["input_tokens"] == 33 + 11
 
 
 def test_a_newer_schema_stops_the_start(prepare):

@@ -30,8 +30,11 @@ def record(exchange: Exchange) -> None:
     exchange.gateway.recorder.add(exchange.trace)
 
 
-def admitted(handler: Handler, has_body: bool = False) -> Handler:
-    """Puts a handler that calls no model under its key's limits and the worker's bounds."""
+def admitted(handler: Handler, has_body: bool = False, is_free: bool = False) -> Handler:
+    """Puts a handler that calls no model under its key's limits and the worker's bounds.
+
+    One that `is_free` is under the bounds only, so that a key at its limits can still use it.
+    """
 
     async def limited(exchange: Exchange) -> None:
         request = OpenRequest(exchange.gateway, exchange)
@@ -40,7 +43,7 @@ def admitted(handler: Handler, has_body: bool = False) -> Handler:
             exchange.memory = request.memory
             return handler(exchange)
 
-        await request.run_without_model(work, has_body)
+        await request.run_without_model(work, has_body, is_free)
 
     return limited
 

@@ -59,7 +59,7 @@ class Failover:
                 route = await self._find_place(route, for_client)
             if route and (attempt := await self._try(route, for_client)):
                 attempt.route.health.record_success()
-                ctx.trace.model, ctx.trace.pattern = attempt.route.name, attempt.route.counted_as
+                ctx.trace.model, ctx.trace.counted_as = attempt.route.name, attempt.route.counted_as
                 if for_client and ctx.trace.first_token_ms is None:
                     ctx.trace.first_token_ms = ctx.elapsed_ms()
                 return attempt

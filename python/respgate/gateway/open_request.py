@@ -49,11 +49,14 @@ class OpenRequest:
     def _evict(self) -> None:
         self.cancellation.cancel(Reason.EVICTED)
 
-    async def run_without_model(self, work: Callable[[], Awaitable[None]], has_body: bool) -> None:
+    async def run_without_model(
+        self, work: Callable[[], Awaitable[None]], has_body: bool, is_free: bool = False
+    ) -> None:
         """For an upload, a read or a search. `work` replies, and stops if its client leaves."""
         self._enter()
         try:
-            await self.bill.admit_without_model(is_stream=has_body)
+            if not is_free:
+                await self.bill.admit_without_model(is_stream=has_body)
             if not has_body:
                 self._received_at = time.monotonic()
             await work()

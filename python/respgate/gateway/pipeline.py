@@ -126,7 +126,7 @@ async def _admit_in_kind(
 async def _admit(ctx: RequestContext, model: str, input_tokens: int) -> None:
     """Refuses a model that the key may not use, and counts the input against the key."""
     ctx.trace.requested_model = model[:256]
-    ctx.gateway.catalog.routes_of(model, ctx.caller)
+    ctx.trace.counted_as = ctx.gateway.catalog.routes_of(model, ctx.caller)[0].counted_as
     await ctx.bill.hold_tokens(input_tokens)
 
 

@@ -100,4 +100,19 @@ MIGRATIONS = (
             id TEXT NOT NULL, stop BIGINT NOT NULL, events BIGINT NOT NULL, data BLOB NOT NULL,
             PRIMARY KEY (id, stop))""",
     ),
+    (
+        # These replace `usage`. `start` is the first second of a UTC day, or of a minute.
+        *(
+            f"""CREATE TABLE {table} (
+            start BIGINT NOT NULL, owner TEXT NOT NULL, team TEXT NOT NULL, model TEXT NOT NULL,
+            app TEXT NOT NULL, requests BIGINT NOT NULL, errors BIGINT NOT NULL,
+            input_tokens BIGINT NOT NULL, cached_tokens BIGINT NOT NULL,
+            cache_write_tokens BIGINT NOT NULL, output_tokens BIGINT NOT NULL,
+            reasoning_tokens BIGINT NOT NULL, cost BIGINT NOT NULL, total_ms BIGINT NOT NULL,
+            PRIMARY KEY (start, owner, team, model, app))"""
+            for table in ("usage_days", "usage_minutes")
+        ),
+        "CREATE INDEX usage_days_owner ON usage_days (owner, start)",
+        "CREATE INDEX usage_days_team ON usage_days (team, start)",
+    ),
 )

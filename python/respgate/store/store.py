@@ -101,7 +101,6 @@ class Store:
             now, traces.retention_days * _DAY, traces.max_count
         ):
             self._report(eviction)
-        await self.usage.expire(now)
         await self._sweeps.delete_abandoned(now)
         await self.conversations.delete_abandoned()
         self._report(await self._sweeps.expire(now - storage.retention_days * _DAY))
@@ -111,6 +110,7 @@ class Store:
         self._report(await self.jobs.expire(now, now - storage.retention_days * _DAY))
         await self.cap.sweep()
         await self.files.sweep(now)
+        await self.usage.expire(now)
 
     def _report(self, eviction: Eviction) -> None:
         if eviction.count:

@@ -130,7 +130,7 @@ class Metrics:
         groups: dict[tuple[str, str], list[Trace]] = defaultdict(list)
         for trace in traces:
             # Only configured or listed names become labels; clients choose the others.
-            key, model = trace.key, trace.pattern or trace.model or ""
+            key, model = trace.key, trace.counted_as or ""
             groups[key, model].append(trace)
             requests[key, model, trace.outcome] += 1
             for attempt in trace.attempts:
@@ -138,13 +138,14 @@ class Metrics:
         by_model: dict[str, list[Trace]] = defaultdict(list)
         for (key, model), group in groups.items():
             self._count_usage(key, model, group)
-            if model:
-                by_model[model] += group
+            # A refusal or a count of tokens says nothing of how quick the model is.
+            if timed := [trace for trace in group if trace.attempts or trace.queued_ms]:
+                by_model[model] += timed
         histograms = self._totals.histograms
         for model, group in by_model.items():
             histograms["request"][model].observe([trace.total_ms for trace in group])
             histograms["first_token"][model].observe(
-                [trace.first_token_ms or trace.total_ms for trace in group]
+                [trace.first_token_ms or trace.total_ms for trace in group if trace.model]
             )
             histograms["overhead"][model].observe([trace.overhead_ms or 0 for trace in group])
             if waits := [trace.queued_ms for trace in group if trace.queued_ms]:

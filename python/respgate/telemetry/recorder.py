@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import logging
+import time
 from collections import Counter, defaultdict, deque
 
 import msgspec
@@ -17,7 +18,7 @@ from respgate.store.columns import PIECE_BYTES, in_batches
 from respgate.store.evictions import Eviction
 from respgate.store.store import Store
 from respgate.store.traces import Batch, TraceRow
-from respgate.store.usage import NANO, UsageRow
+from respgate.store.usage import DAY, NANO, OTHER, UNKNOWN_MODEL, UsageRow
 from respgate.telemetry.access_log import AccessLog
 from respgate.telemetry.metrics import Metrics, metrics_folder
 from respgate.telemetry.trace import NULL, Trace
@@ -27,6 +28,7 @@ _BATCH = 64  # small enough that writing one delays no request much
 _MAX_UNSAVED = 20_000  # traces kept while the database is down; usage is summed, so none is lost
 _MAX_UNSAVED_BYTES = 32 << 20
 _KEYLESS_A_SECOND = 5
+_APPS_A_DAY = 100
 
 _encode = msgspec.json.Encoder().encode
 _log = logging.getLogger("respgate")
@@ -54,7 +56,9 @@ class Recorder:
         self._unsaved: defaultdict[str, deque[TraceRow]] = defaultdict(deque)  # by key
         self._unsaved_bytes: Counter[str] = Counter()
         self._dropped: Counter[str] = Counter()
-        self._usage: dict[tuple[int, str, str, str], UsageRow] = {}
+        self._usage: dict[tuple[int, str, str, str, str], UsageRow] = {}
+        self._apps: defaultdict[str, set[str]] = defaultdict(set)  # by key
+        self._apps_day = 0.0
         self._writer, self._batch_number = new_id(), 0
         self._batches: list[Batch] = []  # closed, and not yet known to be saved
         self._saving = asyncio.Lock()
@@ -90,6 +94,9 @@ class Recorder:
         traces, self._finished = self._finished, []
         if not traces:
             return
+        for trace in traces:
+            if trace.requested_model is not None:
+                self._add_usage(trace)
         lines = [*map(_encode, traces)]
         for position, trace in enumerate(traces):
             if trace.key or self._admits_keyless(trace):
@@ -98,8 +105,6 @@ class Recorder:
                 self._unsaved_bytes[trace.key] += len(row.trace)
             if trace.prompt is not NULL:
                 lines[position] = _encode(replace(trace, prompt=NULL))
-            if trace.requested_model is not None:
-                self._add_usage(trace)
         self._bound_backlog()
         self.metrics.observe(traces)
         if self._log:
@@ -108,17 +113,32 @@ class Recorder:
             self._exporter.add(traces)
 
     def _add_usage(self, trace: Trace) -> None:
-        model = trace.pattern or trace.model or ""
-        key = int(trace.created_at) // 60 * 60, trace.key, model, trace.app_name or ""
+        """It first rounds the trace's cost to what can be stored, so that the sums are exact."""
+        cost = round(trace.cost * NANO)
+        trace.cost = cost / NANO
+        minute, model = int(trace.created_at) // 60 * 60, trace.counted_as or UNKNOWN_MODEL
+        app = self._counted_app(trace.key, trace.app_name) if trace.app_name else ""
+        key = minute, trace.key, trace.team or "", model, app
         sums = self._usage.get(key) or self._usage.setdefault(key, UsageRow(*key))
         sums.requests += 1
         sums.errors += trace.failed
         sums.total_ms += trace.total_ms
-        sums.cost += trace.cost * NANO
+        sums.cost += cost
         if usage := trace.usage:
             sums.input_tokens += usage.input_tokens
             sums.cached_tokens += usage.cached_tokens
+            sums.cache_write_tokens += usage.cache_write_tokens
             sums.output_tokens += usage.output_tokens
+            sums.reasoning_tokens += usage.reasoning_tokens
+
+    def _counted_app(self, key: str, app: str) -> str:
+        """Callers can invent names, so only a key's first few of the day get rows of their own."""
+        if (today := time.time() // DAY) != self._apps_day:
+            self._apps_day = today
+            self._apps.clear()
+        if len(known := self._apps[key]) < _APPS_A_DAY:
+            known.add(app)
+        return app if app in known else OTHER
 
     def _bound_backlog(self) -> None:
         """The key with the most waiting loses its oldest traces."""

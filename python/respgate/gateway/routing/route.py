@@ -105,7 +105,7 @@ class Route:
         self.target = engine.make_target(self.dialect)
         entry = upstream.listing.get(self.model, {})
         # Clients can invent names, so metrics and usage get only those that the upstream lists.
-        self.counted_as = None if self.is_open and entry else self._pattern
+        self.counted_as = self.name if self.is_open and entry else self._pattern or self.name
         price = self._price or listed_price(entry)
         if not price and profiles.reports_cost(upstream.settings):
             price = _HIGHEST_PRICE  # for holds, and for replies that are cut before their report
