@@ -5,23 +5,20 @@ import codecs
 import functools
 import os
 import sys
-from collections.abc import Awaitable, Callable
-from datetime import UTC, datetime
-from typing import IO, Any, TypeVar
+from collections.abc import Callable
+from typing import IO, Any
 
 import click
 import msgspec
 from msgspec.structs import replace
 
-from respgate.config import Config, Grant
-from respgate.config_file import Source, check_key, convert_table
+from respgate.commands import keys
+from respgate.commands.options import configured, load, stored, with_store
+from respgate.config_file import Source
 from respgate.data_dir import DataDir
 from respgate.errors import ApiError, ConfigError
 from respgate.protocols import PROTOCOLS, Protocol
-from respgate.store.store import Store
 from respgate.telemetry.usage_report import DEFAULT_LIMIT, make_report, parse_query
-
-T = TypeVar("T")
 
 
 class _Commands(click.Group):
@@ -38,64 +35,6 @@ def main() -> None:
     """Serve Responses, Messages and Chat clients from any model server."""
 
 
-def _configured(command: Callable[..., None], needs_upstream: bool = True) -> Callable[..., None]:
-    """Gives a command its `source`."""
-
-    @click.option("--config", "path", envvar="RESPGATE_CONFIG", help="Default: respgate.toml.")
-    @click.option("--upstream", help="One upstream's base URL, in place of a file.")
-    @click.option(
-        "--protocol",
-        type=click.Choice(list(PROTOCOLS)),
-        help="Of --upstream. Default: the best for a known provider, else chat.",
-    )
-    @click.option(
-        "--data-dir",
-        envvar="RESPGATE_DATA_DIR",
-        type=click.Path(resolve_path=True),
-        help="Overrides server.data_dir.",
-    )
-    @functools.wraps(command)
-    def run(path: str | None, upstream: str | None, protocol: str | None, **options: Any) -> None:
-        if path and upstream or protocol and not upstream:
-            raise click.UsageError("give either --config, or --upstream with its --protocol")
-        if not (path or upstream):
-            if os.path.exists("respgate.toml"):
-                path = "respgate.toml"
-            elif needs_upstream:
-                raise click.UsageError(
-                    "there is no respgate.toml here; give --upstream or --config"
-                )
-        overrides = {
-            name: options.pop(name, None) for name in ("host", "port", "workers", "data_dir")
-        }
-        server = {name: value for name, value in overrides.items() if value is not None}
-        command(Source(path and os.path.abspath(path), upstream, protocol, server), **options)
-
-    return run
-
-
-_stored = functools.partial(_configured, needs_upstream=False)
-
-
-def _load(source: Source, choose: Callable[[DataDir], str]) -> Config:
-    """The configuration with the data folder that `choose` picks, which the user is told."""
-    config = source.read()
-    config = config.with_server(data_dir=choose(source.data_dir(config)))
-    click.echo(f"data folder: {config.server.data_dir}", err=True)
-    return config
-
-
-def _with_store(config: Config, work: Callable[[Store], Awaitable[T]]) -> T:
-    async def run() -> T:
-        store = Store(config)
-        try:
-            return await work(store)
-        finally:
-            await store.close()
-
-    return asyncio.run(run())
-
-
 def _print_json(data: bytes) -> None:
     click.echo(msgspec.json.format(data))
 
@@ -110,7 +49,7 @@ def demo(port: int) -> None:
 
 
 @main.command()
-@_configured
+@configured
 @click.option("--host", help="Overrides server.host.")
 @click.option("--port", type=int, help="Overrides server.port.")
 @click.option("--workers", type=int, help="Overrides server.workers.")
@@ -126,7 +65,7 @@ def serve(source: Source) -> None:
 
 
 @main.command()
-@_configured
+@configured
 @click.option("--probe", is_flag=True, help="Make real calls to each route. Costs a little money.")
 @click.argument("models", nargs=-1, metavar="[MODEL]...")
 def check(source: Source, probe: bool, models: tuple[str, ...]) -> None:
@@ -143,11 +82,11 @@ def check(source: Source, probe: bool, models: tuple[str, ...]) -> None:
         raise click.UsageError("a MODEL goes with --probe")
     from respgate.commands import check
 
-    sys.exit(0 if asyncio.run(check.run(_load(source, DataDir.to_inspect))) else 1)
+    sys.exit(0 if asyncio.run(check.run(load(source, DataDir.to_inspect))) else 1)
 
 
 @main.command()
-@_configured
+@configured
 @click.argument("request", type=click.File("rb"))
 @click.option("--key", help="The name of the key whose stored and sealed items the request uses.")
 @click.option(
@@ -166,25 +105,25 @@ def explain(source: Source, request: IO[bytes], key: str | None, client: Protoco
         client, *others = likely_protocols(decode_object(body.decode(errors="replace")) or {})
         advice = "".join(f"; if it is {other}, pass --client {other}" for other in others)
         click.echo(f"read as a {client} request{advice}", err=True)
-    config = _load(source, DataDir.to_inspect)
+    config = load(source, DataDir.to_inspect)
     _print_json(msgspec.json.encode(asyncio.run(explain.run(config, body, key, client))))
 
 
 @main.command()
-@_stored
+@stored
 @click.argument("trace_id", metavar="ID")
 def trace(source: Source, trace_id: str) -> None:
     """Print a trace, by its id or its response's."""
     name = trace_id.removeprefix("resp_")
-    config = _load(source, DataDir.to_manage)
-    found = _with_store(config, lambda store: store.traces.get(name, None))
+    config = load(source, DataDir.to_manage)
+    found = with_store(config, lambda store: store.traces.get(name, None))
     if not found:
         raise click.ClickException(f"there is no trace {name}")
     _print_json(found.encode())
 
 
 @main.command()
-@_stored
+@stored
 @click.option("--from", metavar="DATE", help="The first UTC day. Default: the first of the month.")
 @click.option("--to", metavar="DATE", help="The last UTC day. Default: today.")
 @click.option("--day", metavar="DATE", help="Only this day.")
@@ -215,8 +154,8 @@ def usage(
 
     options = {name: value for name, value in given.items() if value is not None}
     query = parse_query(options | {"group_by": ",".join(group_by)})
-    config = _load(source, DataDir.to_manage)
-    print_report(_with_store(config, lambda store: make_report(store.usage, query, limit)), form)
+    config = load(source, DataDir.to_manage)
+    print_report(with_store(config, lambda store: make_report(store.usage, query, limit)), form)
 
 
 def _for_client(command: Callable[..., None]) -> Callable[..., None]:
@@ -269,64 +208,5 @@ def claude(url: str, key: str | None, model: str | None, context_window: int | N
         click.echo(setup.warning, err=True)
 
 
-@main.group()
-def keys() -> None:
-    """Manage the keys that are kept in the database."""
-
-
-@keys.command()
-@_stored
-@click.argument("name")
-@click.option(
-    "--model",
-    "models",
-    multiple=True,
-    help="Repeat for each allowed model or pattern. Default: all.",
-)
-@click.option("--requests-per-minute", type=int)
-@click.option("--tokens-per-minute", type=int)
-@click.option("--open-streams", type=int)
-@click.option("--monthly-budget", type=float)
-@click.option("--admin", is_flag=True)
-def create(source: Source, name: str, models: tuple[str, ...], **limits: Any) -> None:
-    """Make a key and print its secret, which is not shown again."""
-    grant = convert_table(limits | {"models": list(models) or None}, Grant, f"keys.{name}")
-    config = _load(source, functools.partial(DataDir.to_manage, claims=True))
-    check_key(name, grant, config)
-    secret = name not in config.keys and _with_store(
-        config, lambda store: store.keys.create(name, grant)
-    )
-    if not secret:
-        raise click.ClickException(f"a key is already named {name}; to rotate it, revoke it first")
-    click.echo(secret)
-
-
-@keys.command("list")
-@_stored
-def list_keys(source: Source) -> None:
-    """List keys with their limits, never their secrets."""
-    config = _load(source, DataDir.to_manage)
-    rows = [
-        (name, "configuration", msgspec.convert(key, Grant, from_attributes=True))
-        for name, key in config.keys.items()
-    ]
-    for key in _with_store(config, lambda store: store.keys.all()):
-        day = datetime.fromtimestamp(key.revoked_at or key.created_at, UTC).date()
-        rows.append((key.name, f"{'revoked' if key.revoked_at else 'created'} {day}", key.grant))
-    for name, state, grant in rows:
-        click.echo(f"{name:24} {state:20} {msgspec.json.encode(grant).decode()}")
-
-
-@keys.command()
-@_stored
-@click.argument("name")
-def revoke(source: Source, name: str) -> None:
-    """Revoke a key. What its name owns is kept for a new key of that name."""
-    config = _load(source, DataDir.to_manage)
-    if not _with_store(config, lambda store: store.keys.revoke(name)):
-        where = (
-            "remove it from the configuration"
-            if name in config.keys
-            else "no live key has that name"
-        )
-        raise click.ClickException(f"{name} was not revoked: {where}")
+for _command in (keys.keys, keys.teams, keys.audit):
+    main.add_command(_command)

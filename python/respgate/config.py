@@ -13,6 +13,7 @@ Count = Annotated[int, Meta(gt=0, lt=2**53)]
 Tokens = Annotated[int, Meta(gt=0, lt=2**32)]
 Positive = Annotated[float, Meta(gt=0, le=1e9)]
 Amount = Annotated[float, Meta(ge=0, le=1e9)]
+UnixTime = Annotated[int, Meta(gt=0, lt=10**11)]  # so milliseconds are refused
 
 IDLE_TIMEOUT = 600
 _WORKER_SIZE = 100 << 20  # when idle
@@ -120,15 +121,22 @@ class ModelSettings(Struct):
     price: Price | None = None
 
 
-class Grant(Struct, omit_defaults=True):
-    """What a key may do. Keys in the database store this as JSON."""
+class Allowance(Struct, omit_defaults=True):
+    """What a key or a team may use. The database stores this as JSON."""
 
     models: list[str] | None = None
     requests_per_minute: Count | None = None
     tokens_per_minute: Count | None = None
     open_streams: Count | None = None
     monthly_budget: Amount | None = None
+
+
+class Grant(Allowance):
+    """What a key may do."""
+
     admin: bool = False
+    team: str | None = None
+    expires_at: UnixTime | None = None
 
 
 class Key(Grant, kw_only=True):

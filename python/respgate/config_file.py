@@ -17,9 +17,10 @@ import msgspec
 
 from respgate import passes, profiles
 from respgate.codec.dialect import Quirks
-from respgate.config import Config, Grant, ModelSettings, Tools, UpstreamSettings
+from respgate.config import Allowance, Config, Grant, ModelSettings, Tools, UpstreamSettings
 from respgate.data_dir import DataDir
 from respgate.errors import ConfigError
+from respgate.ids import is_key_name
 from respgate.mcp_urls import address_of
 from respgate.model_names import allows, longest_match, overlap
 from respgate.protocols import PROTOCOLS
@@ -27,7 +28,6 @@ from respgate.protocols import PROTOCOLS
 T = TypeVar("T")
 
 UPSTREAM_KEY_ENV = "RESPGATE_UPSTREAM_API_KEY"
-_KEY_NAME = re.compile(r"\w[\w.@+-]{0,63}")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _HEADER_VALUE = re.compile(r"[\x20-\x7e]*")
 _FRAMING = ("content-length", "transfer-encoding", "connection")
@@ -48,6 +48,7 @@ class Source(msgspec.Struct, frozen=True):
     protocol: str | None = None
     server: dict[str, Any] = {}  # overrides from the command line
     default_data_dir: str = ""  # once chosen, so that a reload keeps it
+    needs_secrets: bool = True  # of upstreams, keys and tools
 
     def load(self) -> Config:
         """The configuration, ready to serve. Without a data folder it claims its default one."""
@@ -77,7 +78,7 @@ class Source(msgspec.Struct, frozen=True):
             document, base = {"upstreams": {"default": upstream}}, Path.cwd()
         if isinstance(document.setdefault("server", {}), dict):
             document["server"] |= self.server
-        return parse_config(document, base)
+        return parse_config(document, base, self.needs_secrets)
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -91,7 +92,7 @@ def _read(path: Path) -> dict[str, Any]:
         raise ConfigError(f"{path} is not valid TOML: {error}") from None
 
 
-def parse_config(document: dict[str, Any], base: Path) -> Config:
+def parse_config(document: dict[str, Any], base: Path, needs_secrets: bool = True) -> Config:
     """Relative paths are taken from `base`."""
     config = convert_table(document, Config, "")
     server = config.server
@@ -110,9 +111,12 @@ def parse_config(document: dict[str, Any], base: Path) -> Config:
     for name, upstream in config.upstreams.items():
         _check_upstream(upstream, f"upstreams.{name}", base)
     _check_models(config)
-    _check_keys(config)
+    for name, key in config.keys.items():
+        check_key(name, key, config)
     _check_storage(config)
     _check_tools(config.tools)
+    if needs_secrets:
+        _check_secrets(config)
     return config
 
 
@@ -210,8 +214,6 @@ def _check_upstream(upstream: UpstreamSettings, path: str, base: Path) -> None:
     upstream.base_url = _url(upstream.base_url, f"{path}.base_url")
     if upstream.base_url.endswith(_ENDPOINTS):
         raise ConfigError(f"{path}.base_url must stop before the endpoint, as in https://host/v1")
-    if upstream.api_key_env:
-        secret_from(upstream.api_key_env, f"{path}.api_key_env")
     if upstream.credentials:
         _check_credentials(upstream, upstream.credentials, f"{path}.credentials")
     if upstream.profile:
@@ -265,27 +267,42 @@ def _check_served(name: str, config: Config, path: str) -> None:
 
 
 def check_key(name: str, grant: Grant, config: Config) -> None:
-    """Refuses a bad name, an unknown model, or a budget that no prices could enforce."""
-    path = f"keys.{name}"
-    if not _KEY_NAME.fullmatch(name):
-        raise ConfigError(f"{path}: a key's name is up to 64 letters, digits and . _ @ + -")
-    for allowed in grant.models or []:
-        _check_served(allowed, config, f"{path}.models")
-    if grant.monthly_budget is None:
+    """Refuses a `[keys.NAME]` that could not work."""
+    check_name(name, f"keys.{name}")
+    if grant.team is not None:
+        check_name(grant.team, f"keys.{name}.team")
+    check_allowance(grant, config, f"keys.{name}.")
+
+
+def check_name(name: str, path: str) -> None:
+    """Refuses what cannot be the name of a key or a team."""
+    if not is_key_name(name):
+        raise ConfigError(f"{path}: a name is up to 64 letters, digits and . _ @ + -")
+
+
+def check_allowance(allowance: Allowance, config: Config, prefix: str) -> None:
+    """Refuses an unknown model, or a budget that no prices could enforce."""
+    for allowed in allowance.models or []:
+        _check_served(allowed, config, f"{prefix}models")
+    if allowance.monthly_budget is None:
         return
     reporting = {name for name, u in config.upstreams.items() if profiles.reports_cost(u)}
     for served, model in config.models.items():
         # A pattern's prices may come from its upstream's list, so requests are checked instead.
-        if "*" in served or not allows(grant.models, served):
+        if "*" in served or not allows(allowance.models, served):
             continue
         if not (model.price or all(r.price or r.upstream in reporting for r in model.routes)):
-            raise ConfigError(f"{path}.monthly_budget needs models.{served}.price")
+            raise ConfigError(f"{prefix}monthly_budget needs models.{served}.price")
 
 
-def _check_keys(config: Config) -> None:
+def _check_secrets(config: Config) -> None:
+    for name, upstream in config.upstreams.items():
+        if upstream.api_key_env:
+            secret_from(upstream.api_key_env, f"upstreams.{name}.api_key_env")
+    if (search := config.tools.search) and (search.api_key_env or search.engine != "searxng"):
+        secret_from(search.api_key_env, "tools.search.api_key_env")
     owners: dict[str, str] = {}
     for name, key in config.keys.items():
-        check_key(name, key, config)
         other = owners.setdefault(secret_from(key.key_env, f"keys.{name}.key_env"), name)
         if other != name:
             raise ConfigError(f"keys.{name} has the same secret as keys.{other}")
@@ -302,11 +319,8 @@ def _check_tools(tools: Tools) -> None:
         raise ConfigError("tools.mcp_urls needs the 'mcp' extra: pip install 'respgate[mcp]'")
     if not (search := tools.search):
         return
-    is_own = search.engine == "searxng"  # the others have one address, and need a key
-    if search.base_url or is_own:
+    if search.base_url or search.engine == "searxng":  # the others have one address
         search.base_url = _url(search.base_url, "tools.search.base_url")
-    if search.api_key_env or not is_own:
-        secret_from(search.api_key_env, "tools.search.api_key_env")
 
 
 def _check_storage(config: Config) -> None:

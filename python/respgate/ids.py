@@ -11,6 +11,7 @@ if hasattr(os, "register_at_fork"):
 
 # Anything else is not looked up: PostgreSQL refuses text that holds a NUL.
 is_plausible = re.compile(r"[\x21-\x7e]{1,200}").fullmatch
+is_key_name = re.compile(r"\w[\w.@+-]{0,63}").fullmatch  # or a team's
 is_upload = re.compile(r"file-[0-9a-f]{32}").fullmatch
 
 

@@ -30,7 +30,7 @@ async def stream(exchange: Exchange) -> None:
     refusal = "Only a background response can be streamed again, while its events are kept."
     job = await _require(exchange, "stream", refusal)
     counts, caller = exchange.gateway.connections.resumed_counts, exchange.caller
-    if (streams := caller.grant.open_streams) and counts[caller.name] >= (most := 2 * streams + 2):
+    if (streams := caller.open_streams) and counts[caller.name] >= (most := 2 * streams + 2):
         message = f"This key has reached its limit of {most} resumed streams. Close one first."
         raise ApiError(429, "rate_limit_exceeded", message, retry_after=1)
     exchange.trace.stream = True

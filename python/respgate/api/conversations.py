@@ -5,7 +5,7 @@ from msgspec.json import encode
 
 from respgate.api.endpoint import Endpoint, admitted
 from respgate.api.exchange import JSON, Exchange
-from respgate.errors import ApiError, not_found
+from respgate.errors import not_found
 from respgate.gateway.history.added_items import Body, parse_body
 from respgate.gateway.history.conversation import new_items, require_storage
 from respgate.gateway.history.items import listed_entries
@@ -22,11 +22,7 @@ _PAGE_BYTES = MAX_BODY // 4  # a page ends early, after the item that takes it p
 async def _body(exchange: Exchange, takes: tuple[str, ...], needs: str = "") -> Body:
     gateway, memory = exchange.gateway, exchange.memory
     require_storage(gateway.config)
-    try:
-        async with gateway.drain.client_timeout(gateway.config.server.body_timeout):
-            text = await exchange.read_body(lambda size: memory.hold("input", size * BODY_COPIES))
-    except TimeoutError:
-        raise ApiError(408, "request_timeout", "The request body arrived too slowly.") from None
+    text = await exchange.read_body_in_time(lambda size: memory.hold("input", size * BODY_COPIES))
     body = await parse_body(text, takes, needs, exchange.caller.name, gateway.store, memory)
     exchange.trace.dropped = body.dropped
     return body

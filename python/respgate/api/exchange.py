@@ -90,7 +90,7 @@ class Exchange:
         keys = self.gateway.authenticator
         origin = self.headers, self.peer[0], self.scope.get("http_version", "1.1")
         self.caller = keys.known(*origin) or await keys.identify(*origin)
-        self.trace.key = self.caller.name
+        self.trace.key, self.trace.team = self.caller.name, self.caller.team
         OWNER.set(self.caller.name)
         self.gateway.connections.claim(self.peer, self.caller.name)
 
@@ -166,6 +166,14 @@ class Exchange:
         if encoding := self.headers.get(b"content-encoding"):
             body = await decompress(body, encoding, reserve)
         return body.removeprefix(codecs.BOM_UTF8)
+
+    async def read_body_in_time(self, reserve: Callable[[int], None]) -> bytes:
+        """As `read_body`, within `body_timeout`, for a request that has no timer of its own."""
+        try:
+            async with self.gateway.drain.client_timeout(self.gateway.config.server.body_timeout):
+                return await self.read_body(reserve)
+        except TimeoutError:
+            raise ApiError(408, "request_timeout", "The request body arrived too slowly.") from None
 
     async def disconnected(self) -> None:
         while (await self.receive())["type"] != "http.disconnect":

@@ -43,7 +43,7 @@ class Socket(Exchange):
     @contextlib.contextmanager
     def admitted(self) -> Iterator[None]:
         """Holds a slot, which its requests then use. Raises a 429 or a 503."""
-        gateway, name, streams = self.gateway, self.caller.name, self.caller.grant.open_streams
+        gateway, name, streams = self.gateway, self.caller.name, self.caller.open_streams
         counts, sockets = gateway.connections.socket_counts, gateway.connections.sockets
         if streams and counts[name] >= (most := 2 * streams + 2):
             message = f"This key has reached its limit of {most} open WebSockets. Close one first."

@@ -67,6 +67,7 @@ class Gateway:
                 (self.publish_metrics, 0.5),
                 (self.authenticator.refresh, 1),
                 (self.limits.renew, 2),
+                (self.limits.reconcile_due, 0.5),
                 (self.jobs.tick, running.INTERVAL),
                 (self.jobs.watch, running.INTERVAL),
                 (self.recorder.replay_spool, 2),

@@ -25,6 +25,7 @@ class Step(Struct, gc=False):
     slot: int
     amount: int = 0
     expiry: float = 0  # applies if this step starts the counter
+    least: int = 0  # what a lower result is raised to
 
 
 class Count(Struct, gc=False):
@@ -80,8 +81,8 @@ class LocalCounters:
                 offset = step.slot * _SLOT.size
                 value, expiry = _SLOT.unpack_from(memory, offset)
                 if expiry <= now:
-                    value, expiry = 0, step.expiry if step.amount > 0 else 0
-                value = max(value + step.amount, 0)
+                    value, expiry = 0, step.expiry if step.amount > 0 or step.least else 0
+                value = max(value + step.amount, step.least)
                 _SLOT.pack_into(memory, offset, value, expiry)
                 counts[step.slot] = Count(value, expiry)
         finally:
@@ -103,16 +104,19 @@ class LocalCounters:
 _ADD = """
 local counts = {}
 for i, key in ipairs(KEYS) do
-  local value = redis.call('INCRBY', key, ARGV[2 * i - 1])
+  local value = redis.call('INCRBY', key, ARGV[3 * i - 2])
+  local least = ARGV[3 * i]
+  if value < tonumber(least) then
+    redis.call('SET', key, least, 'KEEPTTL')
+    value = tonumber(least)
+  end
   local ttl = redis.call('PTTL', key)
   if ttl < 0 and value <= 0 then
     redis.call('DEL', key)
     value, ttl = 0, 0
   elseif ttl < 0 then
-    ttl = tonumber(ARGV[2 * i])
+    ttl = tonumber(ARGV[3 * i - 1])
     redis.call('PEXPIRE', key, ttl)
-  elseif value < 0 then
-    value = redis.call('DECRBY', key, value)
   end
   counts[i] = {value, ttl}
 end
@@ -143,7 +147,11 @@ class ValkeyCounters:
     async def add(self, owner: str, steps: list[Step], now: float) -> dict[int, Count]:
         """Applies the steps in one script, which the server runs atomically."""
         keys = [f"respgate:{{{owner}}}:{step.slot}" for step in steps]
-        args = [n for step in steps for n in (step.amount, max(1, int((step.expiry - now) * 1000)))]
+        args = [
+            n
+            for step in steps
+            for n in (step.amount, max(1, int((step.expiry - now) * 1000)), step.least)
+        ]
         try:
             results = await self._add(keys, args)
         except self._errors:

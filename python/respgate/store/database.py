@@ -119,6 +119,10 @@ class Database:
         """All or nothing. Returns how many rows they changed. `size` is their bytes, if many."""
         return await self._run(self._writer, self._transact, statements, size)
 
+    async def transact_if(self, guard: Statement, statements: list[Statement]) -> bool:
+        """Runs them only if `guard` changes a row, in one transaction with it."""
+        return bool(await self._run(self._writer, self._transact, statements, 0, guard))
+
     async def insert_if(self, guard: Statement, inserts: Inserts, size: int) -> bool:
         """Inserts only if `guard` changes a row, in one transaction with it."""
         statements = _statements(inserts)

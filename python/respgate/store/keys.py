@@ -1,13 +1,17 @@
-"""Keys made by `respgate keys`. Only a secret's digest is kept, and a revoked key's row stays."""
+"""The keys in the database. Only a secret's digest is kept, and a revoked key's row stays."""
 
 import hashlib
-import secrets
-import time
+from typing import Any
 
 import msgspec
 
 from respgate.config import Grant
-from respgate.store.database import Database
+from respgate.ids import is_key_name
+from respgate.store.database import Database, Statement
+
+_SELECT = "SELECT digest, name, created_at, revoked_at, grants FROM api_keys"
+_LIVE = "name = ? AND revoked_at IS NULL"
+_decode_grant = msgspec.json.Decoder(Grant).decode
 
 
 class StoredKey(msgspec.Struct):
@@ -25,35 +29,37 @@ def digest_of(secret: bytes) -> str:
     return hashlib.sha256(secret).hexdigest()
 
 
+def _key(row: Any) -> StoredKey:
+    digest, name, created_at, revoked_at, grant = row
+    return StoredKey(digest, name, created_at, revoked_at, _decode_grant(grant))
+
+
 class Keys:
-    """The keys in the database."""
+    """Reads keys. A change is a statement for `Audit.commit`, so none goes unrecorded."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    async def create(self, name: str, grant: Grant) -> str | None:
-        """The secret, or None if a live key has this name."""
-        secret = f"rg-{secrets.token_urlsafe(32)}"
-        sql = """INSERT INTO api_keys (digest, name, created_at, grants) VALUES (?, ?, ?, ?)
-            ON CONFLICT DO NOTHING"""
-        row = (
-            digest_of(secret.encode()),
-            name,
-            int(time.time()),
-            msgspec.json.encode(grant).decode(),
-        )
-        return secret if await self._database.change(sql, *row) else None
-
     async def all(self) -> list[StoredKey]:
         """Every key by name, the revoked ones too."""
-        sql = """SELECT digest, name, created_at, revoked_at, grants FROM api_keys
-            ORDER BY name, created_at"""
-        return [
-            StoredKey(digest, name, created_at, revoked_at, msgspec.json.decode(grant, type=Grant))
-            for digest, name, created_at, revoked_at, grant in await self._database.query(sql)
-        ]
+        return [*map(_key, await self._database.query(f"{_SELECT} ORDER BY name, created_at"))]
 
-    async def revoke(self, name: str) -> bool:
-        """False if no live key has this name."""
-        sql = "UPDATE api_keys SET revoked_at = ? WHERE name = ? AND revoked_at IS NULL"
-        return bool(await self._database.change(sql, int(time.time()), name))
+    async def get(self, name: str) -> StoredKey | None:
+        """The key of this name that is not revoked."""
+        sql = f"{_SELECT} WHERE {_LIVE}"
+        rows = await self._database.query(sql, name) if is_key_name(name) else []
+        return _key(rows[0]) if rows else None
+
+    async def version(self) -> tuple[int, ...]:
+        """Differs after any change to keys or teams, and after rows were copied in."""
+        sql = """SELECT (SELECT MAX(number) FROM audit), (SELECT COUNT(*) FROM teams),
+            COUNT(*), COUNT(revoked_at) FROM api_keys"""
+        return tuple((await self._database.query(sql))[0])
+
+    def adding(self, key: StoredKey) -> Statement:
+        sql = "INSERT INTO api_keys (digest, name, created_at, grants) VALUES (?, ?, ?, ?)"
+        return sql, (key.digest, key.name, key.created_at, msgspec.json.encode(key.grant).decode())
+
+    def replacing(self, key: StoredKey) -> Statement:
+        sql = f"UPDATE api_keys SET digest = ?, revoked_at = ?, grants = ? WHERE {_LIVE}"
+        return sql, (key.digest, key.revoked_at, msgspec.json.encode(key.grant).decode(), key.name)

@@ -115,4 +115,11 @@ MIGRATIONS = (
         "CREATE INDEX usage_days_owner ON usage_days (owner, start)",
         "CREATE INDEX usage_days_team ON usage_days (team, start)",
     ),
+    (
+        """CREATE TABLE teams (
+            name TEXT PRIMARY KEY, created_at BIGINT NOT NULL, allowance TEXT NOT NULL)""",
+        # Changes to keys and teams, numbered from 1.
+        """CREATE TABLE audit (
+            number BIGINT PRIMARY KEY, created_at BIGINT NOT NULL, record TEXT NOT NULL)""",
+    ),
 )

@@ -8,6 +8,7 @@ from pathlib import Path
 from respgate.config import Config
 from respgate.errors import ConfigError
 from respgate.store.approvals import UsedApprovals
+from respgate.store.audit import Audit
 from respgate.store.blobs import Bucket, Folder
 from respgate.store.cap import StorageCap
 from respgate.store.conversations import Conversations
@@ -25,6 +26,7 @@ from respgate.store.responses import Responses
 from respgate.store.secret import Secrets
 from respgate.store.spool import Spool
 from respgate.store.sqlite import Sqlite
+from respgate.store.teams import Teams
 from respgate.store.traces import Traces
 from respgate.store.usage import UsageSums
 
@@ -67,6 +69,8 @@ class Store:
         self.approvals = UsedApprovals(database, cap)
         self.jobs = Jobs(database, cap)
         self.keys = Keys(database)
+        self.teams = Teams(database)
+        self.audit = Audit(database)
         self.traces = Traces(database, cap)
         self.usage = UsageSums(database)
         self.spool = Spool(folder / "spool")
@@ -107,6 +111,7 @@ class Store:
         await self.foreign_ids.expire(now - storage.retention_days * _DAY)
         self._report(await self.reasoning.expire(now - storage.reasoning_days * _DAY))
         await self.approvals.expire(now)
+        await self.audit.expire(now)
         self._report(await self.jobs.expire(now, now - storage.retention_days * _DAY))
         await self.cap.sweep()
         await self.files.sweep(now)

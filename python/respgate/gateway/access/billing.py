@@ -6,8 +6,8 @@ import time
 from msgspec.structs import replace
 
 from respgate.codec.interface import Outcome, Usage
-from respgate.config import Grant
-from respgate.gateway.access.keys import Caller
+from respgate.errors import ApiError
+from respgate.gateway.access.caller import Caller
 from respgate.gateway.access.limits import Lease, Limits
 from respgate.gateway.access.pricing import Tariff, Terms, cost_of
 from respgate.telemetry.trace import Trace
@@ -28,53 +28,78 @@ def usage_of(outcome: Outcome, input_tokens: int, was_cut: bool) -> Usage:
 
 
 class Bill:
-    """Owns the request's lease, and the usage and cost in its trace."""
+    """Owns the request's leases, on its key and its team, and the usage and cost in its trace."""
 
-    __slots__ = ("_caller", "_lease", "_limits", "_spent", "_trace")
+    __slots__ = ("_caller", "_leases", "_limits", "_spent", "_trace")
 
     def __init__(self, limits: Limits, caller: Caller, trace: Trace) -> None:
         self._limits = limits
         self._caller = caller
         self._trace = trace
-        self._lease: Lease | None = None
+        self._leases: tuple[Lease, ...] = ()
         self._spent = 0.0  # by the rounds before this one
 
     async def admit(self) -> None:
-        """Raises a 429 if the key is at a limit. It comes before the body is read."""
-        if (caller := self._caller).is_limited:
-            self._lease = await self._limits.admit(caller.name, caller.grant, time.time())
+        """Raises a 429 if the key or its team is at a limit. It comes before the body is read."""
+        caller = self._caller
+        if caller.team and not caller.team_quota:
+            message = (
+                f"This key's team, '{caller.team}', does not exist. "
+                f"An admin can make it with 'respgate teams set {caller.team}'."
+            )
+            raise ApiError(403, "team_not_found", message)
+        if caller.quotas:
+            await self._admit(uses_model=True, is_stream=True)
 
     async def admit_without_model(self, is_stream: bool) -> None:
         """As `admit`, for work that uses no tokens and costs nothing."""
-        grant = self._caller.grant
-        rates = Grant(
-            requests_per_minute=grant.requests_per_minute,
-            open_streams=grant.open_streams if is_stream else None,
-        )
-        if rates.requests_per_minute or rates.open_streams:
-            self._lease = await self._limits.admit(self._caller.name, rates, time.time())
+        await self._admit(uses_model=False, is_stream=is_stream)
 
-    async def hold_tokens(self, input_tokens: int) -> None:
-        """Holds an estimate of the input against the key's tokens a minute."""
-        if self._lease:
-            await self._limits.hold_tokens(self._lease, input_tokens)
+    async def _admit(self, uses_model: bool, is_stream: bool) -> None:
+        now = time.time()
+        try:
+            for quota in self._caller.quotas:
+                self._leases += (lease := Lease(quota, uses_model, is_stream, now),)
+                await self._limits.admit(lease, now)
+        except ApiError:
+            await self._uncount()
+            raise
+
+    async def _uncount(self) -> None:
+        """A request that one limit refuses counts against neither the key nor the team."""
+        if not self._trace.attempts:
+            for lease in self._leases:
+                await self._limits.uncount(lease)
+
+    async def hold_tokens(self, input_tokens: int, used: int = 0) -> None:
+        """Holds an estimate of the input against the tokens a minute."""
+        try:
+            for lease in self._leases:
+                await self._limits.hold_tokens(lease, input_tokens, used)
+        except ApiError:
+            await self._uncount()
+            raise
 
     async def start_round(self, input_tokens: int) -> None:
         """For a tool loop: what it has used so far counts as another request's use would."""
         self._spent = self._trace.cost
-        if self._lease:
-            await self._limits.hold_tokens(self._lease, input_tokens, self._tokens())
+        await self.hold_tokens(input_tokens, self._tokens())
 
     def _tokens(self) -> int:
         usage = self._trace.usage
         return usage.input_tokens + usage.output_tokens if usage else 0
 
     async def hold(self, tariff: Tariff | None, terms: Terms) -> None:
-        """Holds what the next attempt may cost against the key's budget."""
-        if self._lease and tariff and self._caller.has_budget:
-            await self._limits.hold(
-                self._lease, self._trace.cost + tariff.estimate(terms), self._spent
-            )
+        """Holds what the next attempt may cost against the budgets."""
+        if not (tariff and self._caller.has_budget):
+            return
+        cost = self._trace.cost + tariff.estimate(terms)
+        try:
+            for lease in self._leases:
+                await self._limits.hold(lease, cost, self._spent)
+        except ApiError:
+            await self._uncount()
+            raise
 
     def charge(
         self, tariff: Tariff | None, terms: Terms, outcome: Outcome, items: bytes, was_cut: bool
@@ -91,6 +116,6 @@ class Bill:
         self._trace.cost += fee
 
     async def settle(self) -> None:
-        """Swaps what the request holds of its key's limits for what it used."""
-        if self._lease:
-            await self._limits.settle(self._lease, self._tokens(), self._trace.cost)
+        """Swaps what the request holds of its limits for what it used."""
+        if self._leases:
+            await self._limits.settle(self._leases, self._tokens(), self._trace.cost)

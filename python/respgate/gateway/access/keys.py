@@ -3,17 +3,19 @@
 import asyncio
 import functools
 import time
+from datetime import UTC, datetime
 from urllib.parse import urlsplit
 
-from respgate.codec import engine
 from respgate.config import Config, Grant, is_loopback
 from respgate.config_file import secret_from
 from respgate.errors import ApiError, Unavailable
-from respgate.model_names import allows
+from respgate.gateway.access.caller import NO_KEY, Caller, Quota
 from respgate.store.keys import digest_of
 from respgate.store.store import Store
+from respgate.store.teams import Team
 
-NO_KEY = "-"  # owns what is made while there are no keys; no key can have this name
+__all__ = ["NO_KEY", "Authenticator", "Caller", "is_cross_origin"]
+
 _REFRESH_GAP = 0.1
 # How the names begin of the headers that proxies, CDNs, tunnels and meshes add.
 _PROXY_HEADERS = (
@@ -25,54 +27,44 @@ _PROXY_HEADERS = (
 )
 
 
-class Caller:
-    """A key's holder: the name that owns what it stores, and what it may do."""
-
-    def __init__(self, name: str, grant: Grant, store: Store) -> None:
-        self.name = name
-        self.grant = grant
-        self.sealer = engine.make_sealer(store.secrets.sealing_keys(name))
-        limits = (
-            grant.requests_per_minute,
-            grant.tokens_per_minute,
-            grant.open_streams,
-            grant.monthly_budget,
-        )
-        self.has_budget = grant.monthly_budget is not None
-        self.is_limited = any(limit is not None for limit in limits)
-
-    def may_use(self, model: str) -> bool:
-        """Whether the key is allowed this model."""
-        return self.grant.models is None or allows(self.grant.models, model)
-
-
 class Authenticator:
     """Maps a request's key to its caller. Once a key is required, one always is."""
 
     def __init__(self, config: Config, store: Store) -> None:
         self._store = store
-        self._callers: dict[str, Caller] = {}
-        self._stored: dict[str, Caller] = {}
+        self._callers: dict[str, Caller] = {}  # by their secrets' digests
+        self._stored: dict[str, tuple[str, Grant]] = {}
+        self._teams: dict[str, Quota] = {}
+        self._version: tuple[int, ...] | None = None  # of those two, once they have been read
         self._local = Caller(NO_KEY, Grant(admin=True), store)
         self._local_host = b""  # the last Host that passed; not parsing it again saves 5 µs
-        self._refreshing: asyncio.Task[None] | None = None
-        self._refreshed_at = 0.0
+        self._next_refresh: asyncio.Task[None] | None = None
+        self._loading = asyncio.Lock()
+        self._loaded_at = 0.0
         self._is_current = False
-        self._has_loaded = False
         self._requires_key = not is_loopback(config.server.host)
         self.configure(config)
 
     def configure(self, config: Config) -> None:
         """Replaces the keys that come from the configuration file."""
         self._origins = config.server.cors_origins
-        self._configured = {
-            digest_of(secret_from(key.key_env, f"keys.{name}.key_env").encode()): Caller(
-                name, key, self._store
-            )
+        self._configured: dict[str, tuple[str, Grant]] = {
+            digest_of(secret_from(key.key_env, f"keys.{name}.key_env").encode()): (name, key)
             for name, key in config.keys.items()
         }
-        self._callers = self._stored | self._configured
         self._requires_key |= bool(config.keys)
+        self._update_callers()
+
+    def _update_callers(self) -> None:
+        """Keeps those that have not changed. A team's members wait until teams have been read."""
+        callers = {}
+        for digest, (name, grant) in (self._stored | self._configured).items():
+            old, team = self._callers.get(digest), self._teams.get(grant.team or "")
+            if old and (old.name, old.grant, old.team_quota) == (name, grant, team):
+                callers[digest] = old
+            elif self._version or not grant.team:
+                callers[digest] = Caller(name, grant, self._store, team)
+        self._callers = callers
 
     @property
     def has_several_keys(self) -> bool:
@@ -84,40 +76,61 @@ class Authenticator:
         self._requires_key = True
 
     def refresh(self) -> asyncio.Future[None]:
-        """Callers share one read, so that wrong keys cannot flood the database."""
-        self._refreshing = self._refreshing or asyncio.create_task(self._load())
-        return asyncio.shield(self._refreshing)
+        """As `load`, but callers share the next read, so wrong keys cannot flood the database."""
+        self._next_refresh = self._next_refresh or asyncio.create_task(self._load_soon())
+        return asyncio.shield(self._next_refresh)
+
+    async def _load_soon(self) -> None:
+        await asyncio.sleep(self._loaded_at + _REFRESH_GAP - time.monotonic())
+        async with self._loading:
+            self._next_refresh = None  # a read that has begun may miss a later caller's new key
+            await self._load()
+
+    async def load(self) -> None:
+        """Takes in every change to keys and teams so far, unless the database is down."""
+        async with self._loading:
+            await self._load()
 
     async def _load(self) -> None:
-        await asyncio.sleep(self._refreshed_at + _REFRESH_GAP - time.monotonic())
+        self._loaded_at = time.monotonic()
         try:
-            keys = await self._store.keys.all()
+            version = await self._store.keys.version()
+            if version != self._version:
+                keys, teams = await self._store.keys.all(), await self._store.teams.all()
+                self._stored = {k.digest: (k.name, k.grant) for k in keys if k.revoked_at is None}
+                self._teams = {name: self._quota_of(team) for name, team in teams.items()}
+                self._requires_key |= bool(keys)
+                self._version = version
+                self._update_callers()
         except Unavailable:
             self._is_current = False
         else:
-            self._stored = {
-                key.digest: self._stored.get(key.digest) or Caller(key.name, key.grant, self._store)
-                for key in keys
-                if key.revoked_at is None
-            }
-            self._callers = self._stored | self._configured
-            self._requires_key |= bool(keys)
-            self._is_current = self._has_loaded = True
-        finally:
-            self._refreshing, self._refreshed_at = None, time.monotonic()
+            self._is_current = True
+
+    def _quota_of(self, team: Team) -> Quota:
+        old = self._teams.get(team.name)
+        if old and old.allowance == team.allowance:
+            return old
+        return Quota(team.name, team.allowance, "team")
 
     def known(self, headers: dict[bytes, bytes], peer: str, http_version: str) -> Caller | None:
         """None means that `identify` must look further."""
         if self._requires_key:
-            return self._callers.get(digest_of(_secret(headers)))
-        return self._admit_local(headers, peer, http_version) if self._has_loaded else None
+            caller = self._callers.get(digest_of(_secret(headers)))
+            expiry = caller and caller.grant.expires_at
+            return None if expiry and expiry <= time.time() else caller
+        return self._admit_local(headers, peer, http_version) if self._version else None
 
     async def identify(self, headers: dict[bytes, bytes], peer: str, http_version: str) -> Caller:
         """Reads the stored keys again and finds the caller, or raises the refusal."""
-        if _secret(headers) or not self._requires_key:
+        if (secret := _secret(headers)) or not self._requires_key:
             await self.refresh()
             if caller := self.known(headers, peer, http_version):
                 return caller
+            if (caller := self._callers.get(digest_of(secret))) and caller.grant.expires_at:
+                moment = datetime.fromtimestamp(caller.grant.expires_at, UTC)
+                message = f"The key '{caller.name}' expired on {moment:%Y-%m-%d at %H:%M:%S} UTC."
+                raise ApiError(401, "expired_api_key", message)
             if not self._is_current:
                 raise Unavailable("key store")
         raise ApiError(401, "invalid_api_key", "Send a valid key as 'Authorization: Bearer <key>'.")
@@ -137,11 +150,15 @@ class Authenticator:
             if not (is_loopback(_hostname(host)) and is_loopback(peer)):
                 raise ApiError(403, "foreign_host", "With no keys, only localhost is served.")
             self._local_host = host
-        origin = headers.get(b"origin")
-        is_foreign = origin is not None and origin.partition(b"://")[2] != host
-        if is_foreign and str(origin or b"", "latin-1") not in self._origins:
+        if is_cross_origin(headers) and str(headers[b"origin"], "latin-1") not in self._origins:
             raise ApiError(403, "foreign_origin", "With no keys, other origins are refused.")
         return self._local
+
+
+def is_cross_origin(headers: dict[bytes, bytes]) -> bool:
+    """Whether a web page sent the request, other than the gateway's own console."""
+    origin = headers.get(b"origin")
+    return origin is not None and origin.partition(b"://")[2] != headers.get(b"host")
 
 
 @functools.lru_cache(maxsize=16)  # a client sends the same names every time

@@ -153,7 +153,7 @@ class Catalog:
     def _known_names(self, caller: Caller) -> list[str]:
         names = [name for name in self._current_list() if caller.may_use(name)]
         # The key may have just a few of the names that all stand for one fixed model.
-        for name in caller.grant.models or ():
+        for name in filter(caller.may_use, caller.named_models):
             pattern = self._pattern_of(name)
             if pattern and not self.patterns[pattern].open_routes and name not in names:
                 names.append(name)
