@@ -9,8 +9,7 @@ from respgate.api.exchange import JSON, Exchange
 from respgate.config import Allowance
 from respgate.errors import ApiError, invalid, too_large
 from respgate.gateway.access.admin import Fields, KeyAdmin
-from respgate.gateway.access.caller import NO_KEY
-from respgate.gateway.access.keys import is_cross_origin
+from respgate.gateway.access.keys import NO_KEY, is_cross_origin
 
 Action = Callable[[KeyAdmin, str, Fields], Awaitable[Fields]]  # given the path's name and the body
 

@@ -6,13 +6,12 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Any, Literal, NamedTuple, TypeVar
 
-import msgspec
 from msgspec.structs import asdict, replace
 
 from respgate.config import Allowance, Config, Grant
 from respgate.config_file import check_allowance, check_name, convert_table
 from respgate.errors import ApiError, ConfigError, invalid, not_found
-from respgate.gateway.access.caller import NO_KEY
+from respgate.gateway.access.keys import NO_KEY
 from respgate.store.database import Statement
 from respgate.store.keys import StoredKey, digest_of
 from respgate.store.store import Store
@@ -87,8 +86,10 @@ class KeyAdmin:
 
         async def plan() -> _Change:
             if name in self._config.keys or await self._store.keys.get(name):
-                where = " in the configuration file" if name in self._config.keys else ""
-                message = f"A key{where} is already named '{name}'."
+                if name in self._config.keys:
+                    message = f"A key in the configuration file is already named '{name}'."
+                else:
+                    message = f"A key is already named '{name}'. For a new secret, rotate it."
                 raise ApiError(409, "key_exists", message, "name")
             grant = await self._changed_grant(Grant(), fields)
             if self._actor == NO_KEY and not grant.admin:
@@ -210,9 +211,10 @@ class KeyAdmin:
 
     def _changed(self, old: A, fields: Fields) -> A:
         shape = type(old)
-        # A null under an unknown name is kept, so that it is refused.
-        cleared = [name for name in shape.__struct_fields__ if fields.get(name, ...) is None]
-        table = {k: v for k, v in (msgspec.to_builtins(old) | fields).items() if k not in cleared}
+        if unknown := fields.keys() - shape.__struct_fields__:
+            name, known = min(unknown)[:64], ", ".join(shape.__struct_fields__)
+            raise invalid(name, f"'{name}' cannot be set. The settings are {known}.")
+        table = {name: value for name, value in (asdict(old) | fields).items() if value is not None}
         try:
             new = convert_table(table, shape, "")
             # Otherwise a model that has since left the file would block every other change.

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from respgate.codec.interface import Outcome, Usage
 from respgate.errors import ApiError
-from respgate.gateway.access.caller import Caller
+from respgate.gateway.access.keys import Caller
 from respgate.gateway.access.limits import Lease, Limits
 from respgate.gateway.access.pricing import Tariff, Terms, cost_of
 from respgate.telemetry.trace import Trace

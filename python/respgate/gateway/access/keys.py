@@ -6,16 +6,17 @@ import time
 from datetime import UTC, datetime
 from urllib.parse import urlsplit
 
+from respgate.codec import engine
 from respgate.config import Config, Grant, is_loopback
 from respgate.config_file import secret_from
 from respgate.errors import ApiError, Unavailable
-from respgate.gateway.access.caller import NO_KEY, Caller, Quota
+from respgate.gateway.access.quota import Quota
+from respgate.model_names import allows
 from respgate.store.keys import digest_of
 from respgate.store.store import Store
 from respgate.store.teams import Team
 
-__all__ = ["NO_KEY", "Authenticator", "Caller", "is_cross_origin"]
-
+NO_KEY = "-"  # owns what is made while there are no keys; no key can have this name
 _REFRESH_GAP = 0.1
 # How the names begin of the headers that proxies, CDNs, tunnels and meshes add.
 _PROXY_HEADERS = (
@@ -25,6 +26,34 @@ _PROXY_HEADERS = (
     *(b"cloudfront-", b"x-amz-cf-id", b"x-azure-", b"x-arr-", b"x-appengine-", b"x-varnish"),
     *(b"fly-", b"x-vercel-id", b"tailscale-", b"ngrok-", b"x-envoy-", b"l5d-"),
 )
+
+
+class Caller:
+    """The name that owns what a key stores, and what it and its team may do."""
+
+    def __init__(
+        self, name: str, grant: Grant, store: Store, team_quota: Quota | None = None
+    ) -> None:
+        self.name = name
+        self.grant = grant
+        self.team = grant.team
+        self.team_quota = team_quota  # a key in the file may name a team that does not exist
+        self.sealer = engine.make_sealer(store.secrets.sealing_keys(name))
+        quotas = [Quota(name, grant, "key"), *([team_quota] if team_quota else [])]
+        self.quotas = [quota for quota in quotas if quota.is_limited]
+        self.has_budget = any(quota.has_budget for quota in quotas)
+        streams = (quota.allowance.open_streams for quota in quotas)
+        self.open_streams = min(filter(None, streams), default=None)
+        self._model_lists = [q.allowance.models for q in quotas if q.allowance.models is not None]
+
+    @property
+    def named_models(self) -> list[str]:
+        """The names and patterns in the key's and the team's `models`."""
+        return [name for names in self._model_lists for name in names]
+
+    def may_use(self, model: str) -> bool:
+        """Whether both the key and its team are allowed this model."""
+        return not self._model_lists or all(allows(names, model) for names in self._model_lists)
 
 
 class Authenticator:

@@ -14,7 +14,8 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from respgate.errors import ApiError, Unavailable
-from respgate.gateway.access.caller import Caller, Quota
+from respgate.gateway.access.keys import Caller
+from respgate.gateway.access.quota import Quota
 from respgate.store.counters import Count, Step
 from respgate.store.store import Store
 from respgate.store.usage import NANO
@@ -23,6 +24,7 @@ from respgate.store.usage import NANO
 _REQUESTS, _TOKENS, _SPEND, _RECONCILED, _OPEN, _HELD = 0, 1, 2, 3, 4, 7
 _MINUTE = 60
 _EPOCH = 30
+_CLOCK_SKEW = 10  # between nodes, at most
 _PROPAGATION = 1.5  # seconds until every worker knows of a change, and has saved its earlier usage
 
 
@@ -228,6 +230,8 @@ class Limits:
             recorded = await self._store.usage.spent(quota.name, self._month_start, quota.kind)
         except Unavailable:  # requests go on by the counter alone
             self._due[quota] = now
+        if time.time() > month_end - _CLOCK_SKEW:
+            recorded = 0  # the counter may be the next month's by now
         step = Step(_SPEND, expiry=month_end, least=recorded)
         return (await self._add(quota.owner, [step], now))[_SPEND].value
 
