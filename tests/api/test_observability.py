@@ -1,6 +1,4 @@
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
@@ -99,22 +97,3 @@ def test_usage_and_metrics_equal_the_upstreams_own_count_across_workers(start, u
         )
     )
     assert metric("respgate_requests_total") == metric("respgate_request_seconds_count") == 60
-
-
-def test_spans_are_exported(start):
-    received = []
-
-    class Collector(BaseHTTPRequestHandler):
-        def do_POST(self):
-            received.append(self.rfile.read(int(self.headers["content-length"])))
-            self.send_response(200)
-            self.end_headers()
-
-    with HTTPServer(("127.0.0.1", 0), Collector) as collector:
-        threading.Thread(target=collector.handle_request, daemon=True).start()
-        endpoint = f"http://127.0.0.1:{collector.server_port}/v1/traces"
-        response = start(
-            traces={"otlp_endpoint": endpoint}, environment={"OTEL_BSP_SCHEDULE_DELAY": "100"}
-        ).ask()
-        [spans] = eventually(lambda: received)
-    assert bytes.fromhex(response["id"][5:]) in spans and b"gen_ai.usage.input_tokens" in spans

@@ -27,6 +27,7 @@ from respgate.gateway.timeouts import Cancellation, Reason
 from respgate.ids import new_id
 from respgate.protocols import Protocol
 from respgate.telemetry.trace import Trace
+from respgate.telemetry.trace_context import adopt_parent
 
 Headers = list[tuple[bytes, bytes]]
 
@@ -43,15 +44,17 @@ _EVENT_STREAM = [
 ]
 
 
-def begin_trace(method: str, path: str, headers: dict[bytes, bytes]) -> Trace:
+def begin_trace(method: str, scope: Scope, headers: dict[bytes, bytes]) -> Trace:
     now = time.time()
-    trace = Trace(new_id(now), now, method, path[:200])
+    trace = Trace(new_id(now), now, method, scope["path"][:200])
     if value := headers.get(b"x-request-id") or headers.get(b"x-client-request-id"):
         trace.request_id = value[:200].decode(errors="replace")
     if value := headers.get(b"x-app-name"):
-        trace.app_name = value[:100].decode(errors="replace")
+        trace.app_name = value[:400].decode(errors="replace")[:100]
     if value := headers.get(b"x-app-url"):
         trace.app_url = value[:300].decode(errors="replace")
+    if b"traceparent" in headers:
+        adopt_parent(trace, scope["headers"])
     return trace
 
 
@@ -81,7 +84,7 @@ class Exchange:
         self.peer: Peer = tuple(scope.get("client") or ("", ""))  # type: ignore[assignment]
         self.started = time.monotonic()
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
-        self.trace = begin_trace(scope.get("method", "GET"), scope["path"], self.headers)
+        self.trace = begin_trace(scope.get("method", "GET"), scope, self.headers)
         if protocol or b"anthropic-version" in self.headers:
             self.protocol = protocol or "messages"
 

@@ -125,7 +125,7 @@ class Socket(Exchange):
     def begin_request(self) -> None:
         """Starts a new trace, on no lane."""
         self.has_sent, self.started, self._sent, self.stream_id = False, time.monotonic(), 0, None
-        self.trace = begin_trace("WS", self.scope["path"], self.headers)
+        self.trace = begin_trace("WS", self.scope, self.headers)
 
     def _take_message(self) -> bytes:
         message, self._message = self._message, b""

@@ -20,6 +20,7 @@ _FILTERS = (
     "app_name",
     "app_url",
     "request_id",
+    "parent_trace_id",
     "path",
 )
 _READ_ATTEMPTS = 4

@@ -1,10 +1,12 @@
 """`/v1/usage`: what a key used and spent, or what every key did, for an admin."""
 
+import contextlib
+
 import orjson
 
 from respgate.api.endpoint import require_admin
 from respgate.api.exchange import JSON, Exchange
-from respgate.errors import invalid
+from respgate.errors import Unavailable, invalid
 from respgate.gateway.offload import offload_if_costly
 from respgate.telemetry.usage_formats import as_csv
 from respgate.telemetry.usage_report import DEFAULT_LIMIT, Query, make_report, parse_query
@@ -43,5 +45,8 @@ async def index(exchange: Exchange) -> None:
         ]
         await exchange.reply(await offload_if_costly(size, as_csv, report), headers)
         return
-    body = await offload_if_costly(size, report.as_json)
+    limits = None  # the report does not need the limits' store
+    with contextlib.suppress(Unavailable):
+        limits = await gateway.limits.remaining(exchange.caller)
+    body = await offload_if_costly(size, report.as_json) | {"limits": limits}
     await exchange.reply(orjson.dumps(body), [JSON])

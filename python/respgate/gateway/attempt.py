@@ -14,6 +14,7 @@ from respgate.gateway.routing import block_binding
 from respgate.gateway.routing.failures import Failure, from_reply, from_transport
 from respgate.gateway.routing.route import Route
 from respgate.telemetry.trace import AttemptRecord
+from respgate.telemetry.trace_context import parent_headers, with_context
 from respgate.upstream.compression import Decompressed
 from respgate.upstream.connection import Connection, RequestHead
 from respgate.upstream.pool import read_up_to
@@ -31,6 +32,7 @@ class UpstreamRequest(Struct, gc=False):
     terms: Terms
     returned_headers: tuple[str, ...] = ()  # of the response, which the client gets too
     passed_headers: tuple[str, ...] = ()  # the values of the client's own that are in `head`
+    is_direct: bool = False  # the client gets the upstream's own reply
 
     def take_body(self) -> bytes:
         """So that this copy is not kept while the model thinks."""
@@ -58,6 +60,12 @@ class Attempt:
             self._record.queued_ms = round(queued_ms - earlier, 3)
         self._record.round = ctx.round
         ctx.trace.attempts.append(self._record)
+        self._span = None
+        if exporter := ctx.gateway.recorder.exporter:
+            self._span = exporter.start_attempt(
+                ctx.trace, self._record, route.upstream.settings, route.upstream.profile
+            )
+            self._span.is_direct = request.is_direct
         ctx.downstream.patience = route.upstream.settings.idle_timeout
         self._until_count = STEP  # bytes that may be read before the reply's memory is counted
         self._may_echo_much = ctx.memory.size > BODY_COPIES * STEP
@@ -82,10 +90,12 @@ class Attempt:
         self._first_events = events
 
     async def _send(self) -> Connection:
-        upstream = self._upstream
+        upstream, head, trace = self._upstream, self._request.head, self._ctx.trace
+        if self._span or trace.traceparent:
+            head = with_context(head, self._span.headers() if self._span else parent_headers(trace))
         self._ctx.timeout.start(upstream.settings.first_byte_timeout)
         try:
-            connection = await upstream.pool.send(self._request.head, self._request.take_body())
+            connection = await upstream.pool.send(head, self._request.take_body())
             self._connection, self._record.status = connection, connection.status
             if (names := self._request.returned_headers) or len(self._ctx.trace.attempts) > 1:
                 self._ctx.downstream.set_headers({name: connection.header(name) for name in names})
@@ -110,6 +120,8 @@ class Attempt:
         self._ctx.timeout.start(self._upstream.settings.idle_timeout)
         if not self._is_relaying and self.route.dialect.quirks.bound_signatures:
             self._note_dropped_reasoning(data)
+        if self._span:
+            self._span.facts.read(data, connection.done)
         self._until_count -= len(data)
         if self._until_count > 0:
             return self.reply.feed(data, connection.done)
@@ -202,6 +214,8 @@ class Attempt:
         ctx.timeout.clear()
         record.outcome = failure or outcome.status
         record.duration_ms = round(ctx.elapsed_ms() - record.start_ms, 3)
+        if self._span:
+            self._span.usage = outcome.usage
         if self._connection:
             free, ctx.place = ctx.place.free if ctx.place else None, None
             self._upstream.pool.release(self._connection, finished=not failure, then=free)

@@ -50,6 +50,7 @@ SUMS = _ALL_SUMS[:-1]  # those that a report shows
 _KEPT_DAYS = {"usage_minutes": 32, "usage_days": 400}
 _MOST_IN_CHART = 50
 _MOVED_AT_ONCE = 2000
+_MOST = 2**56  # of a sum in one batch, so that an upstream's absurd count overflows no column
 
 # 0.1.0's table, in the shape of the others. Its rows count until a sweep has moved them, so neither
 # a start nor a rolling upgrade has to wait for that.
@@ -93,7 +94,9 @@ def _merged(rows: list[UsageRow]) -> list[Row]:
     for start, owner, team, model, app, *values in map(astuple, rows):
         key = start, owner, team, _storable(model), _storable(app)
         earlier = sums.get(key) or [0] * len(values)
-        sums[key] = [before + round(value) for before, value in zip(earlier, values, strict=True)]
+        sums[key] = [
+            min(before + round(value), _MOST) for before, value in zip(earlier, values, strict=True)
+        ]
     return [(*key, *values) for key, values in sorted(sums.items())]
 
 

@@ -48,11 +48,11 @@ class Recorder:
         self.metrics = Metrics(metrics_folder(config))
         self._store = store
         self._log = AccessLog(config.server.workers > 1) if config.server.access_log else None
-        self._exporter = None
+        self.exporter = None
         if config.traces.otlp_endpoint:
             from respgate.telemetry.otel import Exporter
 
-            self._exporter = Exporter(config.traces.otlp_endpoint)
+            self.exporter = Exporter(config.traces.otlp_endpoint)
         self._unsaved: defaultdict[str, deque[TraceRow]] = defaultdict(deque)  # by key
         self._unsaved_bytes: Counter[str] = Counter()
         self._dropped: Counter[str] = Counter()
@@ -109,8 +109,8 @@ class Recorder:
         self.metrics.observe(traces)
         if self._log:
             self._log.add(lines)
-        if self._exporter:
-            self._exporter.add(traces)
+        if self.exporter:
+            self.exporter.add(traces)
 
     def _add_usage(self, trace: Trace) -> None:
         """It first rounds the trace's cost to what can be stored, so that the sums are exact."""
@@ -186,10 +186,7 @@ class Recorder:
 
     async def _save_batches(self) -> None:
         while self._batches:
-            try:
-                await self._store.traces.add(self._batches[0])
-            except OverflowError:  # it can never be saved, and would hold up all the later ones
-                _log.error("a batch of usage was lost: a count is too large for the database")
+            await self._store.traces.add(self._batches[0])
             del self._batches[0]
 
     async def save(self) -> bool:
@@ -238,6 +235,6 @@ class Recorder:
         await self._save_or_spool()
         self._report_dropped()
         await self.metrics.publish(0, {})
-        for sink in (self._log, self._exporter):
+        for sink in (self._log, self.exporter):
             if sink:
                 await asyncio.to_thread(sink.close)

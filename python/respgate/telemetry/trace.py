@@ -54,6 +54,9 @@ class Trace(Struct, gc=False):
     method: str
     path: str
     request_id: str | None = None
+    traceparent: str | None = None  # the client's, if it is valid
+    tracestate: str | None = None
+    parent_trace_id: str | None = None  # the one in `traceparent`, to filter by
     app_name: str | None = None
     app_url: str | None = None
     key: str = ""

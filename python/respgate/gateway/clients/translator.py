@@ -182,7 +182,9 @@ class ClientTranslator(abc.ABC, Generic[R]):
                 _adapter, route, sealer, ctx.trace, writer, request.stream, request.estimate
             )
         headers = self.response_headers, tuple(passed.values())
-        return UpstreamRequest(route, head, body, reply, self._terms(edit), *headers)
+        return UpstreamRequest(
+            route, head, body, reply, self._terms(edit), *headers, is_direct=True
+        )
 
     def _spliced(
         self, route: Route, seals: Seals, passed: dict[str, str]
