@@ -22,6 +22,7 @@ from respgate.api import (
     models,
     operations,
     responses,
+    routes,
     traces,
     usage,
 )
@@ -71,11 +72,12 @@ def _routes() -> list[routing.BaseRoute]:
         ("GET", "/readyz", Endpoint(operations.readiness, "anyone", quiet=True)),
         ("GET", "/metrics", Endpoint(operations.metrics, "anyone", quiet=True)),
         ("GET", "/console", Endpoint(console.asset, "anyone", quiet=True)),
+        ("GET", "/console/routes", Endpoint(routes.index, "admin", quiet=True)),
         ("GET", "/console/overview", Endpoint(console.overview, "admin", quiet=True)),
         ("GET", "/console/{name}", Endpoint(console.asset, "anyone", quiet=True)),
     )
-    routes = [routing.Route(path, endpoint, methods=[method]) for method, path, endpoint in table]
-    return [*routes, routing.WebSocketRoute("/v1/responses", ResponsesSocket())]
+    http = [routing.Route(path, endpoint, methods=[method]) for method, path, endpoint in table]
+    return [*http, routing.WebSocketRoute("/v1/responses", ResponsesSocket())]
 
 
 class App(Starlette):

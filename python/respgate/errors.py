@@ -47,6 +47,10 @@ class ApiError(Exception):
             self.status, "server_error" if self.status >= 500 else "invalid_request_error"
         )
 
+    def for_trace(self) -> str | None:
+        """The message as a trace may keep it, if taking out its quotations would not do."""
+        return None
+
     def payload(self, trace_id: str) -> dict[str, Any]:
         """The `error` member of a reply."""
         message = f"{self.message} (trace {trace_id})"

@@ -9,6 +9,8 @@ _random = random.Random()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_random.seed)
 
+AFTER_EVERY_ID = "g"  # ids are hexadecimal
+
 # Anything else is not looked up: PostgreSQL refuses text that holds a NUL.
 is_plausible = re.compile(r"[\x21-\x7e]{1,200}").fullmatch
 is_key_name = re.compile(r"\w[\w.@+-]{0,63}").fullmatch  # or a team's

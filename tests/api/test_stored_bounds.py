@@ -189,7 +189,8 @@ def test_searches_leave_readers_for_other_keys(start, execute):
     execute(
         gateway,
         f"""WITH RECURSIVE n (i) AS (SELECT 100000 UNION ALL SELECT i + 1 FROM n WHERE i < 160000)
-        INSERT INTO traces SELECT '1' || i, owner, trace FROM n, traces WHERE id = '{mine}'""",
+        INSERT INTO traces SELECT '1' || i, owner, trace, NULL
+        FROM n, traces WHERE id = '{mine}'""",
     )
     head = "GET /v1/traces?model=none HTTP/1.1\r\nhost: h\r\n"
     head += f"authorization: {bearer('alice')['authorization']}\r\n\r\n"

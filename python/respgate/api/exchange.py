@@ -283,7 +283,7 @@ class Exchange:
         await self.reply(msgspec.json.encode(page), [JSON])
 
     async def refuse(self, error: ApiError) -> None:
-        self.trace.outcome = error.code
+        self.trace.fail(error)
         if self.has_sent or error.status == 499:
             self.trace.status = self.trace.status if self.has_sent else error.status
             return

@@ -196,7 +196,8 @@ class Socket(Exchange):
 
     async def refuse(self, error: ApiError) -> None:
         """Sends an `error` event. The socket stays open."""
-        self.trace.outcome, self.trace.status = error.code, error.status
+        self.trace.fail(error)
+        self.trace.status = error.status
         event = {"type": "error", "status": error.status, "error": error.payload(self.trace.id)}
         with contextlib.suppress(ApiError, TimeoutError):
             async with self.gateway.drain.client_timeout(self.gateway.config.server.body_timeout):

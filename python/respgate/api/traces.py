@@ -1,34 +1,38 @@
 """`/v1/traces`: a key's own requests, or everyone's for an admin."""
 
 import asyncio
-from typing import Any
 
+import msgspec
 import orjson
+from msgspec import Raw
 
 from respgate.api.endpoint import admitted
 from respgate.api.exchange import JSON, Exchange
-from respgate.errors import invalid, not_found
+from respgate.api.trace_filters import search_of
+from respgate.errors import not_found
 from respgate.gateway.offload import offload_if_costly
-from respgate.ids import is_plausible
 from respgate.telemetry.recorder import FLUSH_SECONDS
+from respgate.telemetry.trace import NULL
 
-_FILTERS = (
-    "key",
-    "model",
-    "requested_model",
-    "outcome",
-    "app_name",
-    "app_url",
-    "request_id",
-    "parent_trace_id",
-    "path",
-)
+_OF_THE_ACCOUNT = ("upstream_denied", "insufficient_quota")
 _READ_ATTEMPTS = 4
 _COPIES = 3  # as text, as bytes, and in the reply
 
 
 def _owner(exchange: Exchange) -> str | None:
     return None if exchange.caller.grant.admin else exchange.caller.name
+
+
+def _shown(trace: bytes, exchange: Exchange) -> bytes:
+    """What an upstream said about the operator's account is only for admins."""
+    if exchange.caller.grant.admin or not any(code.encode() in trace for code in _OF_THE_ACCOUNT):
+        return trace
+    members = msgspec.json.decode(trace, type=dict[str, Raw])
+    attempts = msgspec.json.decode(members["attempts"], type=list[dict[str, Raw]])
+    for attempt in attempts:
+        if msgspec.json.decode(attempt["outcome"]) in _OF_THE_ACCOUNT:
+            attempt["message"] = NULL
+    return msgspec.json.encode({**members, "attempts": attempts})
 
 
 async def retrieve(exchange: Exchange) -> None:
@@ -42,7 +46,7 @@ async def retrieve(exchange: Exchange) -> None:
         await gateway.recorder.save()
         trace = await gateway.store.traces.get(name, _owner(exchange), only_small=True)
     if trace:
-        await exchange.reply(trace.encode(), [JSON])
+        await exchange.reply(_shown(trace.encode(), exchange), [JSON])
     else:
         await admitted(_wait_for_trace)(exchange)
 
@@ -57,7 +61,7 @@ async def _wait_for_trace(exchange: Exchange) -> None:
     for attempts_left in reversed(range(_READ_ATTEMPTS)):
         if trace := await gateway.store.traces.get(name, _owner(exchange)):
             exchange.memory.add(len(trace) * _COPIES)
-            await exchange.reply(trace.encode(), [JSON])
+            await exchange.reply(_shown(trace.encode(), exchange), [JSON])
             return
         if attempts_left:  # another worker may not have written it yet
             await asyncio.sleep(FLUSH_SECONDS * 0.6)
@@ -66,28 +70,16 @@ async def _wait_for_trace(exchange: Exchange) -> None:
 
 async def index(exchange: Exchange) -> None:
     """Answers `GET /v1/traces`, newest first."""
-    limit, after = exchange.limit(50, 500), exchange.query.get("after", "")
-    fields: dict[str, Any] = {}
-    metadata: dict[str, str] = {}
-    for name, value in exchange.query.items():
-        if name in _FILTERS:
-            fields[name] = value
-        elif name == "status" and value.isascii() and value.isdigit() and len(value) == 3:
-            fields[name] = int(value)
-        elif name.startswith("metadata[") and name.endswith("]") and len(metadata) < 16:
-            metadata[name.removeprefix("metadata[").removesuffix("]")] = value
-        elif name not in ("limit", "after"):
-            raise invalid(
-                name[:64], f"Filter by status, metadata[name] or one of {', '.join(_FILTERS)}."
-            )
-    if after and not is_plausible(after):
-        raise not_found("trace", after, "after")
-    await exchange.gateway.recorder.save()
-    found, has_more = await exchange.gateway.store.traces.find(
-        _owner(exchange), fields, metadata, after, limit, lambda n: exchange.memory.add(n * _COPIES)
-    )
+    limit, search, owner = exchange.limit(50, 500), search_of(exchange.query), _owner(exchange)
+    search.key = owner if search.key is None else search.key
+    found, has_more = dict[str, bytes](), False
+    if owner in (None, search.key) and "\0" not in (search.key or ""):
+        await exchange.gateway.recorder.save()
+        found, has_more = await exchange.gateway.store.traces.find(
+            search, limit, lambda size: exchange.memory.add(size * _COPIES)
+        )
     first, last = next(iter(found), None), next(reversed(found), None)
     rest = orjson.dumps({"first_id": first, "last_id": last, "has_more": has_more})
-    pieces = [piece for trace in found.values() for piece in (b",", trace)][1:]
+    pieces = [piece for trace in found.values() for piece in (b",", _shown(trace, exchange))][1:]
     pieces = [b'{"object":"list","data":[', *pieces, b"],", rest[1:]]
     await exchange.reply(await offload_if_costly(sum(map(len, pieces)), b"".join, pieces), [JSON])

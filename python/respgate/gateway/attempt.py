@@ -11,15 +11,18 @@ from respgate.gateway.memory import BODY_COPIES
 from respgate.gateway.offload import LARGE
 from respgate.gateway.reply_memory import STEP, ReplyMemory
 from respgate.gateway.routing import block_binding
-from respgate.gateway.routing.failures import Failure, from_reply, from_transport
+from respgate.gateway.routing.failures import Failure, compared, from_reply, from_transport
+from respgate.gateway.routing.request_ids import request_id
 from respgate.gateway.routing.route import Route
-from respgate.telemetry.trace import AttemptRecord
+from respgate.gateway.traced_content import trace_request
+from respgate.telemetry.trace import NULL, AttemptRecord
 from respgate.telemetry.trace_context import parent_headers, with_context
 from respgate.upstream.compression import Decompressed
 from respgate.upstream.connection import Connection, RequestHead
 from respgate.upstream.pool import read_up_to
 
 _ERROR_BYTES = 64 << 10
+_KEPT_BYTES = 8 << 10  # a body this small fits in its slot's allowance
 
 
 class UpstreamRequest(Struct, gc=False):
@@ -54,6 +57,7 @@ class Attempt:
         self._upstream = route.upstream
         self._connection: Connection | None = None
         self._first_events = b""
+        self._small_body: bytes | None = None  # to find its text in an error inside the reply
         self._record = AttemptRecord(route.name, route.upstream.name, route.model, ctx.elapsed_ms())
         if queued_ms := ctx.trace.queued_ms:
             earlier = sum(attempt.queued_ms for attempt in ctx.trace.attempts)
@@ -74,7 +78,9 @@ class Attempt:
 
     async def start(self) -> None:
         """Returns at the first output. Until then a `Failure` leaves other routes free to try."""
-        reply = self.reply
+        ctx, reply = self._ctx, self.reply
+        if ctx.trace.prompt is not NULL:
+            await trace_request(ctx.trace, ctx.memory, self._request.body, self._upstream.secrets)
         try:
             connection = await self._send()
             while not (events := await self._read(connection)) and not reply.ended:
@@ -82,10 +88,10 @@ class Attempt:
             if reply.error and not events:
                 raise self._in_band_failure()
         except Failure as failure:
-            self._close(failure.code, is_billable=False)
+            self._close(failure, is_billable=False)
             raise
-        except BaseException:
-            self._close("cancelled", is_billable=True)
+        except BaseException as error:
+            self._close(error, is_billable=True)
             raise
         self._first_events = events
 
@@ -93,18 +99,26 @@ class Attempt:
         upstream, head, trace = self._upstream, self._request.head, self._ctx.trace
         if self._span or trace.traceparent:
             head = with_context(head, self._span.headers() if self._span else parent_headers(trace))
+        body = self._request.take_body()
         self._ctx.timeout.start(upstream.settings.first_byte_timeout)
         try:
-            connection = await upstream.pool.send(head, self._request.take_body())
+            connection = await upstream.pool.send(head, body)
             self._connection, self._record.status = connection, connection.status
+            self._record.request_id = request_id(connection.header)
             if (names := self._request.returned_headers) or len(self._ctx.trace.attempts) > 1:
                 self._ctx.downstream.set_headers({name: connection.header(name) for name in names})
-            if connection.status >= 300:
-                details = await read_up_to(connection, _ERROR_BYTES)
-                raise from_reply(connection.status, details, upstream.secrets, connection.header)
+            if connection.status < 300:
+                self._small_body = body if len(body) <= _KEPT_BYTES else None
+                return connection
+            details = await read_up_to(connection, _ERROR_BYTES)
         except (OSError, asyncio.CancelledError) as error:
             raise self._transport_failure(error) from None
-        return connection
+        self._ctx.timeout.clear()
+        raise await compared(
+            from_reply(connection.status, details, upstream.secrets, connection.header),
+            body,
+            self.route.model,
+        )
 
     async def _read(self, connection: Connection) -> bytes:
         """One network read, as the events that it gives the client."""
@@ -179,7 +193,7 @@ class Attempt:
                 await self._ctx.downstream.send(events)
                 raise self._in_band_failure()
         except BaseException as error:
-            self._close(error.code if isinstance(error, Failure) else "cancelled", is_billable=True)
+            self._close(error, is_billable=True)
             raise
         self._close(None, is_billable=True)
         self._ctx.trace.outcome = self._record.outcome
@@ -206,22 +220,28 @@ class Attempt:
         return from_transport(error, self._upstream.name)
 
     def _in_band_failure(self) -> Failure:
-        return from_reply(None, self.reply.error or b"", self._upstream.secrets)
+        failure = from_reply(None, self.reply.error or b"", self._upstream.secrets)
+        failure.compare_with(self._small_body, self.route.model)
+        return failure
 
-    def _close(self, failure: str | None, is_billable: bool) -> None:
+    def _close(self, error: BaseException | None, is_billable: bool) -> None:
         """Even an attempt that is not billable is charged for any usage or output that it gave."""
         ctx, record, outcome = self._ctx, self._record, self.reply.outcome()
         ctx.timeout.clear()
-        record.outcome = failure or outcome.status
+        if failure := error if isinstance(error, Failure) else None:
+            record.outcome, record.message = failure.code, failure.reason()
+        else:
+            record.outcome = "cancelled" if error else outcome.status
+        ctx.gateway.reporter.add(self.route, record, failure, ctx.trace.id)
         record.duration_ms = round(ctx.elapsed_ms() - record.start_ms, 3)
         if self._span:
             self._span.usage = outcome.usage
         if self._connection:
             free, ctx.place = ctx.place.free if ctx.place else None, None
-            self._upstream.pool.release(self._connection, finished=not failure, then=free)
+            self._upstream.pool.release(self._connection, finished=not error, then=free)
             self._connection = None
         else:
-            ctx.free_place(was_cut=failure != "upstream_unreachable")
+            ctx.free_place(was_cut=record.outcome != "upstream_unreachable")
         if is_billable or outcome.output_bytes or outcome.usage:
             items = self.reply.hosted_items() if self._upstream.traits.is_native else b""
-            ctx.bill.charge(self.route.tariff, self._request.terms, outcome, items, bool(failure))
+            ctx.bill.charge(self.route.tariff, self._request.terms, outcome, items, bool(error))

@@ -6,22 +6,17 @@ import math
 import time
 from collections.abc import Awaitable, Callable, Iterator
 
-import msgspec
-
 from respgate.codec import BUGS
 from respgate.errors import ApiError, as_api_error
 from respgate.gateway.downstream import Client, Downstream
 from respgate.gateway.gateway import Gateway
 from respgate.gateway.memory import BODY_COPIES, TINY
-from respgate.gateway.offload import offload_if_costly
 from respgate.gateway.open_request import OpenRequest
-from respgate.gateway.redaction import redacted_prompt
 from respgate.gateway.reply_memory import ReplyMemory
 from respgate.gateway.routing.concurrency import Places
 from respgate.gateway.timeouts import Reason, Timeout
+from respgate.gateway.traced_content import trace_prompt
 from respgate.telemetry.trace import milliseconds
-
-_PROMPT_BYTES = 1 << 20
 
 Handler = Callable[["RequestContext"], Awaitable[bytes]]
 
@@ -56,7 +51,8 @@ class RequestContext(OpenRequest):
                     error.should_retry = False
                 if not self.downstream.is_in_band(error):
                     raise error from None
-                self.trace.outcome, last = error.code, await self.downstream.error_events(error)
+                self.trace.fail(error)
+                last = await self.downstream.error_events(error)
             if self.reply_memory:
                 self.reply_memory.count_closed()
             await self.downstream.finish(last)
@@ -130,10 +126,7 @@ class RequestContext(OpenRequest):
         self.timeout.clear()
         self._received_at = time.monotonic()
         if config.traces.prompts:
-            start = body[:_PROMPT_BYTES]
-            start = await offload_if_costly(len(body) * 16, redacted_prompt, start, body)
-            prompt = start.decode(errors="replace")
-            self.trace.prompt = msgspec.Raw(msgspec.json.encode(prompt))
+            await trace_prompt(self.trace, self.memory, body)
         return body
 
     def _reserve_body(self, size: int) -> None:

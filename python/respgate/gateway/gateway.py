@@ -17,6 +17,7 @@ from respgate.gateway.history.conversation_cache import ConversationCache
 from respgate.gateway.history.extraction import Extractor
 from respgate.gateway.inflight import TICK, Connected, InFlight, Slots
 from respgate.gateway.memory import MemoryBudget, Reservation
+from respgate.gateway.routing import reporter
 from respgate.gateway.routing.catalog import Catalog
 from respgate.gateway.routing.concurrency import Concurrency
 from respgate.gateway.routing.health import RetryBudget
@@ -50,6 +51,7 @@ class Gateway:
         self.memory = MemoryBudget(config.server.max_buffered_bytes)
         self.conversation_cache = ConversationCache(self.memory)
         self.retry_budget = RetryBudget()
+        self.reporter = reporter.Reporter(self.store.route_reports)
         self.drain = Drain()
         self.extractor = Extractor()
         self.jobs = running.RunningJobs(self.store)
@@ -65,12 +67,14 @@ class Gateway:
                 (self._each_second, 1),
                 (self.recorder.save_when_due, 0),
                 (self.publish_metrics, 0.5),
+                (self.reporter.save, reporter.SAVE_SECONDS),
                 (self.authenticator.refresh, 1),
                 (self.limits.renew, 2),
                 (self.limits.reconcile_due, 0.5),
                 (self.jobs.tick, running.INTERVAL),
                 (self.jobs.watch, running.INTERVAL),
                 (self.recorder.replay_spool, 2),
+                (self.store.traces.label_old, 10),
                 (self.store.responses.drafts.renew, RENEW_SECONDS),
                 (self.store.conversations.renew, conversations.RENEW_SECONDS),
                 (self.store.database.free_space, 2),

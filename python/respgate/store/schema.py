@@ -39,7 +39,6 @@ MIGRATIONS = (
     (
         # An id tells when its request began, but a response ages from when it was stored.
         "CREATE TABLE response_times (id TEXT PRIMARY KEY, stored_ms BIGINT NOT NULL)",
-        "CREATE INDEX traces_owner ON traces (owner, id)",
         # The last batch of usage that each worker added, so that none is added twice.
         "CREATE TABLE usage_writers (id TEXT PRIMARY KEY, last_batch BIGINT NOT NULL)",
     ),
@@ -121,5 +120,15 @@ MIGRATIONS = (
         # Changes to keys and teams, numbered from 1.
         """CREATE TABLE audit (
             number BIGINT PRIMARY KEY, created_at BIGINT NOT NULL, record TEXT NOT NULL)""",
+    ),
+    (
+        # `labels` are digests of what a trace is found by, so that a search reads only an index.
+        # Those of earlier traces are null, until a worker has filled them in.
+        "ALTER TABLE traces ADD COLUMN labels TEXT",
+        "CREATE INDEX traces_labels ON traces (id, labels)",
+        "CREATE INDEX traces_owner_labels ON traces (owner, id, labels)",
+        """CREATE TABLE route_reports (
+            worker TEXT NOT NULL, route TEXT NOT NULL, saved_at BIGINT NOT NULL,
+            report TEXT NOT NULL, PRIMARY KEY (worker, route))""",
     ),
 )

@@ -23,6 +23,7 @@ from respgate.store.keys import Keys
 from respgate.store.reasoning import CallReasoning
 from respgate.store.response_sweeps import ResponseSweeps
 from respgate.store.responses import Responses
+from respgate.store.route_reports import RouteReports
 from respgate.store.secret import Secrets
 from respgate.store.spool import Spool
 from respgate.store.sqlite import Sqlite
@@ -73,6 +74,7 @@ class Store:
         self.audit = Audit(database)
         self.traces = Traces(database, cap)
         self.usage = UsageSums(database)
+        self.route_reports = RouteReports(database)
         self.spool = Spool(folder / "spool")
         self._sweeps = ResponseSweeps(database, self.responses.columns)
         cap.kinds = [
@@ -111,6 +113,7 @@ class Store:
         await self.foreign_ids.expire(now - storage.retention_days * _DAY)
         self._report(await self.reasoning.expire(now - storage.reasoning_days * _DAY))
         await self.approvals.expire(now)
+        await self.route_reports.expire(now)
         await self.audit.expire(now)
         self._report(await self.jobs.expire(now, now - storage.retention_days * _DAY))
         await self.cap.sweep()

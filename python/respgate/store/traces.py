@@ -1,17 +1,19 @@
 """Traces, one row a request."""
 
+import asyncio
+import time
 from collections.abc import AsyncIterator, Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import msgspec
 from msgspec import Struct
 
-from respgate.ids import first_id_at, is_plausible
+from respgate.ids import AFTER_EVERY_ID, first_id_at, is_plausible
 from respgate.store.cap import StorageCap
 from respgate.store.capped_rows import delete_oldest, sizes_by_owner
-from respgate.store.database import Database
+from respgate.store.database import Database, Statement
 from respgate.store.evictions import Eviction
 from respgate.store.group_commit import Inserts
+from respgate.store.trace_search import Search, labels_of_stored
 from respgate.store.usage import UsageRow, is_new_batch, usage_inserts
 
 
@@ -21,6 +23,7 @@ class TraceRow(NamedTuple):
     id: str
     owner: str
     trace: str
+    labels: str | None = None
 
 
 class Batch(Struct):
@@ -32,34 +35,16 @@ class Batch(Struct):
     usage: list[UsageRow]
 
 
-_ADD_TRACES = "INSERT INTO traces (id, owner, trace) VALUES {rows} ON CONFLICT DO NOTHING"
+_ADD_TRACES = "INSERT INTO traces (id, owner, trace, labels) VALUES {rows} ON CONFLICT DO NOTHING"
+_SET_LABELS = "UPDATE traces SET labels = ? WHERE id = ? AND labels IS NULL"
 _ADD_PROMPTS = "INSERT INTO prompt_sizes (owner, id, size) VALUES {rows} ON CONFLICT DO NOTHING"
 _NO_PROMPT = '"prompt":null}'
-_LIKE = "trace LIKE ? ESCAPE '!'"
-# `metadata` is stored as the client spelled it, and only these escapes give a string a second
-# spelling. The members on either side keep a prompt's escapes from matching.
-_RESPELLED = ('%"metadata":%\\u%"prompt":%', '%"metadata":%\\/%"prompt":%')
 _PROMPT_SIZE = "SELECT size FROM prompt_sizes p WHERE p.id = traces.id"
 _USUAL_BYTES = 1000
 _SMALL_OR_NULL = f"CASE WHEN LENGTH(trace) <= {16 << 10} THEN trace END"
-_SEARCH_WINDOW = 2000  # traces that one query looks at, so that a search takes many short turns
+_SEARCH_WINDOW = 5000  # traces that one query looks at, so that a search takes many short turns
 _PAGE_BYTES = 16 << 20
-_PATTERN_CHARS = 100  # LIKE takes time in proportion to its pattern
-_AFTER_EVERY_ID = "g"  # ids are hexadecimal
-
-
-def _literal(value: Any) -> str:
-    """The start of a value's JSON, as part of a LIKE pattern."""
-    text = msgspec.json.encode(value).decode()[:_PATTERN_CHARS]
-    return text.replace("!", "!!").replace("%", "!%").replace("_", "!_")
-
-
-def _matches(trace: bytes, fields: dict[str, Any], metadata: dict[str, str]) -> bool:
-    if not (fields or metadata):
-        return True
-    raw = msgspec.json.decode(trace, type=dict[str, msgspec.Raw])
-    found = {name: msgspec.json.decode(raw.get(name, b"null")) for name in (*fields, "metadata")}
-    return fields.items() <= found.items() and metadata.items() <= (found["metadata"] or {}).items()
+_LABELLED_AT_ONCE = 200
 
 
 class Traces:
@@ -68,6 +53,7 @@ class Traces:
     def __init__(self, database: Database, cap: StorageCap) -> None:
         self._database = database
         self._cap = cap
+        self._are_labelled = False
 
     async def add(self, batch: Batch) -> bool:
         """Safe to repeat, as after a commit whose answer was lost. False if it was a repeat."""
@@ -95,13 +81,7 @@ class Traces:
         return rows[0][1] if rows and owner in (None, rows[0][0]) else None
 
     async def find(
-        self,
-        owner: str | None,
-        fields: dict[str, Any],
-        metadata: dict[str, str],
-        after: str,
-        limit: int,
-        reserve: Callable[[int], None],
+        self, search: Search, limit: int, reserve: Callable[[int], None]
     ) -> tuple[dict[str, bytes], bool]:
         """A page of traces by id, newest first, and whether there are more.
 
@@ -109,9 +89,9 @@ class Traces:
         """
         found: dict[str, bytes] = {}
         size = 0
-        async for name, text in self._candidates(owner, fields, metadata, after, limit + 1):
-            trace = (text or await self.get(name, owner) or "").encode()
-            if trace and _matches(trace, fields, metadata):
+        async for name, text in self._candidates(search, min(max(limit + 1, 20), 200)):
+            trace = (text or await self.get(name, None) or "").encode()
+            if trace and search.matches(trace):
                 if len(found) == limit or size > _PAGE_BYTES:
                     return found, True
                 reserve(len(trace))
@@ -119,39 +99,48 @@ class Traces:
                 size += len(trace)
         return found, False
 
-    async def _candidates(
-        self,
-        owner: str | None,
-        fields: dict[str, Any],
-        metadata: dict[str, str],
-        after: str,
-        wanted: int,
-    ) -> AsyncIterator[tuple[str, str | None]]:
-        """SQL narrows by text, which both databases spell alike; `_matches` decides."""
-        key = fields.get("key", owner)
-        if owner not in (None, key) or "\0" in (key or ""):
-            return
-        scope, owners = ("id < ?", ()) if key is None else ("owner = ? AND id < ?", (key,))
-        conditions = [scope, "id >= ?", *[_LIKE] * len(fields)]
-        patterns = [f"%{_literal(name)}:{_literal(value)}%" for name, value in fields.items()]
-        for name, value in metadata.items():
-            conditions.append(f"({_LIKE} OR {_LIKE} OR {_LIKE})")
-            patterns += [f"%{_literal(name)}%{_literal(value)}%", *_RESPELLED]
+    async def _candidates(self, search: Search, page: int) -> AsyncIterator[tuple[str, str | None]]:
+        """Goes through an index, and reads only the traces whose labels fit, or are missing."""
+        owners = () if search.key is None else (search.key,)
+        scope = "owner = ? AND " * len(owners) + "id >= ? AND id < ?"
+        by_labels, labels = search.by_labels()
+        by_text, patterns = search.by_text()
         edge = (
             f"SELECT id FROM traces WHERE {scope} ORDER BY id DESC LIMIT 1 OFFSET {_SEARCH_WINDOW}"
         )
-        page = min(max(wanted, 20), 200)
-        sql = f"""SELECT id, {_SMALL_OR_NULL} FROM traces WHERE {" AND ".join(conditions)}
-            ORDER BY id DESC LIMIT {page}"""
-        before = after or _AFTER_EVERY_ID
-        while before:
-            edges = await self._database.query(edge, *owners, before)
-            oldest = edges[0][0] if edges else ""
-            rows = await self._database.query(sql, *owners, before, oldest, *patterns)
+        sql = f"""SELECT id, {_SMALL_OR_NULL} FROM traces WHERE id IN (
+            SELECT id FROM traces t WHERE {scope} AND CASE WHEN labels IS NULL
+                THEN (SELECT {by_text} FROM traces WHERE id = t.id) ELSE {by_labels} END
+            ORDER BY id DESC LIMIT {page}) ORDER BY id DESC"""
+        before = search.before
+        while before > search.oldest:
+            edges = await self._database.query(edge, *owners, search.oldest, before)
+            oldest = edges[0][0] if edges else search.oldest
+            rows = await self._database.query(sql, *owners, oldest, before, *patterns, *labels)
             for row in rows:
                 yield row
             before = rows[-1][0] if len(rows) == page else oldest
             del rows  # nothing uncounted waits in a queue
+
+    async def label_old(self) -> None:
+        """Labels the traces of an earlier release, newest first, between other writes."""
+        sql = f"""SELECT id, {_SMALL_OR_NULL} FROM traces WHERE id IN (SELECT id FROM traces
+            WHERE labels IS NULL AND id < ? ORDER BY id DESC LIMIT {_LABELLED_AT_ONCE})"""
+        before = AFTER_EVERY_ID
+        while not self._are_labelled and (rows := await self._database.scan(sql, before)):
+            started, before = time.monotonic(), min(name for name, _ in rows)
+            await self._label([(name, text) for name, text in rows if text])
+            for name in (name for name, text in rows if not text):
+                await self._label([(name, await self.get(name, None) or "")])
+            await asyncio.sleep(time.monotonic() - started)
+        self._are_labelled = True
+
+    async def _label(self, traces: list[tuple[str, str]]) -> None:
+        # In one order on every worker, or two could deadlock.
+        statements: list[Statement] = [
+            (_SET_LABELS, (labels_of_stored(text), name)) for name, text in sorted(traces)
+        ]
+        await self._database.transact(statements, sum(len(text) for _, text in traces))
 
     async def sweep(
         self, now: float, retention_seconds: float, count_per_owner: int

@@ -8,7 +8,6 @@ import time
 from collections import Counter, defaultdict, deque
 
 import msgspec
-from msgspec.structs import replace
 
 from respgate.config import Config
 from respgate.errors import Unavailable
@@ -17,6 +16,7 @@ from respgate.ids import new_id
 from respgate.store.columns import PIECE_BYTES, in_batches
 from respgate.store.evictions import Eviction
 from respgate.store.store import Store
+from respgate.store.trace_search import labels_of
 from respgate.store.traces import Batch, TraceRow
 from respgate.store.usage import DAY, NANO, OTHER, UNKNOWN_MODEL, UsageRow
 from respgate.telemetry.access_log import AccessLog
@@ -68,7 +68,8 @@ class Recorder:
     def add(self, trace: Trace) -> None:
         """Takes a finished trace. The work is done later, for a batch at once."""
         self._finished.append(trace)
-        if len(self._finished) >= _BATCH or len(trace.prompt) > PIECE_BYTES // _BATCH:
+        is_large = trace.prompt is not NULL and trace.content_bytes() > PIECE_BYTES // _BATCH
+        if is_large or len(self._finished) >= _BATCH:
             self.process_finished()
             self._full.set()
 
@@ -100,11 +101,11 @@ class Recorder:
         lines = [*map(_encode, traces)]
         for position, trace in enumerate(traces):
             if trace.key or self._admits_keyless(trace):
-                row = TraceRow(trace.id, trace.key, lines[position].decode())
+                row = TraceRow(trace.id, trace.key, lines[position].decode(), labels_of(trace))
                 self._unsaved[trace.key].append(row)
                 self._unsaved_bytes[trace.key] += len(row.trace)
             if trace.prompt is not NULL:
-                lines[position] = _encode(replace(trace, prompt=NULL))
+                lines[position] = _encode(trace.without_content())
         self._bound_backlog()
         self.metrics.observe(traces)
         if self._log:

@@ -1,8 +1,11 @@
 """What is recorded about a request. It holds no prompt unless the operator asks for that."""
 
 from msgspec import Raw, Struct
+from msgspec.structs import replace
 
 from respgate.codec.interface import Usage
+from respgate.errors import ApiError
+from respgate.telemetry.echoes import field_path, without_values
 
 NULL = Raw(b"null")
 
@@ -24,6 +27,16 @@ class AttemptRecord(Struct, gc=False):
     outcome: str = "cancelled"
     queued_ms: float = 0  # before `start_ms`
     round: int = 1  # a model is asked again after each run of the gateway's tools
+    request_id: str | None = None  # the upstream's
+    message: str | None = None  # why it failed
+    request: Raw = NULL  # the start of the body, with `prompts = true`
+
+
+class ErrorRecord(Struct, gc=False):
+    """Why a request failed: what its client was told, less any of the request's text."""
+
+    message: str
+    param: str | None
 
 
 class ToolRecord(Struct, gc=False):
@@ -63,6 +76,7 @@ class Trace(Struct, gc=False):
     team: str | None = None
     status: int = 200
     outcome: str = "completed"  # the response's status, or an error's code
+    error: ErrorRecord | None = None
     requested_model: str | None = None
     model: str | None = None
     counted_as: str | None = None  # its model in metrics and usage; never a name a client made up
@@ -85,6 +99,20 @@ class Trace(Struct, gc=False):
     def warn(self, warning: str) -> None:
         if warning not in self.warnings:
             self.warnings += (warning,)
+
+    def fail(self, error: ApiError) -> None:
+        """Records the error that ends the request."""
+        message = error.for_trace() or without_values(error.message, field_path(error.param))
+        self.outcome, self.error = error.code, ErrorRecord(message, field_path(error.param))
+
+    def content_bytes(self) -> int:
+        """The size of what `prompts = true` has added."""
+        return len(self.prompt) + sum(len(attempt.request) for attempt in self.attempts)
+
+    def without_content(self) -> "Trace":
+        """A copy for the log, which never holds a prompt."""
+        attempts = [replace(attempt, request=NULL) for attempt in self.attempts]
+        return replace(self, attempts=attempts, prompt=NULL)
 
     @property
     def failed(self) -> bool:

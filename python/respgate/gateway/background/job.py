@@ -213,7 +213,9 @@ class Job:
             if not self.is_accepted:
                 raise
         if self._state != "ended":
-            self._state, self.trace.outcome = "lost", "response_lost"
+            self._state = "lost"
+            cause = self._store_error.message if self._store_error else "Its ending was not stored."
+            self.trace.fail(ApiError(503, "response_lost", f"The response was lost. {cause}"))
         self._wake_readers()
         if self._answering:  # which has no slot of its own
             await asyncio.wait([self._answering])

@@ -88,7 +88,7 @@ class JobReader:
         except ApiError as error:
             if error.status == 499 or self._is_mid_event or not self._client.has_sent:
                 raise
-            self._client.trace.outcome = error.code
+            self._client.trace.fail(error)
             payload = error.payload(self._client.trace.id)
             await self._send(events.error_event(payload, max(first, self._progress.end.events)))
         # The server reports the reply's end as a disconnect, which must not cut this write short.

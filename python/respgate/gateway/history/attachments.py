@@ -169,10 +169,12 @@ def _from_inline(part: Part, traits: ProtocolTraits) -> Steps[Replacement | None
 def _check(part: Part, media_type: str, label: str, traits: ProtocolTraits) -> None:
     kind, given = kind_of(media_type), part.type
     if given != "input_file" and kind not in _EXPECTED.get(given, ()):
-        raise invalid("input", f"File {label} is {media_type}, which does not suit '{given[:40]}'.")
+        raise invalid(
+            "input", f"File '{label}' is {media_type}, which does not suit '{given[:40]}'."
+        )
     if not (kind in traits.attachments or may_be_text(media_type)):
         raise invalid(
-            "input", f"File {label} is {media_type}, which this model's API cannot carry."
+            "input", f"File '{label}' is {media_type}, which this model's API cannot carry."
         )
 
 
@@ -182,5 +184,5 @@ def _inlined(part: Part, content: Content, traits: ProtocolTraits) -> Steps[Repl
             return file_parts.as_text_file(part, text)
         return file_parts.as_text(part, text)
     if may_be_text(content.media_type) and not traits.is_native:
-        raise invalid("input", f"File {content.name[:100]} is neither text nor of a known type.")
+        raise invalid("input", f"File '{content.name[:100]}' is neither text nor of a known type.")
     return file_parts.as_data(part, content, content.media_type)

@@ -42,7 +42,7 @@ _WIDE_MARKS = {
 
 def encoding_of(data: bytes, charset: str, name: str) -> Steps[str | None]:
     """An encoding in which the whole file is valid, or None if it is binary."""
-    label = f"File {name[:100]}"
+    label = f"File '{name[:100]}'"
     if charset:
         known: str | None = _declared(charset, label)
     else:

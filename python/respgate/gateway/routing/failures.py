@@ -11,7 +11,9 @@ from typing import Any
 import orjson
 
 from respgate.errors import ApiError
+from respgate.gateway.offload import offload_if_costly
 from respgate.gateway.routing import wordings
+from respgate.telemetry.echoes import MAX_COMPARED, without_echoes
 
 _SECRET_SHAPED = re.compile(
     r"\b(sk-|gsk_|xai-|AIza)[\w*.-]{8,}|(?<=[?&]key=)[^\s&\"']+|(?<=Bearer )[\w.+/=-]{8,}"
@@ -51,6 +53,28 @@ class Failure(ApiError):
     rejects_signature = False
     may_refuse_file = False  # nothing rules out that a file part is what it could not take
     unsupported: wordings.Unsupported | None = None  # the one setting that it blames
+    said = ""  # the upstream's own message, which the client's may hold
+    _said_safely: str | None = None
+
+    def compare_with(self, body: bytes | None, model: str) -> None:
+        """Finds what the upstream's message repeats of the request, for traces to leave out."""
+        self._said_safely = without_echoes(self.said, body, model)
+
+    def reason(self) -> str:
+        """For its attempt's entry in the trace: in the upstream's words, if it gave any."""
+        if not self.said:
+            return self.message
+        return without_echoes(self.said, None) if self._said_safely is None else self._said_safely
+
+    def for_trace(self) -> str:
+        return self.message.replace(self.said, self.reason(), 1) if self.said else self.message
+
+
+async def compared(failure: Failure, body: bytes, model: str) -> Failure:
+    """The failure, once `compare_with` has run where it holds up no other request."""
+    cost = min(len(body), MAX_COMPARED) * (len(failure.said) // 8 + 16)
+    await offload_if_costly(cost, failure.compare_with, body, model)
+    return failure
 
 
 def _temporary(code: str, message: str, status: int = 502) -> Failure:
@@ -166,6 +190,7 @@ def from_reply(
         )
         kinds = (_STATUS_OF_KIND[word] for word in words if word in _STATUS_OF_KIND)
         status = next((n for n in numbers if 400 <= n < 600), None) or next(kinds, 502)
+    said = message
     message = message or f"The upstream answered with status {status}."
     described = " ".join((*words, message))
     rejects_signature = wordings.mentions("bad_signature", f"{described} {details.get('param')}")
@@ -210,6 +235,7 @@ def from_reply(
         failure = _temporary("server_error", message, ours)
         failure.cools_route = not in_band
         failure.may_refuse_file = status in (500, 501) and wordings.mentions("bad_part", described)
+    failure.said = said
     if header and (advice := header("x-should-retry").lower()) in ("true", "false"):
         failure.is_retryable = failure.should_retry = advice == "true"
         failure.fails_over |= failure.is_retryable

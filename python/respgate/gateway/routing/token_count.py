@@ -6,7 +6,12 @@ import contextlib
 import msgspec
 from msgspec import Raw, Struct
 
-from respgate.gateway.routing.failures import UNKNOWN_OPERATION, from_reply, from_transport
+from respgate.gateway.routing.failures import (
+    UNKNOWN_OPERATION,
+    compared,
+    from_reply,
+    from_transport,
+)
 from respgate.gateway.routing.route import Route
 from respgate.upstream.connection import RequestHead
 
@@ -42,7 +47,7 @@ async def count_upstream(route: Route, head: RequestHead, body: bytes) -> int | 
     except OSError as error:
         raise from_transport(error, upstream.name) from None
     if status != 200 and status not in _NO_SUCH_ENDPOINT and UNKNOWN_OPERATION not in reply:
-        raise from_reply(status, reply, upstream.secrets)
+        raise await compared(from_reply(status, reply, upstream.secrets), body, route.model)
     with contextlib.suppress(ValueError):
         return msgspec.json.decode(reply, type=_Count).input_tokens
     return None

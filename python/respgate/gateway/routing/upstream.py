@@ -4,7 +4,7 @@ import asyncio
 import logging
 import re
 import time
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 import orjson
@@ -58,6 +58,13 @@ def similar_urls(base_url: str) -> list[str]:
     return [url._replace(path=path).geturl() for path in paths if path != url.path]
 
 
+class Probe(NamedTuple):
+    """When a request for the model list ended, and how."""
+
+    at: float
+    failure: Failure | None
+
+
 class Upstream:
     """One model server. It asks for the server's model list, and asks again now and then."""
 
@@ -95,6 +102,7 @@ class Upstream:
         self.revision = 0  # of the listing; routes rebuild their dialect when it changes
         self.was_reached = False
         self.failure: Failure | None = None
+        self.probe: Probe | None = None  # the latest that has ended
         self._discovery: asyncio.Task[None] | None = None
         self._due = 0.0
         self.has_listing = False
@@ -219,6 +227,7 @@ class Upstream:
                 self._adopt(body)
             elif status not in (404, 405) and (status >= 500 or not self.endpoint.may_lack_list):
                 self.failure = from_reply(status, body, self.secrets)
+        self.probe = Probe(time.time(), self.failure)
         is_temporary = self.failure and self.failure.is_retryable
         self._discovery, self._due = (
             None,
