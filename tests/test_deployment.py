@@ -69,3 +69,14 @@ def test_an_idle_connection_outlasts_a_load_balancers_and_the_manual_has_the_fig
     seconds = settings.header_read_timeout // 1000
     assert seconds > 600
     assert f"idle connection after {seconds} seconds" in (ROOT / "docs/operations.md").read_text()
+
+
+def test_the_container_has_every_extra():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = ",".join(sorted(project["optional-dependencies"]))
+    assert f"'.[{extras}]'" in (ROOT / "deploy/Containerfile").read_text()
+
+
+def test_systemd_waits_for_the_drain():
+    unit = (ROOT / "deploy/respgate.service").read_text()
+    assert int(unit.partition("TimeoutStopSec=")[2].split()[0]) > Server().drain_timeout + 1

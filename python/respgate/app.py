@@ -99,6 +99,8 @@ class App(Starlette):
     @contextlib.asynccontextmanager
     async def _lifespan(self) -> AsyncIterator[None]:
         gateway = self.gateway
+        if self.config.storage.database_url_env:
+            await gateway.load_keys()
         if self._on_start:
             self._on_start(self)
         yield

@@ -40,10 +40,13 @@ class Server(Struct):
     body_timeout: Positive = 120
     heartbeat: Positive = 15
     drain_timeout: Annotated[int, Meta(gt=0, le=1800)] = 600
+    drain_delay: Amount | None = None
     access_log: bool = True
     public_metrics: bool = False
 
     def __post_init__(self) -> None:
+        if (self.drain_delay or 0) > self.drain_timeout / 2:
+            raise ValueError("drain_delay may be at most half of drain_timeout")
         if not self.max_buffered_bytes:
             self.max_buffered_bytes = fitting_buffer_limit(memory_size(), self.workers)
 

@@ -62,7 +62,8 @@ def number(url):
         if url:
             import psycopg
 
-            gateway.http.get("/readyz")  # its tables are made on first use
+            # Its tables are made on first use.
+            eventually(lambda: gateway.http.get("/readyz").json()["database"], 60)
         connection = (
             psycopg.connect(url) if url else sqlite3.connect(gateway.folder / "state/respgate.db")
         )

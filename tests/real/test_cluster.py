@@ -248,10 +248,8 @@ def test_each_outage_fails_only_what_needs_the_service_and_heals(nodes, services
                 reply = send()
                 assert reply.status_code == (503 if down in needs else 200), (down, name)
                 assert reply.is_success or refusal(reply)[1] == "storage_unavailable"
-            assert (
-                httpx.get(f"{gateway.url}/readyz", trust_env=False, timeout=30).json()[down]
-                is False
-            )
+            readiness = httpx.get(f"{gateway.url}/readyz", trust_env=False, timeout=30)
+            assert readiness.status_code == 200 and readiness.json()[down] is False
             during = gateway.ask(store=False)
         finally:
             service.start()

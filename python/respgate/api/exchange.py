@@ -197,6 +197,8 @@ class Exchange:
                 if value and value.isprintable():
                     given[name] = value
             headers += [(name.encode(), value.encode()) for name, value in given.items()]
+        if self.gateway.drain.announced_at:
+            headers.append(self.gateway.drain.closing_header())
         await self.transmit({"type": "http.response.start", "status": status, "headers": headers})
 
     async def send(self, data: bytes, more: bool) -> None:

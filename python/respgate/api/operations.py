@@ -34,16 +34,6 @@ class _Shared(Generic[T]):
 
 
 @_Shared
-async def _probe_store(gateway: Gateway) -> dict[str, bool]:
-    probes = gateway.store.probes()
-    results = await asyncio.gather(*(probe() for probe in probes.values()), return_exceptions=True)
-    return {
-        name: not isinstance(result, Exception)
-        for name, result in zip(probes, results, strict=True)
-    }
-
-
-@_Shared
 async def _render_metrics(gateway: Gateway) -> bytes:
     await gateway.publish_metrics()
     return await asyncio.to_thread(gateway.recorder.metrics.render)
@@ -55,13 +45,21 @@ async def health(exchange: Exchange) -> None:
 
 
 async def readiness(exchange: Exchange) -> None:
-    """Upstreams are left out: every node would lose the same one at the same time."""
+    """Fails only for what another node could do better.
+
+    Every node would lose a shared service or an upstream at the same time, and a balancer would
+    then stop the requests that do not need it.
+    """
     gateway = exchange.gateway
-    checks = dict(await _probe_store(gateway))
-    checks["capacity"] = len(gateway.slots) < gateway.config.server.max_requests
-    checks["running"] = not gateway.drain.has_begun
-    is_ready = all(checks.values())
-    await exchange.json({"ready": is_ready, **checks}, 200 if is_ready else 503)
+    gateway.readiness.note_probe()
+    services = await gateway.readiness.services()
+    own = {
+        "keys": gateway.authenticator.has_loaded or not gateway.config.storage.database_url_env,
+        "capacity": len(gateway.slots) < gateway.config.server.max_requests,
+        "running": not gateway.drain.announced_at,
+    }
+    is_ready = all(own.values())
+    await exchange.json({"ready": is_ready, **services, **own}, 200 if is_ready else 503)
 
 
 async def metrics(exchange: Exchange) -> None:

@@ -12,8 +12,9 @@ class Drain:
     """Knows whether the worker is shutting down, and which WebSocket requests it must wait for."""
 
     def __init__(self) -> None:
-        self.has_begun = False
-        self.began_at: float | None = None
+        self.announced_at: float | None = None  # from then on `/readyz` fails, but all is served
+        self.last_reply_at = 0.0  # of those since then, each of which closes its connection
+        self.has_begun = False  # no new work is wanted
         self._open = 0
         self._idle = asyncio.Event()
         self._idle.set()
@@ -43,9 +44,18 @@ class Drain:
             if not self._open:
                 self._idle.set()
 
+    def announce(self) -> None:
+        """Starts to send balancers and clients elsewhere."""
+        self.announced_at = time.monotonic()
+
+    def closing_header(self) -> tuple[bytes, bytes]:
+        """For a reply that starts after the announcement. Granian leaves it out of HTTP/2."""
+        self.last_reply_at = time.monotonic()
+        return b"connection", b"close"
+
     async def begin(self) -> None:
         """Returns once no WebSocket is in the middle of a request."""
-        self.has_begun, self.began_at = True, time.monotonic()
+        self.has_begun = True
         latest = asyncio.get_running_loop().time() + PATIENCE
         for timeout in self._timeouts:
             if (timeout.when() or 0) > latest:

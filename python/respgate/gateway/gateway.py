@@ -17,6 +17,7 @@ from respgate.gateway.history.conversation_cache import ConversationCache
 from respgate.gateway.history.extraction import Extractor
 from respgate.gateway.inflight import TICK, Connected, InFlight, Slots
 from respgate.gateway.memory import MemoryBudget, Reservation
+from respgate.gateway.readiness import Readiness
 from respgate.gateway.routing import reporter
 from respgate.gateway.routing.catalog import Catalog
 from respgate.gateway.routing.concurrency import Concurrency
@@ -25,11 +26,13 @@ from respgate.gateway.tools.search_engines import SearchEngine
 from respgate.store import conversations
 from respgate.store.drafts import RENEW_SECONDS
 from respgate.store.store import Store
+from respgate.telemetry.metrics import metrics_folder
 from respgate.telemetry.recorder import Recorder
 
 # Half of what an open stream takes at most: 35 KB, and Granian's read buffer of 128 KiB.
 _SLOT_BYTES = 80 << 10
 _LEAST_SLOTS = 128  # that fit in any `max_buffered_bytes`
+_KEYS_SECONDS = 2
 
 
 class Gateway:
@@ -53,6 +56,7 @@ class Gateway:
         self.retry_budget = RetryBudget()
         self.reporter = reporter.Reporter(self.store.route_reports)
         self.drain = Drain()
+        self.readiness = Readiness(self.store.probes(), metrics_folder(config) / "probed")
         self.extractor = Extractor()
         self.jobs = running.RunningJobs(self.store)
         self._periodic_tasks: list[asyncio.Task[None]] = []
@@ -81,6 +85,12 @@ class Gateway:
                 (self._sweep, self.config.storage.sweep_interval),
             )
         ]
+
+    async def load_keys(self) -> None:
+        """Before the first request. A database that hangs holds up the start only briefly."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_KEYS_SECONDS):
+                await self.authenticator.refresh()
 
     def run_beside(self, work: Coroutine[Any, Any, None]) -> None:
         """Runs one more task until the gateway closes."""

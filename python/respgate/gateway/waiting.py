@@ -33,7 +33,7 @@ async def wait_for_place(ctx: RequestContext, routes: list[Route], until: float)
 
     def seconds_left() -> float:
         now, drain_seconds = time.monotonic(), gateway.config.server.drain_timeout
-        if now > (gateway.drain.began_at or math.inf) + drain_seconds * _SHARE_OF_DRAIN:
+        if now > (gateway.drain.announced_at or math.inf) + drain_seconds * _SHARE_OF_DRAIN:
             raise busy(model, "the gateway is shutting down")
         return until - now
 

@@ -18,6 +18,7 @@ if sys.platform == "linux":
 
 _SAMPLES = 256
 _UNSENT_BYTES = 128 << 10
+_SO_BINDTOIFINDEX, _NO_INTERFACE = 62, 2**31 - 1
 _BYTES_RECEIVED = struct.Struct("128xQ")  # in Linux's tcp_info
 
 
@@ -125,3 +126,17 @@ def wake_acceptor(listener: int) -> None:
     if sys.platform == "linux":
         with contextlib.suppress(OSError), _borrowed(listener) as borrowed:
             borrowed.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _UNSENT_BYTES)
+
+
+def refuse_connections(listener: int) -> None:
+    """Binds a listener to an interface that does not exist. It keeps its queue and handshakes."""
+    # Before Linux 5.7 this needs a privilege, and a connection may slip in as the listener closes.
+    with contextlib.suppress(OSError), _borrowed(listener) as borrowed:
+        borrowed.setsockopt(socket.SOL_SOCKET, _SO_BINDTOIFINDEX, _NO_INTERFACE)
+
+
+def has_queue(listener: int) -> bool:
+    """Whether a connection waits to be accepted."""
+    poller = select.poll()
+    poller.register(listener, select.POLLIN)
+    return bool(poller.poll(0))

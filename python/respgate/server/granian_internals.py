@@ -71,15 +71,17 @@ class WorkerFactory:
         self._server._drop_shared_socket()
 
 
-def stop_on_first_signal() -> None:
-    """Granian's own handler deadlocks on a second signal, as when the whole group is sent one."""
+def take_over_signals(handler: Callable[[int], None]) -> Callable[[], None]:
+    """Gives a worker's SIGINT and SIGTERM to `handler`, and returns what stops Granian."""
+    if sys.platform == "win32":
+        return functools.partial(signal.raise_signal, signal.SIGTERM)
+    event = pkgutil.resolve_name("granian._granian:WorkerSignal")()
 
     def set_loop_signals(loop: asyncio.AbstractEventLoop) -> Any:
-        event = pkgutil.resolve_name("granian._granian:WorkerSignal")()
-        set_once = functools.cache(event.set)
         for number in (signal.SIGINT, signal.SIGTERM):
-            loop.add_signal_handler(number, set_once)
+            loop.add_signal_handler(number, handler, number)
         return event
 
-    if sys.platform != "win32":
-        pkgutil.resolve_name("granian._signals").set_loop_signals = set_loop_signals
+    pkgutil.resolve_name("granian._signals").set_loop_signals = set_loop_signals
+    stop: Callable[[], None] = event.set  # it deadlocks if it is called twice
+    return stop

@@ -1,16 +1,18 @@
-"""Granian's listening socket on Linux, and a way to make Granian stop accepting for a moment.
+"""Granian's listening socket on Linux, and ways to make Granian stop accepting.
 
 Left alone it accepts until no descriptor is free. With TLS it then never recovers: each failed
 accept comes ahead of the handshakes, so none of them ends or times out.
 """
 
+import asyncio
 import contextlib
 import os
 import socket
 
-from respgate.server.descriptors import wake_acceptor
+from respgate.server.descriptors import has_queue, refuse_connections, wake_acceptor
 
 _SPARES = 16  # an accept needs a free descriptor even to find that nobody is waiting
+_HANDSHAKE_SECONDS = 0.1
 
 
 class Listener:
@@ -55,3 +57,12 @@ class Listener:
             os.dup2(self._parked, self._number, inheritable=False)
             wake_acceptor(self._number)
         os.dup2(self._empty, self._parked, inheritable=False)
+
+    async def close(self) -> None:
+        """Refuses new connections. Closing at once would reset those that are queued."""
+        self.resume()
+        refuse_connections(self._number)
+        await asyncio.sleep(_HANDSHAKE_SECONDS)
+        while has_queue(self._number):  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+        os.dup2(self._empty, self._number, inheritable=False)

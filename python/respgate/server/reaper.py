@@ -73,6 +73,21 @@ class Reaper:
             is_hurried = time.monotonic() < self._hurry_until
             await asyncio.sleep(_HURRIED_PAUSE if is_hurried else _PAUSE)
 
+    async def close_listener(self) -> None:
+        """Only on Linux. Elsewhere the workers share one, which lasts until Granian stops."""
+        if self._listener:
+            listener, self._listener = self._listener, None
+            await listener.close()
+
+    async def has_unread_connection(self) -> bool:
+        """Whether a client has connected, but its first request is yet to be read."""
+        if sys.platform == "linux":
+            accepted, _ = await self._scan()
+            async for peer in _in_turns(accepted.keys() - self._busy_peers()):
+                if peer[0] and not descriptors.bytes_read(accepted[peer], peer):
+                    return True
+        return False
+
     async def _limit_unread_output(self) -> None:
         """Granian starts to listen only after the app has started."""
         config = self._gateway.config

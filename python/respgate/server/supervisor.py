@@ -4,6 +4,7 @@ import contextlib
 import functools
 import logging
 import multiprocessing
+import os
 import signal
 import socket
 import sys
@@ -55,8 +56,10 @@ class _Worker:
         """Sends it a configuration, without waiting."""
         self._writer.submit(self._pipe.send, snapshot)
 
-    def close(self) -> None:
+    def close(self, is_interrupted: bool = False) -> None:
         """A worker that is still alive drains and exits."""
+        if is_interrupted and sys.platform != "win32" and self.process.pid and self.is_ready():
+            os.kill(self.process.pid, signal.SIGINT)
         self._writer.submit(self._pipe.close)
         self._writer.shutdown(wait=False)
 
@@ -96,7 +99,7 @@ class Supervisor:
         self._snapshot = snapshot
         self._factory = factory
         self._slots = [_Slot(index) for index in range(factory.count)]
-        self._stopping = self._reload_due = False
+        self._stopping = self._is_interrupted = self._reload_due = False
         self._wakeup, self._waker = socket.socketpair()
         self._waker.setblocking(False)
         signal.set_wakeup_fd(self._waker.fileno(), warn_on_full_buffer=False)
@@ -108,8 +111,9 @@ class Supervisor:
             signal.signal(signal.SIGHUP, self._note_reload)
         block_sighup(False)
 
-    def _note_stop(self, *_: object) -> None:
+    def _note_stop(self, number: int, _: object) -> None:
         self._stopping = True
+        self._is_interrupted |= number == signal.SIGINT
 
     def _note_reload(self, *_: object) -> None:
         self._reload_due = True
@@ -148,7 +152,7 @@ class Supervisor:
         seconds = self._snapshot.config.server.drain_timeout + EXIT_SECONDS
         deadline = time.monotonic() + seconds
         for worker in self._workers:
-            worker.close()
+            worker.close(self._is_interrupted)
         for worker in self._workers:
             worker.process.join(max(0, deadline - time.monotonic()))
             if worker.process.is_alive():

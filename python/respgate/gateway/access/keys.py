@@ -100,6 +100,11 @@ class Authenticator:
         """Whether a caller has neighbours to leave room for."""
         return len(self._callers) > 1
 
+    @property
+    def has_loaded(self) -> bool:
+        """Whether the stored keys have ever been read."""
+        return self._version is not None
+
     def require_key(self) -> None:
         """For a worker that replaces one which had keys."""
         self._requires_key = True
