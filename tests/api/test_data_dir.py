@@ -117,7 +117,9 @@ def test_another_users_command_fails_or_is_given_the_folder(unnamed, tmp_path):
 
 def test_a_deleted_folder_is_made_again(unnamed):
     gateway = unnamed()
-    folder = gateway.cli("keys", "create", "carol").stderr.removeprefix("data folder: ").strip()
+    folder = (
+        gateway.cli("keys", "create", "carol").stderr.removeprefix("data folder: ").splitlines()[0]
+    )
     shutil.rmtree(folder)
     assert status(gateway.start(), "none") == 200 and folder in gateway.output("stderr")
 

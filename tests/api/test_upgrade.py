@@ -50,3 +50,13 @@ def test_schema_1_gains_the_later_tables_and_keeps_its_usage_and_traces(prepare)
 def test_a_newer_schema_stops_the_start(prepare):
     newer = "".join(f"INSERT INTO migrations VALUES ({version});" for version in range(2, 99))
     assert "newer respgate" in restored(prepare, newer).cli("serve").stderr
+
+
+def test_a_key_of_schema_1_can_be_changed_and_rotated(prepare):
+    gateway = restored(prepare).start()
+    changed = gateway.cli("keys", "update", "carol", "--open-streams", 2).stdout.strip()
+    assert changed == '{"requests_per_minute":9,"open_streams":2}'
+    gateway.ask(
+        previous_response_id=RESPONSE, key=gateway.cli("keys", "rotate", "carol").stdout.strip()
+    )
+    assert gateway.post(key=KEY).status_code == 401

@@ -66,7 +66,7 @@ def _limit_options(command: Command) -> Command:
 
 
 def _key_options(command: Command) -> Command:
-    help = "A date or a time (ISO 8601, by default in UTC), or Unix seconds."
+    help = "A day's start or a time (ISO 8601, by default in UTC), or Unix seconds."
     for option in (
         click.option("--expires-at", type=_unix_time, metavar="WHEN", help=help),
         click.option("--team"),
