@@ -58,12 +58,12 @@ class ApiError(Exception):
 
 
 class Unavailable(ApiError):
-    """A backing service is down. The cause is logged, never sent: it may name addresses."""
+    """A backing service is down. The cause is sent to the client, so it names no address."""
 
-    def __init__(self, service: str) -> None:
-        super().__init__(
-            503, "storage_unavailable", f"The {service} is unavailable.", retry_after=1
-        )
+    def __init__(self, service: str, cause: str) -> None:
+        message = f"The {service} is unavailable: {cause}."
+        super().__init__(503, "storage_unavailable", message, retry_after=1)
+        self.cause = cause
 
 
 class ConfigError(Exception):

@@ -20,10 +20,10 @@ async def check_exposure(config: Config) -> None:
                 "add [keys.NAME] or run `respgate keys create NAME`"
             )
         store.prepare()
-    except Unavailable:
+    except Unavailable as error:
         if not config.storage.database_url_env:
             raise ConfigError(
-                f"the database in {config.server.data_dir} cannot be opened"
+                f"the database in {config.server.data_dir} cannot be opened: {error.cause}"
             ) from None
     finally:
         await store.close()

@@ -10,7 +10,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from respgate.errors import Unavailable
+from respgate.store.causes import unavailable
 
 if sys.platform != "win32":  # where Granian runs a single worker
     from fcntl import LOCK_EX, LOCK_UN, flock
@@ -64,10 +64,10 @@ class LocalCounters:
             if os.fstat(descriptor).st_size < size:
                 os.write(descriptor, bytes(size))  # real blocks: a hole would fault on a full disk
             self._open[owner] = descriptor, mmap.mmap(descriptor, size)
-        except OSError:
+        except OSError as error:
             if descriptor >= 0:
                 os.close(descriptor)
-            raise Unavailable("limit store") from None
+            raise unavailable("limit store", error) from None
         return self._open[owner]
 
     async def add(self, owner: str, steps: list[Step], now: float) -> dict[int, Count]:
@@ -154,8 +154,8 @@ class ValkeyCounters:
         ]
         try:
             results = await self._add(keys, args)
-        except self._errors:
-            raise Unavailable("limit store") from None
+        except self._errors as error:
+            raise unavailable("limit store", error) from None
         return {
             step.slot: Count(value, now + ttl / 1000)
             for step, (value, ttl) in zip(steps, results, strict=True)

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import functools
 import itertools
-import logging
 import math
 import threading
 import time
@@ -12,8 +11,9 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from respgate.errors import ConfigError, Unavailable, detached
+from respgate.errors import ConfigError, detached
 from respgate.fair_executor import OWNER, FairExecutor
+from respgate.store.causes import unavailable
 from respgate.store.drivers import Driver
 from respgate.store.group_commit import GroupCommit, Inserts, Row, deliver
 from respgate.store.schema import MIGRATIONS
@@ -24,7 +24,6 @@ Statement = tuple[str, Row]  # SQL and its parameters
 _ROWS_PER_STATEMENT = 64
 _TIME_LIMIT = 10
 _SCAN_TIME_LIMIT = 3600
-_log = logging.getLogger("respgate")
 
 
 @functools.lru_cache(maxsize=512)
@@ -90,7 +89,6 @@ class Database:
         self._scanner = _Pool(1, "scan", _SCAN_TIME_LIMIT)
         self._interrupter = ThreadPoolExecutor(1, "respgate-interrupt")
         self._migrated = False
-        self._is_up = True
         self.insert = GroupCommit(self._insert).add
 
     async def query(self, sql: str, *params: Any) -> list[Any]:
@@ -149,20 +147,12 @@ class Database:
         try:
             value = await result
         except self._driver.errors as error:
-            if self._is_up:
-                # Only the class: a driver's message may quote the connection string or a row.
-                _log.warning(
-                    "the database is unavailable: %s",
-                    getattr(error, "sqlite_errorname", type(error).__name__),
-                )
-            self._is_up = False
-            raise Unavailable("database") from None
+            raise unavailable("database", error) from None
         finally:
             job.timer.cancel()
             if not queued.cancel() and job.state is not None and pool is not self._writer:
                 self._interrupt_soon(job)
             del result  # an error's traceback holds this frame
-        self._is_up = True
         return value
 
     def _perform(

@@ -42,7 +42,7 @@ class Drafts:
         if may_be_stale and not await self._database.change(
             _RENEW.format("?"), int(now), response_id
         ):
-            raise Unavailable("database")  # it was down so long that the draft was removed
+            raise Unavailable("database", "it was down so long that the stored input was removed")
         await self._database.insert(inserts | {_FINISH: [(response_id,)]}, size)
         del self._begun_at[response_id]
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import logging
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from typing import IO, Any, TypeVar
@@ -14,6 +13,7 @@ from respgate.errors import ApiError, Unavailable
 from respgate.fair_executor import FairExecutor
 from respgate.ids import is_plausible, new_id
 from respgate.store.blobs import Blobs
+from respgate.store.causes import unavailable
 from respgate.store.database import Database
 
 T = TypeVar("T")
@@ -92,9 +92,7 @@ class Files:
                 await asyncio.gather(asyncio.wrap_future(job), return_exceptions=True)
             raise
         except self._blobs.errors as error:
-            cause = getattr(error, "strerror", None) or type(error).__name__
-            logging.getLogger("respgate").warning("the file store is unavailable: %s", cause)
-            raise Unavailable("file store") from None
+            raise unavailable("file store", error) from None
 
     async def ping(self) -> None:
         """Raises `Unavailable` if the blob store is down."""

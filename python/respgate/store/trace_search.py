@@ -18,6 +18,7 @@ FIELDS = *_KIND, "request_id", "parent_trace_id"
 # spelling. The members on either side keep a prompt's escapes from matching.
 _RESPELLED = ('%"metadata":%\\u%"prompt":%', '%"metadata":%\\/%"prompt":%')
 _SUCCESSES = ("completed", "incomplete")
+_MAX_LABELS = 1000  # PostgreSQL refuses an index entry of 2,700 bytes
 _PATTERN_CHARS = 100  # LIKE takes time in proportion to its pattern
 
 
@@ -75,15 +76,15 @@ def _shared_labels(kind: tuple[Any, ...], *upstreams: str) -> str:
     return "".join(map(_label, _shared_terms(kind, upstreams)))
 
 
-def labels_of(trace: Any) -> str:
-    """The `labels` column for a `Trace`."""
+def labels_of(trace: Any) -> str | None:
+    """The `labels` column for a `Trace`. None if there are too many, so it is found by its text."""
     labels = _shared_labels(_kind_of(trace), *map(_upstream_of, trace.attempts))
     if trace.request_id or trace.parent_trace_id or len(trace.metadata) > len("null"):
-        return labels + "".join(map(_label, _own_terms(trace)))
-    return labels
+        labels += "".join(map(_label, _own_terms(trace)))
+    return labels if len(labels) <= _MAX_LABELS else None
 
 
-def labels_of_stored(trace: str) -> str:
+def labels_of_stored(trace: str) -> str | None:
     """The same, from its JSON. One that cannot be read has none."""
     try:
         return labels_of(_decode(trace))
@@ -119,7 +120,7 @@ class Search(Struct):
         return " AND ".join(["TRUE", *["labels LIKE ?"] * len(patterns)]), patterns
 
     def by_text(self) -> tuple[str, list[str]]:
-        """For traces with no labels yet: a condition on `trace`, and its parameters."""
+        """For traces with no labels: a condition on `trace`, and its parameters."""
         like = "trace LIKE ? ESCAPE '!'"
         conditions, patterns = ["TRUE"], list[str]()
         for name, value in self.terms:

@@ -14,30 +14,37 @@ MAX_COMPARED = 1 << 20  # bytes of a request: each word of a message may take a 
 
 _RUN = 4  # usual words in a row, which a request does not share with a message by chance
 _USUAL = frozenset(files(__package__).joinpath("error_words.txt").read_text("ascii").split())
-_WORD = re.compile(r"(?:\\+[uUx][0-9a-fA-F]+|[0-9A-Za-z]|[^\x00-\x7f\s‘’“”…—])+")
-_ENCODED = re.compile(r"\\|[\xc2-\xf4][\x80-\xbf]")  # an escape, or UTF-8 that was read as Latin-1
-_ESCAPED_SPACE = re.compile(r"\\[nrt]")
-_QUOTED = re.compile(r"""(?<!\w)(?:'[^']*'|"[^"]*"|`[^`]*`)(?!\w)""")
+_ESCAPE = r"\\+[uUx][0-9a-fA-F]+|%[89A-Fa-f][0-9A-Fa-f]|&#\w+;"
+_WORD = re.compile(rf"(?:{_ESCAPE}|[0-9A-Za-z]|[^\x00-\x7f\s‘’“”…—])+")
+_ENCODED = re.compile(rf"{_ESCAPE}|[\xc2-\xf4][\x80-\xbf]")  # the last is UTF-8, read as Latin-1
+_ESCAPED_SPACE = re.compile(r"\\[nrt]|%[02-7][0-9A-F]")
+_UNSPACED = re.compile(r"[^\W_](?:\S*[^\W_])?")
+_OPENING = re.compile(r"""(?:(?<!\w)|(?<=\bb))['"`]""")
+_QUOTED = re.compile(rf"""(?={_OPENING.pattern})(?:'[^']*'|"[^"]*"|`[^`]*`)(?!\w)""")
 # Where servers start to quote the model's output, which is in no request.
 _OUTPUT = re.compile(r"(\braw=|failed_generation\W+(?=:)|at pos \d+:).+", re.DOTALL)
 _SETTING = re.compile(
     rb'"(?:max_\w{0,20}tokens|budget_tokens|temperature|top_[pk]|dimensions)": ?(-?[\d.]{1,20})'
 )
+_NAMED = "model ", "upstream ", "key ", "team "  # what a trace names anyway
 _OWN_NAME = re.compile(r"respgate \w+|[a-z]+[_-][0-9a-f]{32}")
 _PATH = re.compile(r"[\w.\[\]$-]{0,200}", re.ASCII)
 _WORDS_ONLY = bytes(n if n > 127 or chr(n).isalnum() else 32 for n in range(256)).lower()
 
 Span = tuple[int, int]
+Test = Callable[[int, int], bool]  # of a span
 
 
 def _plain(text: bytes) -> bytes:
     """Its words in lower case, with one space between them."""
+    if not text.isascii():
+        text = text.decode(errors="replace").casefold().encode()
     return b" ".join(text.translate(_WORDS_ONLY).split())
 
 
 def _unescaped(body: bytes) -> bytes:
     """A call's arguments are JSON inside JSON, so their backslashes are doubled."""
-    body = body.replace(b"\\\\", b"\\")
+    body = body.replace(b"\\\\", b"\\").replace(b'":', b" 0 ")  # a name and its value are no phrase
     for space in (b"\\n", b"\\r", b"\\t"):
         body = body.replace(space, b" ")
     if b"\\u" not in body:
@@ -49,7 +56,8 @@ def _unescaped(body: bytes) -> bytes:
 
 def _is_usual(word: str) -> bool:
     word = word.lower()
-    return word in _USUAL or word.removesuffix("s") in _USUAL or word.isdigit() and len(word) < 4
+    stems = (word.removesuffix(ending) for ending in ("s", "d", "ed", "ing", "ly", ""))
+    return not _USUAL.isdisjoint(stems) or word.isdigit() and len(word) < 4
 
 
 def _found_in(body: bytes, message: str, words: list[Span], known: set[str]) -> Iterator[Span]:
@@ -62,14 +70,16 @@ def _found_in(body: bytes, message: str, words: list[Span], known: set[str]) -> 
 
     def is_echo(start: int, stop: int) -> bool:
         word = message[start:stop]
-        if word.isascii() and "\\" not in word:
+        if _ENCODED.search(word):
+            return True
+        if word.isascii():
             return not (_is_usual(word) or word in known) and has(start, stop)
         # A script without spaces has whole sentences for words.
         pairs = range(start, max(stop - 1, start + 1))
-        return bool(_ENCODED.search(word)) or any(has(n, min(n + 2, stop)) for n in pairs)
+        return any(has(n, min(n + 2, stop)) for n in pairs)
 
-    yield from _extended(words, is_echo, has)
-    chunks = [found.span() for found in re.finditer(r"[^\W_]\S*", message)]
+    yield from _extended(message, words, is_echo, has)
+    chunks = [found.span() for found in _UNSPACED.finditer(message)]
     runs = ((first[0], last[1]) for first, last in zip(chunks, chunks[_RUN - 1 :], strict=False))
     yield from (run for run in runs if has(*run))
     yield from (span for span in _quoted_phrases(message) if has(*span))
@@ -85,16 +95,21 @@ def _suspected(message: str, words: list[Span], known: set[str]) -> Iterator[Spa
     def is_one_clause(start: int, stop: int) -> bool:
         return not re.search(r"""[:;.=] |["'`=(\[{]""", message[start:stop])
 
-    spans = [*_extended(words, is_unusual, is_one_clause), *_quoted_phrases(message)]
+    spans = [*_extended(message, words, is_unusual, is_one_clause), *_quoted_phrases(message)]
     spans += (found.span() for found in re.finditer(r"\d{2,7}(?:[ /-]\d{2,7})+", message))
     if spans:
         yield min(start for start, _ in spans), max(stop for _, stop in spans)
 
 
 def _extended(
-    words: list[Span], is_echo: Callable[[int, int], bool], joins: Callable[[int, int], bool]
+    message: str, words: list[Span], is_echo: Test, belong_together: Test
 ) -> Iterator[Span]:
-    """Each word that `is_echo`, with its neighbours for as long as each pair of them `joins`."""
+    """Each word that `is_echo`, with its neighbours for as long as pairs `belong_together`."""
+
+    def joins(start: int, stop: int) -> bool:
+        is_shortened = "..." in message[start:stop] or "…" in message[start:stop]
+        return is_shortened or belong_together(start, stop)
+
     taken = 0
     for position, word in enumerate(words):
         if position >= taken and is_echo(*word):
@@ -140,14 +155,14 @@ def without_values(message: str, *names: str | None) -> str:
     """
     message = message[:MAX_MESSAGE]
     position = 0
-    while opening := re.compile(r"""(?<!\w)['"`]""").search(message, position):
+    while opening := _OPENING.search(message, position):
         found = _QUOTED.match(message, opening.start())
         value = found[0][1:-1] if found else " "
         is_setting = re.fullmatch(r"[\w./\[\]-]+", value) and all(
             map(_is_usual, _WORD.findall(value))
         )
-        is_route = message[: opening.start()].lower().endswith(("model ", "upstream "))
-        if not (found and (is_setting or is_route or value in names or _OWN_NAME.fullmatch(value))):
+        is_name = message[: opening.start()].lower().endswith(_NAMED)
+        if not (found and (is_setting or is_name or value in names or _OWN_NAME.fullmatch(value))):
             last = message.rfind(opening[0], opening.end())
             return f"{message[: opening.end()]}{REMOVED}{message[last:] if last > 0 else ''}"
         position = found.end()

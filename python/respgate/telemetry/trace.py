@@ -102,8 +102,9 @@ class Trace(Struct, gc=False):
 
     def fail(self, error: ApiError) -> None:
         """Records the error that ends the request."""
-        message = error.for_trace() or without_values(error.message, field_path(error.param))
-        self.outcome, self.error = error.code, ErrorRecord(message, field_path(error.param))
+        param = field_path(error.param)
+        message = error.for_trace() or without_values(error.message, param, self.requested_model)
+        self.outcome, self.error = error.code, ErrorRecord(message, param)
 
     def content_bytes(self) -> int:
         """The size of what `prompts = true` has added."""

@@ -70,7 +70,7 @@ class Authenticator:
         self._next_refresh: asyncio.Task[None] | None = None
         self._loading = asyncio.Lock()
         self._loaded_at = 0.0
-        self._is_current = False
+        self._outage = "it has not been read yet"  # why the keys may be out of date
         self._requires_key = not is_loopback(config.server.host)
         self.configure(config)
 
@@ -136,10 +136,10 @@ class Authenticator:
                 self._requires_key |= bool(keys)
                 self._version = version
                 self._update_callers()
-        except Unavailable:
-            self._is_current = False
+        except Unavailable as error:
+            self._outage = error.cause
         else:
-            self._is_current = True
+            self._outage = ""
 
     def _quota_of(self, team: Team) -> Quota:
         old = self._teams.get(team.name)
@@ -165,8 +165,8 @@ class Authenticator:
                 moment = datetime.fromtimestamp(caller.grant.expires_at, UTC)
                 message = f"The key '{caller.name}' expired on {moment:%Y-%m-%d at %H:%M:%S} UTC."
                 raise ApiError(401, "expired_api_key", message)
-            if not self._is_current:
-                raise Unavailable("key store")
+            if self._outage:
+                raise Unavailable("key store", self._outage)
         raise ApiError(401, "invalid_api_key", "Send a valid key as 'Authorization: Bearer <key>'.")
 
     def _admit_local(self, headers: dict[bytes, bytes], peer: str, http_version: str) -> Caller:

@@ -3,9 +3,9 @@
 import tempfile
 from typing import IO
 
-from respgate.errors import Unavailable
 from respgate.gateway.memory import Reservation
 from respgate.gateway.offload import LARGE, offload
+from respgate.store.causes import unavailable
 from respgate.store.store import Store
 
 
@@ -31,8 +31,8 @@ class Retained:
         self._file_size = len(data)
         try:
             await offload(self._spill, data)
-        except OSError:
-            raise Unavailable("data folder") from None
+        except OSError as error:
+            raise unavailable("data folder", error) from None
 
     def _spill(self, data: bytes) -> None:
         self._file = file = tempfile.TemporaryFile(dir=self._store.folder)  # noqa: SIM115
