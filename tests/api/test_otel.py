@@ -257,7 +257,9 @@ def test_tools_embeddings_background_and_sockets(traced, upstream, receiver):
     assert plain(steps[1].attributes)["gen_ai.operation.name"] == "execute_tool"
     assert {span.parent_span_id for span in steps} == {request.span_id}
 
-    upstream.script({"object": "list", "data": [], "model": "e5", "usage": {"prompt_tokens": 3}})
+    upstream.script(
+        {"data": [{"index": 0, "embedding": [0.5]}], "model": "e5", "usage": {"prompt_tokens": 3}}
+    )
     request, attempt = receiver.of(own_id(traced.post("hi", path="/v1/embeddings")))
     assert (request.name, attempt.name) == ("embeddings chat", "embeddings m")
     assert plain(attempt.attributes)["gen_ai.response.model"] == "e5"

@@ -37,7 +37,8 @@ def test_schema_1(prepare, upstream):
 def test_schema_1_gains_the_later_tables_and_keeps_its_usage_and_traces(prepare):
     spelled = r"""UPDATE traces SET trace = replace(trace, '"metadata":null',
         '"metadata":{ "team": "\u0062illing" }');"""
-    gateway = restored(prepare, spelled).start()
+    recent = "UPDATE usage SET minute = (strftime('%s') / 86400 - 90) * 86400;"
+    gateway = restored(prepare, spelled + recent).start()
     found = gateway.http.get("/v1/traces?metadata[team]=billing", headers=bearer(KEY))
     assert len(found.json()["data"]) == 4
     gateway.trace(gateway.ask(key=KEY))

@@ -162,17 +162,17 @@ class UsageSums:
         await self._database.change("DELETE FROM usage_writers WHERE id < ?", stale)
 
     async def _move_released(self, before: int, oldest: dict[str, int]) -> None:
-        edge = f"""SELECT MAX(minute) FROM
-            (SELECT minute FROM usage WHERE minute < ? ORDER BY 1 LIMIT {_MOVED_AT_ONCE}) part"""
+        part = f"""SELECT MIN(minute), MAX(minute) FROM (SELECT minute FROM usage
+            WHERE minute > ? AND minute < ? ORDER BY 1 LIMIT {_MOVED_AT_ONCE}) part"""
+        rows = "FROM usage WHERE minute >= ? AND minute <= ?"
         # Every node sweeps, and the lock lets only one of them move a row.
-        lock = "SELECT 1 FROM usage WHERE minute <= ? ORDER BY minute, owner, model, app FOR UPDATE"
-        while (last := (await self._database.scan(edge, before))[0][0]) is not None:
-            await self._database.transact(
-                [
-                    (lock, (last,)),
-                    (_move_to("usage_minutes", 60), (oldest["usage_minutes"], last)),
-                    (_move_to("usage_days", DAY), (oldest["usage_days"], last)),
-                    ("DELETE FROM usage WHERE minute <= ?", (last,)),
-                ]
-            )
+        lock = f"SELECT 1 {rows} ORDER BY minute, owner, model, app FOR UPDATE"
+        last = -1
+        while None not in (span := (await self._database.scan(part, last, before))[0]):
+            first, last = span
+            moves = [
+                (_move_to(table, seconds), (max(first, oldest[table]), last))
+                for table, seconds in (("usage_minutes", 60), ("usage_days", DAY))
+            ]
+            await self._database.transact([(lock, span), *moves, (f"DELETE {rows}", span)])
             await asyncio.sleep(0.01)  # other workers want to write too
