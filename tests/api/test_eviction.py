@@ -204,11 +204,11 @@ def test_metadata_is_found_however_it_was_spelled(start):
 def test_usage_that_a_shutdown_cannot_save_is_saved_once_by_the_next_start(start, execute):
     gateway = start(server={"workers": 2})
     gateway.trace(gateway.ask())
-    execute(gateway, "ALTER TABLE usage RENAME TO away")
+    execute(gateway, "ALTER TABLE usage_days RENAME TO away")
     during = [gateway.ask(headers={"connection": "close"}) for _ in range(5)]
     gateway.process.terminate()
     assert gateway.process.wait(60) == 0 and "for the next start" in gateway.output("stderr")
-    execute(gateway, "ALTER TABLE away RENAME TO usage")
+    execute(gateway, "ALTER TABLE away RENAME TO usage_days")
     spool, copy = gateway.folder / "state/spool", gateway.folder / "copy"
     shutil.copytree(spool, copy)
     (spool / "0.json").write_text("[{")
