@@ -1,6 +1,7 @@
 """The database's threads are shared in turn, and do no work that nobody waits for."""
 
 import asyncio
+import contextlib
 
 import pytest
 
@@ -81,3 +82,21 @@ def test_keys_take_turns_at_the_writer():
 
     asyncio.run(main())
     assert commits == [["alice"], ["bob"], ["alice"]]
+
+
+def test_a_migration_outlasts_the_query_that_began_it(url, tmp_path, monkeypatch):  # noqa: F811
+    slow = ENDLESS.replace("i FROM n", "i + 1 FROM n WHERE i < 2000000")
+    monkeypatch.setattr(database, "MIGRATIONS", (*database.MIGRATIONS, (slow,)))
+    monkeypatch.setattr(database, "_TIME_LIMIT", 0.02)
+
+    async def main():
+        opened = database.Database(Postgres(url) if url else Sqlite(tmp_path / "db"))
+        async with asyncio.timeout(60):
+            while True:
+                with contextlib.suppress(Unavailable):
+                    rows = await opened.query("SELECT COUNT(*) FROM migrations")
+                    break
+        opened.close()
+        return rows
+
+    assert asyncio.run(main()) == [(len(database.MIGRATIONS),)]

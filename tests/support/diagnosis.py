@@ -37,8 +37,8 @@ def settings(url):
     }
 
 
-def found(gateway, key="root", **filters):
-    reply = gateway.http.get("/v1/traces", params=filters, headers=bearer(key))
+def found(gateway, caller="root", /, **filters):
+    reply = gateway.http.get("/v1/traces", params=filters, headers=bearer(caller))
     return [trace["id"] for trace in reply.raise_for_status().json()["data"]]
 
 

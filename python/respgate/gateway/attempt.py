@@ -196,7 +196,7 @@ class Attempt:
             self._close(error, is_billable=True)
             raise
         self._close(None, is_billable=True)
-        self._ctx.trace.outcome = self._record.outcome
+        self._ctx.trace.outcome, self._ctx.trace.error = self._record.outcome, None
         return events
 
     async def _relay_until_end(self, events: bytes) -> bytes:

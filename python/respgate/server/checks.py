@@ -14,6 +14,7 @@ async def check_exposure(config: Config) -> None:
         is_covered = config.keys or is_loopback(config.server.host)
         if is_covered and config.storage.database_url_env:
             return  # starting does not wait on a remote database
+        await store.database.scan("SELECT 1")  # a migration may outlast a query's time limit
         if not (await store.keys.all() or is_covered):
             raise ConfigError(
                 f"server.host is {config.server.host}, but there are no keys; "

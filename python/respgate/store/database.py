@@ -199,9 +199,12 @@ class Database:
             except self._driver.errors:
                 if not getattr(connection, "broken", False):
                     raise
-        self._local.connection = connection = self._driver.connect()
-        if not self._migrated:
-            self._migrate(connection)
+        connection = self._driver.connect()
+        try:
+            if not self._migrated:
+                self._migrate(connection)
+        finally:  # only now may it be interrupted, or a long migration would never end
+            self._local.connection = connection
         return connection.execute(sql, params)
 
     def _transact(

@@ -68,3 +68,14 @@ def test_a_callers_wrong_name_does_not_count_against_a_pattern(start, upstream):
     pattern, listed = route(gateway, "or/*"), route(gateway, "or/m")
     assert (pattern["attempts"], pattern["failures"], pattern["state"]) == (1, 0, "unknown")
     assert (listed["failures"], listed["state"]) == (1, "failing")
+
+
+def test_a_teams_traces(start):
+    gateway, root = start(), bearer("root")
+    gateway.http.put("/v1/teams/search", json={}, headers=root).raise_for_status()
+    made = gateway.http.post("/v1/keys", json={"name": "carol", "team": "search"}, headers=root)
+    theirs = gateway.ask(key=made.json()["secret"])["id"]
+    gateway.ask()
+    assert diagnosis.found(gateway, team="search") == [theirs.removeprefix("resp_")]
+    assert diagnosis.found(gateway, "alice", team="search") == []
+    assert diagnosis.found(gateway, "alice", key="carol") == []
