@@ -257,6 +257,7 @@ def test_a_wrong_parameter_is_named(gateway):
         assert refusal(gateway.http.get(f"/v1/usage?{query}"))[::2] == (400, param)
     done = gateway.cli("usage", "--from", "May")
     assert done.returncode == 1 and "'from' must be a date" in done.stderr
+    assert gateway.cli("usage", "--app", "\udcff").returncode == 0
 
 
 def report_of(*apps):

@@ -84,8 +84,8 @@ _ADD_MINUTES, _ADD_DAYS = _add_to("usage_minutes"), _add_to("usage_days")
 
 
 def _storable(name: str) -> str:
-    # PostgreSQL refuses a NUL, which a client can put in a name.
-    return name.replace("\0", "\ufffd")
+    # PostgreSQL refuses a NUL, and both drivers refuse an argument that was not UTF-8.
+    return name.encode(errors="replace").decode().replace("\0", "\ufffd")
 
 
 def _merged(rows: list[UsageRow]) -> list[Row]:

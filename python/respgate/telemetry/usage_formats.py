@@ -14,7 +14,7 @@ from respgate.telemetry.usage_report import Report
 # Where a formula could begin. A spreadsheet may also split cells at a semicolon, a tab or a line.
 _FORMULA = re.compile(r'(?:^|(?<=[;\t\n]))(?=[\s"]*[-+=@\uff0d\uff0b\uff1d\uff20].)', re.DOTALL)
 _INVISIBLE = {"Cc", "Cf", "Cs", "Zl", "Zp"}
-_HEADINGS = ("requests", "errors", "input", "cached", "written", "output", "reasoning", "cost")
+_HEADINGS = ("requests", "errors", "input", "cached", "cache write", "output", "reasoning", "cost")
 
 
 def _visible(text: str, keep: str = "") -> str:
