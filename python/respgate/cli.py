@@ -12,7 +12,7 @@ import click
 import msgspec
 from msgspec.structs import replace
 
-from respgate.commands import keys
+from respgate.commands import keys, migrate
 from respgate.commands.options import configured, load, stored, with_store
 from respgate.config_file import Source
 from respgate.data_dir import DataDir
@@ -208,5 +208,5 @@ def claude(url: str, key: str | None, model: str | None, context_window: int | N
         click.echo(setup.warning, err=True)
 
 
-for _command in (keys.keys, keys.teams, keys.audit):
+for _command in (keys.keys, keys.teams, keys.audit, migrate.migrate):
     main.add_command(_command)

@@ -1,5 +1,6 @@
 """`respgate explain`: a request up to the point where it would be sent."""
 
+import contextlib
 import time
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +11,7 @@ from msgspec import Raw
 from respgate import profiles
 from respgate.codec.refusal import Refusal
 from respgate.config import Config, Grant
-from respgate.errors import as_api_error
+from respgate.errors import Unavailable, as_api_error
 from respgate.gateway.access.keys import NO_KEY, Caller
 from respgate.gateway.context import RequestContext
 from respgate.gateway.gateway import Gateway
@@ -49,6 +50,9 @@ class FileClient:
 async def run(config: Config, body: bytes, key: str | None, protocol: Protocol) -> dict[str, Any]:
     """What the route of a request in `protocol` would be sent, and why."""
     gateway = Gateway(config)
+    if config.storage.database_url_env:
+        with contextlib.suppress(Unavailable):
+            await gateway.store.inherit_secrets()
     client = FileClient(Caller(key or NO_KEY, Grant(), gateway.store), body, protocol)
     ctx = RequestContext(gateway, client)
     ctx.memory = gateway.memory.open(client.caller.name, lambda: None)

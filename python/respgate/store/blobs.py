@@ -76,6 +76,8 @@ class Bucket:
             response_checksum_validation=checksums,
         )
         self._client = boto3.client("s3", endpoint_url=endpoint or None, config=config)
+        hasty = config.merge(Config(read_timeout=3))  # a worker cannot exit while a ping waits
+        self._prober = boto3.client("s3", endpoint_url=endpoint or None, config=hasty)
         self._one_part_at_a_time = TransferConfig(use_threads=False)
         self._bucket = bucket
 
@@ -92,6 +94,15 @@ class Bucket:
         """Removes the object, if it exists."""
         self._client.delete_object(Bucket=self._bucket, Key=name)
 
+    def size(self, name: str) -> int | None:
+        """None if there is no such object."""
+        try:
+            return int(self._client.head_object(Bucket=self._bucket, Key=name)["ContentLength"])
+        except self._client.exceptions.ClientError as error:
+            if error.response["ResponseMetadata"]["HTTPStatusCode"] != 404:
+                raise
+            return None
+
     def ping(self) -> None:
         """Raises if the bucket cannot be reached."""
-        self._client.head_bucket(Bucket=self._bucket)
+        self._prober.head_bucket(Bucket=self._bucket)

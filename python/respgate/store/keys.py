@@ -53,7 +53,7 @@ class Keys:
     async def version(self) -> tuple[int, ...]:
         """Differs after any change to keys or teams, and after rows were copied in."""
         sql = """SELECT (SELECT MAX(number) FROM audit), (SELECT COUNT(*) FROM teams),
-            COUNT(*), COUNT(revoked_at) FROM api_keys"""
+            (SELECT COUNT(*) FROM inherited_secrets), COUNT(*), COUNT(revoked_at) FROM api_keys"""
         return tuple((await self._database.query(sql))[0])
 
     def adding(self, key: StoredKey) -> Statement:

@@ -131,4 +131,8 @@ MIGRATIONS = (
             worker TEXT NOT NULL, route TEXT NOT NULL, saved_at BIGINT NOT NULL,
             report TEXT NOT NULL, PRIMARY KEY (worker, route))""",
     ),
+    (
+        # The secrets of migrated data folders, each encrypted under the nodes' own.
+        "CREATE TABLE inherited_secrets (sealed TEXT PRIMARY KEY)",
+    ),
 )

@@ -24,7 +24,7 @@ from respgate.store.reasoning import CallReasoning
 from respgate.store.response_sweeps import ResponseSweeps
 from respgate.store.responses import Responses
 from respgate.store.route_reports import RouteReports
-from respgate.store.secret import Secrets
+from respgate.store.secret import INHERITED, Secrets
 from respgate.store.spool import Spool
 from respgate.store.sqlite import Sqlite
 from respgate.store.teams import Teams
@@ -91,6 +91,10 @@ class Store:
         """Slow work on an older release's data, for before any request is served."""
         if isinstance(self._driver, Sqlite):
             self._driver.make_shrinkable()
+
+    async def inherit_secrets(self) -> bool:
+        """Takes on those that `respgate migrate` has brought. True if any was new."""
+        return self.secrets.inherit([sealed for (sealed,) in await self.database.query(INHERITED)])
 
     def probes(self) -> dict[str, Callable[[], Awaitable[object]]]:
         """A check for each backing service, which raises `Unavailable` if it is down."""

@@ -131,6 +131,8 @@ class Authenticator:
             version = await self._store.keys.version()
             if version != self._version:
                 keys, teams = await self._store.keys.all(), await self._store.teams.all()
+                if await self._store.inherit_secrets():  # each caller's sealer must have them
+                    self._callers, self._local = {}, Caller(NO_KEY, self._local.grant, self._store)
                 self._stored = {k.digest: (k.name, k.grant) for k in keys if k.revoked_at is None}
                 self._teams = {name: self._quota_of(team) for name, team in teams.items()}
                 self._requires_key |= bool(keys)
