@@ -40,6 +40,7 @@ BENCHMARKS = {
     ".venv/bin/python -m benches.capacity",
     ".venv/bin/python -m benches.scaling",
     ".venv/bin/python -m benches.scaling_replies",
+    ".venv/bin/python -m benches.trace_search",
     ".venv/bin/pytest benches",
 }
 # Some examples only define something. Each is followed by code that uses it.

@@ -75,7 +75,9 @@ class Reaper:
 
     async def close_listener(self) -> None:
         """Only on Linux. Elsewhere the workers share one, which lasts until Granian stops."""
-        if self._listener:
+        if sys.platform == "linux":
+            while not self._listener:  # noqa: ASYNC110 (the worker has only just started)
+                await asyncio.sleep(_HURRIED_PAUSE)
             listener, self._listener = self._listener, None
             await listener.close()
 

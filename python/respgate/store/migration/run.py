@@ -157,6 +157,7 @@ class Migration:
         known = [sealed for (sealed,) in target.execute(INHERITED)]
         if sealed := secrets.sealed_for_nodes(known):
             target.execute("INSERT INTO inherited_secrets VALUES (%s)", (sealed,))
+            self._listener.progress("passing on the folder's secret, encrypted")
 
     def _sync_uploads(self, target: Any, bucket: Bucket, folder: str) -> None:
         """Also those that a node put in this folder while it had PostgreSQL but no bucket."""
