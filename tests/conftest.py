@@ -4,6 +4,7 @@ import os
 import pytest
 
 from tests.support.codec import ENGINES, Codec
+from tests.support.console import browser, new_tab, serve  # noqa: F401
 from tests.support.gateway import Gateway, merged, standard_config
 from tests.support.search import SearchEngine
 from tests.support.services import nodes, postgres, services  # noqa: F401

@@ -74,7 +74,8 @@ def _routes() -> list[routing.BaseRoute]:
         ("GET", "/console", Endpoint(console.asset, "anyone", quiet=True)),
         ("GET", "/console/routes", Endpoint(routes.index, "admin", quiet=True)),
         ("GET", "/console/overview", Endpoint(console.overview, "admin", quiet=True)),
-        ("GET", "/console/{name}", Endpoint(console.asset, "anyone", quiet=True)),
+        ("GET", "/console/session", Endpoint(console.session, quiet=True)),
+        ("GET", "/console/{name:path}", Endpoint(console.asset, "anyone", quiet=True)),
     )
     http = [routing.Route(path, endpoint, methods=[method]) for method, path, endpoint in table]
     return [*http, routing.WebSocketRoute("/v1/responses", ResponsesSocket())]

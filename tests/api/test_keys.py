@@ -15,7 +15,13 @@ from tests.support.upstream import HANG, Say, Send
 from tests.support.wire import chunk, sse
 
 CLOSE = {"connection": "close"}  # each request may then reach either worker
-PUBLIC = ("/healthz", "/readyz", "/console", "/console/{name}", "/files/{id}/{expiry}/{signature}")
+PUBLIC = (
+    "/healthz",
+    "/readyz",
+    "/console",
+    "/console/{name:path}",
+    "/files/{id}/{expiry}/{signature}",
+)
 
 
 def test_every_endpoint_but_the_public_ones_needs_a_key(gateway):

@@ -116,7 +116,7 @@ def test_an_operator_sees_what_was_learned(learner, upstream):
     upstream.default, model = refusing("seed"), fresh("chat")
     for _ in range(2):
         clients.chat(learner, model=model, seed=1)
-    routes = learner.http.get("/console/overview", headers=bearer("root")).json()["routes"]
+    routes = learner.http.get("/console/routes", headers=bearer("root")).json()["data"]
     assert [r["learned"] for r in routes if r["model"] == model] == [["seed is dropped"]]
     assert (learner.output() + learner.output("stderr")).count("seed is dropped") == 1
 

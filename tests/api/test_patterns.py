@@ -153,9 +153,9 @@ def test_one_models_failure_cools_no_other(gateway, hub):
         assert gateway.ask(model=name)["model"] == "or/bulk/m1"
         assert gateway.ask(model="own/big")["model"] == "own/big"
     assert gateway.ask(model="own/flaky")["model"] == "or/bulk/m1"
-    routes = gateway.http.get("/console/overview", headers=bearer("root")).json()["routes"]
+    routes = gateway.http.get("/console/routes", headers=bearer("root")).json()["data"]
     failures = {route["model"]: route["failures"] for route in routes}
-    assert (failures["own/*"], failures["own/flaky"]) == (0, 1) and "own/made-up" not in failures
+    assert (failures["own/*"], failures["own/flaky"]) == (1, 1) and "own/made-up" not in failures
 
 
 def test_invented_names_are_counted_under_their_pattern(gateway):

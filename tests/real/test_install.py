@@ -67,7 +67,7 @@ def test_it_installs_and_serves(sources, upstream, tmp_path, source, rust):
     gateway.environment |= {"RESPGATE_PURE_PYTHON": "", "PYTHONPATH": ""}
     try:
         assert text_of(gateway.start().ask(stream=True)) == "Hello."
-        assert gateway.http.get("/console/console.js").is_success
+        assert gateway.http.get("/console/views/usage.js").is_success
         letter = {"type": "input_file", "file_data": data_url("", word("Dear Ada"))}
         refused = gateway.post(say("user", letter))
         assert refused.status_code == 400 and "respgate[documents]" in refused.text

@@ -48,11 +48,11 @@ def begin_trace(method: str, scope: Scope, headers: dict[bytes, bytes]) -> Trace
     now = time.time()
     trace = Trace(new_id(now), now, method, scope["path"][:200])
     if value := headers.get(b"x-request-id") or headers.get(b"x-client-request-id"):
-        trace.request_id = value[:200].decode(errors="replace")
+        trace.request_id = value[:800].decode(errors="replace")[:200]
     if value := headers.get(b"x-app-name"):
         trace.app_name = value[:400].decode(errors="replace")[:100]
     if value := headers.get(b"x-app-url"):
-        trace.app_url = value[:300].decode(errors="replace")
+        trace.app_url = value[:1200].decode(errors="replace")[:300]
     if b"traceparent" in headers:
         adopt_parent(trace, scope["headers"])
     return trace

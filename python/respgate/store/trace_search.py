@@ -13,6 +13,7 @@ from msgspec import Raw, Struct
 Term = tuple[str, Any]  # a filter's name and value, such as ("upstream", "local")
 
 _KIND = "team", "status", "outcome", "model", "requested_model", "path", "app_name", "app_url"
+_OPTIONAL = "team", "app_name"  # an empty filter finds the requests that have none
 FIELDS = *_KIND, "request_id", "parent_trace_id"
 # `metadata` is stored as the client spelled it, and only these escapes give a string a second
 # spelling. The members on either side keep a prompt's escapes from matching.
@@ -51,6 +52,7 @@ _decode = msgspec.json.Decoder(_Stored).decode
 def _shared_terms(kind: tuple[Any, ...], upstreams: Iterable[str]) -> set[Term]:
     """Those that many requests have in common."""
     fields = dict(zip(_KIND, kind, strict=True))
+    fields |= {name: "" for name in _OPTIONAL if fields[name] is None}
     terms = {*fields.items(), *(("upstream", upstream) for upstream in upstreams)}
     terms |= {("model", fields["requested_model"]), ("failed", fields["outcome"] not in _SUCCESSES)}
     return {term for term in terms if term[1] is not None}
@@ -128,6 +130,8 @@ class Search(Struct):
                 conditions.append(f"({like} OR {like} OR {like})")
                 key = name.removeprefix("metadata[")[:-1]
                 patterns += f"%{_literal(key)}%{_literal(value)}%", *_RESPELLED
+            elif name in _OPTIONAL and not value:
+                continue
             elif name != "failed":
                 conditions.append(like)
                 patterns.append(f'%{name}":{_literal(value)}%')  # `model` ends `requested_model`

@@ -166,6 +166,8 @@ class Recorder:
 
     def _admits_keyless(self, trace: Trace) -> bool:
         """Requests without a key are logged, but must not keep the database busy."""
+        if trace.path.endswith("/console/session"):  # a sign-in, not a client's failure
+            return False
         if int(trace.created_at) != self._keyless_second:
             self._keyless_second, self._keyless_count = int(trace.created_at), 0
         self._keyless_count += 1
