@@ -73,7 +73,7 @@ def _label(term: Term) -> str:
     return f"{zlib.crc32(f'{term[0]}={term[1]}'.encode(errors='replace')) >> 8:06x} "
 
 
-@functools.lru_cache(1024)  # saves 8 µs a request
+@functools.lru_cache(1024)  # saves 5 µs a request
 def _shared_labels(kind: tuple[Any, ...], *upstreams: str) -> str:
     return "".join(map(_label, _shared_terms(kind, upstreams)))
 

@@ -1,6 +1,7 @@
 """A connection on httpx. Each has a transport of its own: httpx's pool slows as it grows."""
 
 import asyncio
+import os
 import ssl
 import time
 from collections.abc import AsyncIterator
@@ -138,8 +139,20 @@ class HttpxConnection(Connection):
         await self._transport.aclose()
 
 
+def _first_errno(error: BaseException | None) -> int | None:
+    """From beneath the layers of httpx, httpcore and anyio."""
+    while error and not (isinstance(error, OSError) and error.errno):
+        if isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        else:
+            error = error.__cause__ or error.__context__
+    return error.errno if isinstance(error, OSError) else None
+
+
 def _as_os_error(error: Exception) -> OSError:
     if "Server disconnected" in str(error):  # httpx says "without a response" of half a head, too
         return ConnectionError("it was closed before the response ended")
+    if "All connection attempts failed" in str(error) and (number := _first_errno(error)):
+        return ConnectionError(number, os.strerror(number))
     kind = TimeoutError if isinstance(error, httpx.TimeoutException) else ConnectionError
     return kind(str(error) or "it was closed before the response ended")

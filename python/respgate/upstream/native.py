@@ -8,7 +8,7 @@ from urllib.parse import SplitResult, unquote
 
 from respgate._native import HttpState, Panic, TlsConfig
 from respgate.upstream import sockets
-from respgate.upstream.connection import Connection, NoResponse, Origin, RequestHead
+from respgate.upstream.connection import NoResponse, Origin, RequestHead
 
 _MAX_UNREAD = 256 << 10
 _WRITE_SIZE = 512 << 10
@@ -83,7 +83,7 @@ class NativeConnector:
         await connection.start_tls(await asyncio.shield(self._tls_config), host)
 
 
-class NativeConnection(asyncio.Protocol, Connection):
+class NativeConnection(asyncio.Protocol):
     """Hands each network read to the extension, and wakes the request that waits for it."""
 
     def __init__(self, connector: NativeConnector, loop: asyncio.AbstractEventLoop) -> None:
@@ -93,6 +93,8 @@ class NativeConnection(asyncio.Protocol, Connection):
         self._connector = connector
         self._loop = loop
         self._http = HttpState()
+        # With no method around it, since each request looks up ten headers.
+        self.header = self._http.header
         self._encrypted = False
         self._unread = b""
         self._arrived = False  # the whole body has arrived, read or not
@@ -190,10 +192,6 @@ class NativeConnection(asyncio.Protocol, Connection):
         """The request was sent whole, its response was read whole, and it is still open."""
         is_open = self._http.keep_alive and not self._transport.is_closing()
         return self.done and self.sent_at > 0 and is_open
-
-    def header(self, name: str) -> str:
-        """A header of the latest response, or an empty string."""
-        return self._http.header(name)
 
     async def request(self, head: RequestHead, body: bytes) -> None:
         """Sends a request, and returns once the response's head has arrived."""

@@ -1,6 +1,7 @@
 """Counts a worker's attempts by route, and judges a route by the counts of all workers."""
 
 import time
+from collections import defaultdict
 from typing import Literal
 
 from respgate.gateway.routing.failures import Failure
@@ -39,38 +40,49 @@ class Reporter:
         self._store = store
         self._worker = new_id()
         self._reports: dict[RouteKey, RouteReport] = {}
-        self._unsaved: dict[Route, RouteReport] = {}
+        # When each attempt ended. Most are answered, and cost only an append until they are saved.
+        self._answered: defaultdict[Route, list[float]] = defaultdict(list)
 
     def add(
         self, route: Route, attempt: AttemptRecord, failure: Failure | None, trace_id: str
     ) -> None:
         """Counts an attempt that has ended."""
-        if not (report := self._unsaved.get(route)):
-            report = self._unsaved[route] = self._reports.setdefault(key_of(route), RouteReport())
-        now = time.time()
-        minute = int(now) // 60
-        report.attempts[minute] = report.attempts.get(minute, 0) + 1
+        answered, now = self._answered[route], time.time()
+        if not failure and attempt.outcome != "cancelled":
+            answered.append(now)
+            return
+        report = self._report_on(route)
+        _count(report.attempts, now, 1)
         if failure and _is_at_fault(route, failure):
-            report.failures[minute] = report.failures.get(minute, 0) + 1
+            _count(report.failures, now, 1)
             report.latest.append((now, True))
             report.last_failure = LastFailure(
                 now, failure.code, attempt.status, attempt.message, trace_id
             )
-        elif not failure and attempt.outcome != "cancelled":
-            report.latest.append((now, False))
+
+    def _report_on(self, route: Route) -> RouteReport:
+        return self._reports.setdefault(key_of(route), RouteReport())
 
     async def save(self) -> None:
-        """Writes the reports that have changed."""
-        routes, self._unsaved, now = self._unsaved, {}, time.time()
-        for route, report in routes.items():
+        """Writes the reports on the routes that were tried since the last time."""
+        routes, self._answered, now = self._answered, defaultdict(list), time.time()
+        for route, answered in routes.items():
+            report = self._report_on(route)
+            _count(report.attempts, now, len(answered))
             report.attempts = recent(report.attempts, now)
             report.failures = recent(report.failures, now)
-            del report.latest[:-_LATEST]
+            successes = [(at, False) for at in answered[-_LATEST:]]
+            report.latest = sorted(report.latest + successes)[-_LATEST:]
             report.cooling_until = now + route.health.cooling_seconds
             report.learned = route.learned.descriptions()
         if routes:
-            reports = {key_of(route): report for route, report in routes.items()}
+            reports = {key_of(route): self._report_on(route) for route in routes}
             await self._store.put(self._worker, reports, now)
+
+
+def _count(counts: dict[int, int], now: float, more: int) -> None:
+    minute = int(now) // 60
+    counts[minute] = counts.get(minute, 0) + more
 
 
 def recent(counts: dict[int, int], now: float) -> dict[int, int]:
