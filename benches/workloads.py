@@ -278,6 +278,7 @@ def workloads():
     searching = agent_request | {"tools": [*agent_request["tools"], {"type": "web_search"}]}
     rounds = b"\f".join((_search_round(1), _search_round(2), burst))
     return {
+        "live": Workload(agent_request, paced, 200, pause_ms=20, peers=everyone),
         "small": Workload(small, _whole_reply(), 32, peers=(*everyone, "bare")),
         "agent": Workload(agent_request, burst, peers=everyone),
         "paced": Workload(
