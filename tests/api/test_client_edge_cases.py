@@ -205,6 +205,7 @@ def test_a_responses_body_cannot_name_stored_items(gateway, upstream, model):
         {"input": [{"id": "msg_theirs"}]},
         {"input": "q", "conversation": "conv_theirs"},
         {"input": "q", "previous_response_id": "resp_theirs"},
+        {"input": "q", "background": True},
     ):
         reply = gateway.http.post("/v1/chat/completions", json={"model": model, **fields})
         assert reply.status_code == 400 and not upstream.requests

@@ -86,8 +86,9 @@ class Converter:
     def _responses_body(self) -> None:
         request, pivot = self._request, self._pivot
         pivot.fields |= {k: v for k, v in request.root.items() if k not in _NOT_IN_RESPONSES_BODY}
-        if request.field("previous_response_id", str):
-            raise unsupported("previous_response_id", "works only on /v1/responses")
+        for name in ("previous_response_id", "conversation", "background"):
+            if request.field(name, Any):
+                raise unsupported(name, "works only on /v1/responses")
         for position, tool in enumerate(request.tools):
             if tool.type in BUILT_IN_TOOLS:  # a Chat reply has no form for its calls
                 raise unsupported(f"tools[{position}].type", "works only on /v1/responses")
