@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benches.rig import Rig
-from tests.support.long_replies import SHAPES
+from tests.support.long_replies import LINE, SHAPES
 from tests.support.processes import memory_mb, worker_pids
 
 _MOST_GROWTH, _MOST_COPIES = 12, 5
@@ -92,7 +92,8 @@ def _row(rig, engine, name, size):
             break
     small, large = runs[0]
     memory_growth = large.megabytes / (small.megabytes + _NOISE_MB)
-    copies = _marked(large.megabytes * 1e5 / size, _MOST_COPIES) if shape.is_text else ""
+    as_sent = 10 * size * (len(json.dumps(LINE)) - 2) / len(LINE)  # with the upstream's escapes
+    copies = _marked(large.megabytes * 1e6 / as_sent, _MOST_COPIES) if shape.is_text else ""
     return (
         f"| {name} | {cpu:.0f} | {cpu10:.0f} | {_marked(cpu10 / cpu, _MOST_GROWTH)} "
         f"| {small.megabytes:.0f} | {large.megabytes:.0f} | {_marked(memory_growth, _MOST_GROWTH)} "

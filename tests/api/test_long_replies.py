@@ -112,7 +112,7 @@ def test_a_socket_gets_long_events_whole_with_a_long_echo(gateway, upstream):
 @pytest.mark.parametrize(
     "name",
     [
-        *("text", "arguments", "details, then text", "one event", "Messages signature"),
+        *("text", "arguments", "reasoning", "one event", "Messages signature"),
         *("Responses text", "one event to Messages", "unstreamed to Messages", "custom input"),
     ],
 )

@@ -156,9 +156,9 @@ class Builder:
         return (self._queued() or self._open("reasoning_summary_text")).state
 
     def seal_reasoning(self, state: Object) -> str | GrowingText | Raw:
-        """The `encrypted_content` that brings this state back to the same issuer."""
-        sealed = self._sealer.seal(REASONING, self._origin | state)
-        return self.envelope.shortened(sealed)
+        """The `encrypted_content` that brings this state back to the same issuer. It is emptied."""
+        state |= self._origin
+        return self.envelope.shortened(self._sealer.seal(REASONING, state))
 
     def cite(self, url: str, title: str, start: int, end: int) -> None:
         """Adds a URL citation to the open message, if there is one."""
@@ -205,8 +205,9 @@ class Builder:
             )
         item = text_item.item(status, self._phase())
         if text_item.is_reasoning and status == "completed":
-            text = "" if text_item.state.get("kind") == "details" else text_item.text
-            item["encrypted_content"] = self.seal_reasoning({"text": text, **text_item.state})
+            state = text_item.state
+            state.setdefault("text", "" if state.get("kind") == "details" else text_item.text)
+            item["encrypted_content"] = self.seal_reasoning(state)
         self._deliver(text_item.index, item)
 
     def claim_call_id(self, given: str) -> str:

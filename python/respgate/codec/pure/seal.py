@@ -20,6 +20,13 @@ def _to_text(data: bytes) -> bytes:
     return base64.urlsafe_b64encode(data).rstrip(b"=")
 
 
+def _taken(payload: Object) -> bytes:
+    """Frees what it encodes, since encrypting makes two more copies."""
+    text = encode(payload)
+    payload.clear()
+    return text
+
+
 class Sealer:
     """Seals with the first key and opens with any."""
 
@@ -27,10 +34,10 @@ class Sealer:
         self._keys = keys
 
     def seal(self, prefix: str, payload: Object) -> bytearray:
-        """A token that starts with `prefix`, and opens only under that prefix."""
+        """A token that starts with `prefix`, and opens only under it. `payload` is emptied."""
         salt = os.urandom(_SALT)
         key = hmac.digest(self._keys[0], salt, "sha256")
-        sealed = salt + encrypt(encode(payload), prefix.encode(), _NONCE, key)
+        sealed = salt + encrypt(_taken(payload), prefix.encode(), _NONCE, key)
         token = bytearray(prefix, "ascii")
         for start in range(0, len(sealed), _STEP):  # at once, it would make three more copies
             token += _to_text(sealed[start : start + _STEP])
