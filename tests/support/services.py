@@ -123,8 +123,8 @@ def services(postgres):
         "files": _seaweedfs(folder).start(),
     }
     yield running
-    for service in running.values():
-        service.stop(signal.SIGQUIT)
+    for name in ("limits", "files"):
+        running[name].stop()  # as a shell's background job, they would ignore SIGQUIT
     shutil.rmtree(folder, ignore_errors=True)
 
 
