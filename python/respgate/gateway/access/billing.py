@@ -117,5 +117,5 @@ class Bill:
 
     async def settle(self) -> None:
         """Swaps what the request holds of its limits for what it used."""
-        if self._leases:
+        if self._limits.has_open(self._leases):
             await self._limits.settle(self._leases, self._tokens(), self._trace.cost)

@@ -63,6 +63,7 @@ class Lease:
 
     __slots__ = (
         "held",
+        "is_counted",
         "last_epoch",
         "quota",
         "requests",
@@ -78,6 +79,7 @@ class Lease:
         self.uses_model = uses_model  # or else neither tokens nor the budget apply
         self.requests = 1 if quota.allowance.requests_per_minute else 0
         self.streams = 1 if is_stream and quota.allowance.open_streams else 0
+        self.is_counted = False
         self.tokens = 0
         self.tokens_until = 0.0
         self.used = 0  # tokens that are already counted for good
@@ -118,7 +120,9 @@ class Limits:
         if not steps:
             return
         counts = await self._add(quota.owner, steps, now)
-        self._open.add(lease)
+        lease.is_counted = True
+        if len(steps) > lease.requests:  # a count of requests alone needs no settling
+            self._open.add(lease)
         if budget is not None:
             spent = counts[_SPEND].value
             if not quota.is_reconciled:
@@ -131,7 +135,7 @@ class Limits:
 
     async def uncount(self, lease: Lease) -> None:
         """For a request that a limit refused before it had begun."""
-        if lease.requests and lease in self._open:
+        if lease.requests and lease.is_counted:
             lease.requests = 0
             with contextlib.suppress(Unavailable):
                 await self._add(lease.quota.owner, [Step(_REQUESTS, -1)], time.time())
@@ -168,6 +172,10 @@ class Limits:
                 "Try again after them."
             )
             raise ApiError(429, "rate_limit_exceeded", message, retry_after=1)
+
+    def has_open(self, leases: Iterable[Lease]) -> bool:
+        """Whether `settle` has anything to do."""
+        return not self._open.isdisjoint(leases)
 
     async def settle(self, leases: Iterable[Lease], tokens: int, cost: float) -> None:
         """Swaps what a request's leases hold for what it used."""
