@@ -24,7 +24,8 @@ from respgate.telemetry.metrics import Metrics, metrics_folder
 from respgate.telemetry.trace import NULL, Trace
 
 FLUSH_SECONDS = 0.25
-_BATCH = 64  # small enough that writing one delays no request much
+_BATCH = 64  # small enough that encoding one delays no request much
+_COMMIT_BYTES = 256 << 10  # each commit rewrites a page of every table and index that it touches
 _MAX_UNSAVED = 20_000  # traces kept while the database is down; usage is summed, so none is lost
 _MAX_UNSAVED_BYTES = 32 << 20
 _KEYLESS_A_SECOND = 5
@@ -71,17 +72,18 @@ class Recorder:
         is_large = trace.prompt is not NULL and trace.content_bytes() > PIECE_BYTES // _BATCH
         if is_large or len(self._finished) >= _BATCH:
             self.process_finished()
-            self._full.set()
+            if self._unsaved_bytes.total() >= _COMMIT_BYTES:
+                self._full.set()
 
     def is_unsaved(self, trace_id: str, key: str) -> bool:
         """Whether one of the key's latest traces has this id, and may not be in the store yet."""
         self.process_finished()
-        latest = itertools.islice(reversed(self._unsaved.get(key, ())), 4 * _BATCH)
+        latest = itertools.islice(reversed(self._unsaved.get(key, ())), 8 * _BATCH)
         closed = (row for batch in self._batches[-1:] for row in batch.traces)
         return any(row.id == trace_id for row in itertools.chain(latest, closed))
 
     async def save_when_due(self) -> None:
-        """Saves once a batch is full, or after `FLUSH_SECONDS`."""
+        """Saves once enough is waiting, or after `FLUSH_SECONDS`."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(FLUSH_SECONDS):
                 await self._full.wait()
