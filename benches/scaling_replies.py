@@ -20,7 +20,7 @@ from tests.support.processes import memory_mb, worker_pids
 
 _MOST_GROWTH, _MOST_COPIES = 12, 5
 _RUNS = 3
-_NOISE_MB = 2  # a huge page
+_NOISE_MB = 2  # that the allocator keeps
 _HEADERS = {"authorization": "Bearer sk-bench"}
 
 

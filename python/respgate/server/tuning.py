@@ -17,7 +17,6 @@ _ALLOCATOR = {
     "MALLOC_ARENA_MAX": "2",
     "MALLOC_MMAP_THRESHOLD_": str(8 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(32 << 20),
-    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",  # or faults on a new 15 MB buffer can take 40 ms
 }
 
 
