@@ -11,7 +11,12 @@ _BARS = {
     "fallback": ("respgate, fallback", "#8cb8ff"),
     "litellm": ("LiteLLM", "#7d8590"),
 }
-_TITLES = {"agent": "agent turn", "small": "small request", "paced": "paced stream, per token"}
+_TITLES = {
+    "live": "live agent turn",
+    "agent": "agent turn, all at once",
+    "small": "small request",
+    "paced": "paced stream, per token",
+}
 _LEFT, _PER_DECADE, _ROW = 160, 92, 22
 
 

@@ -51,7 +51,7 @@ def main():
     parser.add_argument("--seconds", type=float, default=3)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", nargs="+", choices=COLUMNS, default=COLUMNS)
-    parser.add_argument("--chart", help="write an SVG of small, agent and paced")
+    parser.add_argument("--chart", help="write an SVG of live, agent, small and paced")
     args = parser.parse_args()
     results = {}
     with Rig() as rig:

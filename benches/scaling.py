@@ -36,7 +36,7 @@ SHAPES = {
     for name, (build, size) in _ANY_CLIENT.items()
 } | {
     "one call id": ("responses", functools.partial(costly.many_calls, "chat", same_id=True), 200),
-    "namespace": ("responses", functools.partial(costly.long_namespace, "chat", 512), 500),
+    "namespace": ("responses", functools.partial(costly.long_namespace, "chat", 512), 400),
     "repaired schema": ("responses", functools.partial(costly.wide_union, "messages"), 80),
 }
 
