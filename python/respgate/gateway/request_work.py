@@ -25,6 +25,13 @@ class Parsed(Protocol):
     def values(self) -> int: ...
 
 
+class Measured(NamedTuple):
+    """Stands in for `Parsed`, for JSON that has not been parsed as a request."""
+
+    size: int
+    values: int
+
+
 T = TypeVar("T")
 P = TypeVar("P", bound=Parsed)
 Args = TypeVarTuple("Args")

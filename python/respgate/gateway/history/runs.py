@@ -1,7 +1,7 @@
 """Work on runs: items as JSON, joined by commas."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from respgate.codec import engine
 from respgate.errors import ApiError
@@ -10,11 +10,6 @@ from respgate.gateway.memory import Reservation
 from respgate.gateway.offload import offload_if_costly
 
 T = TypeVar("T")
-
-
-class _Measured(NamedTuple):
-    size: int
-    values: int
 
 
 def too_long() -> ApiError:
@@ -34,5 +29,5 @@ async def join(*runs: bytes) -> bytes:
 async def rewritten(memory: Reservation, rewrite: Callable[[bytes], T], run: bytes) -> T:
     """Calls a `rewrite` that decodes the run."""
     values = await offload_if_costly(len(run), engine.count_values, run, len(run))
-    measured = _Measured(len(run), values)
+    measured = request_work.Measured(len(run), values)
     return await request_work.run(memory, request_work.IN_PYTHON, measured, rewrite, run)

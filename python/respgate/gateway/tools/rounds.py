@@ -1,7 +1,5 @@
 """Makes each round's request: hosted tools become functions, and their items calls and results."""
 
-from typing import NamedTuple
-
 from msgspec import Raw, structs
 
 from respgate.codec import json
@@ -35,11 +33,6 @@ _MCP_HINT = "; the gateway runs an MCP server only if it is in 'tools' and under
 
 class MustOpen(Exception):
     """The route needs what only a tool's `open` can give. No place is held while that runs."""
-
-
-class _Measured(NamedTuple):
-    size: int
-    values: int
 
 
 class Rounds:
@@ -174,7 +167,7 @@ class Rounds:
         if not (self.is_looping or self._entries or self._loses_mcp):
             return request
         made = self.reply.items[self._leading_items :] if self.reply else []
-        size = _Measured(request.size + sum(map(len, made)), request.values)
+        size = request_work.Measured(request.size + sum(map(len, made)), request.values)
         items, members = await request_work.run(
             memory, IN_PYTHON, size, self._write, made, keeps_own
         )
