@@ -7,7 +7,7 @@ from collections.abc import Callable
 Peer = tuple[str, str]  # a connection's remote address and port, as Granian gives them
 
 _RECENT = 20_000
-_MOST_READERS = 1000  # all wake at once if their clients leave together, at 10 µs each
+_MOST_READERS = 1000  # all wake at once if their clients leave together
 
 
 class Connections:

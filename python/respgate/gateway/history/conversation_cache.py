@@ -1,6 +1,6 @@
 """The prompts of the conversations that this worker has lately served.
 
-Not reading one again saves a third of a 200-turn conversation's CPU.
+It takes a 200-turn conversation from about 2.0 to 1.75 times the CPU of its history sent inline.
 """
 
 import time
